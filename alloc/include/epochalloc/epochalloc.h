@@ -1,0 +1,111 @@
+/* The C interface of epochalloc. Every function is safe to call from any thread. */
+#ifndef EPOCHALLOC_EPOCHALLOC_H
+#define EPOCHALLOC_EPOCHALLOC_H
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#define EPOCHALLOC_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+#define EPOCHALLOC_NOEXCEPT noexcept
+extern "C" {
+#else
+#define EPOCHALLOC_NOEXCEPT
+#endif
+
+/* Process */
+
+/* The release, such as "0.1.0". */
+EPOCHALLOC_API const char* epochalloc_version(void) EPOCHALLOC_NOEXCEPT;
+
+/* 0 under EPOCHALLOC_DISABLE=1, when every allocation goes to the system's malloc. */
+EPOCHALLOC_API int epochalloc_enabled(void) EPOCHALLOC_NOEXCEPT;
+
+/* 1 if a call to this process's malloc returns a block of epochalloc's. */
+EPOCHALLOC_API int epochalloc_serves_malloc(void) EPOCHALLOC_NOEXCEPT;
+
+/* Checks the EPOCHALLOC_ variables of the environment without applying them or printing. Writes
+ * one line per fault to `text`, cut to `capacity` and terminated. Returns the number of faults. */
+EPOCHALLOC_API int epochalloc_check_settings(char* text, size_t capacity) EPOCHALLOC_NOEXCEPT;
+
+/* Blocks. A failed call returns null and sets errno: ENOMEM, or EINVAL for a bad argument. */
+
+typedef enum epochalloc_domain {
+  EPOCHALLOC_DOMAIN_FOREIGN = -1, /* not epochalloc's memory */
+  EPOCHALLOC_DOMAIN_MALLOC = 0,
+  EPOCHALLOC_DOMAIN_PYTHON = 1,
+  EPOCHALLOC_DOMAIN_TORCH = 2
+} epochalloc_domain;
+
+EPOCHALLOC_API void* epochalloc_malloc(size_t size) EPOCHALLOC_NOEXCEPT;
+EPOCHALLOC_API void* epochalloc_calloc(size_t count, size_t size) EPOCHALLOC_NOEXCEPT;
+
+/* A block counted under `domain`. `alignment` is a power of two. */
+EPOCHALLOC_API void* epochalloc_allocate(epochalloc_domain domain, size_t size,
+                                         size_t alignment) EPOCHALLOC_NOEXCEPT;
+
+/* These three also take null, and blocks of the system's malloc. As in glibc, resizing to zero
+ * frees the block and returns null. */
+EPOCHALLOC_API void* epochalloc_realloc(void* block, size_t size) EPOCHALLOC_NOEXCEPT;
+EPOCHALLOC_API void epochalloc_free(void* block) EPOCHALLOC_NOEXCEPT;
+EPOCHALLOC_API size_t epochalloc_usable_size(void* block) EPOCHALLOC_NOEXCEPT;
+
+/* The domain that a live block counts under. */
+EPOCHALLOC_API epochalloc_domain epochalloc_domain_of(const void* block) EPOCHALLOC_NOEXCEPT;
+
+/* Epochs. An epoch is a label and a moment to release memory; ending one invalidates nothing. */
+
+/* A label, interned for the life of the process. 0 is "no label". */
+typedef uint32_t epochalloc_label;
+
+/* Interns UTF-8 text, cut to 63 bytes. Once 255 labels exist, new ones all become "(other)". */
+EPOCHALLOC_API epochalloc_label epochalloc_label_of(const char* text,
+                                                    size_t length) EPOCHALLOC_NOEXCEPT;
+EPOCHALLOC_API const char* epochalloc_label_text(epochalloc_label label) EPOCHALLOC_NOEXCEPT;
+
+/* A handle. All zeros is an epoch that is not open. */
+typedef struct epochalloc_epoch {
+  uint64_t opaque[2];
+} epochalloc_epoch;
+
+EPOCHALLOC_API epochalloc_epoch epochalloc_epoch_begin(epochalloc_label label) EPOCHALLOC_NOEXCEPT;
+
+/* Ends the epoch, from any thread and in any order, and zeroes the handle. A handle that is null
+ * or not open is ignored. */
+EPOCHALLOC_API void epochalloc_epoch_end(epochalloc_epoch* epoch) EPOCHALLOC_NOEXCEPT;
+
+/* Releases everything that is cached, and returns the bytes released. */
+EPOCHALLOC_API size_t epochalloc_purge(void) EPOCHALLOC_NOEXCEPT;
+
+/* The ledger. Later releases only append fields. */
+
+typedef struct epochalloc_stats {
+  uint64_t size;             /* set to sizeof(epochalloc_stats) by the caller */
+  uint64_t live_bytes;       /* in blocks not yet freed, at their usable size */
+  uint64_t cached_bytes;     /* free, resident, and releasable now */
+  uint64_t fragmented_bytes; /* free, but on a page that a block pins */
+  uint64_t metadata_bytes;   /* the allocator's own records */
+  uint64_t resident_bytes;   /* the sum of those four */
+  uint64_t outside_bytes;    /* anonymous resident memory that is not epochalloc's; an estimate */
+  uint64_t domain_live_bytes[3]; /* indexed by epochalloc_domain */
+  uint64_t peak_live_bytes;
+  uint64_t peak_resident_bytes;
+  uint64_t budget_bytes; /* what may stay cached at the end of an epoch */
+  uint64_t epochs_ended;
+  uint64_t purge_calls; /* system calls that released memory */
+  uint64_t purged_bytes;
+  uint64_t purge_nanoseconds;
+  uint64_t longest_pause_nanoseconds; /* the longest release at the end of an epoch */
+} epochalloc_stats;
+
+/* Fills the first `stats->size` bytes. Returns 0, or EINVAL if `stats` or its size is unset. */
+EPOCHALLOC_API int epochalloc_get_stats(epochalloc_stats* stats) EPOCHALLOC_NOEXCEPT;
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif
