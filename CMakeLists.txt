@@ -23,6 +23,7 @@ include(GNUInstallDirs)
 include(alloc/libraries.cmake)
 
 add_subdirectory(alloc)
+add_subdirectory(python_hook)
 
 if(EPOCHALLOC_BUILD_TESTS)
   enable_testing()

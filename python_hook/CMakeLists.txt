@@ -1,0 +1,14 @@
+# The hooks find CPython at run time, so they are always built, and need no Python to build.
+epochalloc_add_to(core epochalloc_python_hooks
+  hooks/arena_hook.cpp hooks/block_hooks.cpp hooks/cpython.cpp hooks/install.cpp)
+epochalloc_add_to(preload epochalloc_python_preload hooks/preload.cpp)
+target_include_directories(epochalloc_python_hooks PRIVATE include)
+target_include_directories(epochalloc_python_preload PRIVATE include)
+target_include_directories(epochalloc_core INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+install(DIRECTORY include/ TYPE INCLUDE)
+
+option(EPOCHALLOC_BUILD_EXTENSION "Build the Python extension module, as pip does" OFF)
+if(SKBUILD OR EPOCHALLOC_BUILD_EXTENSION)
+  add_subdirectory(extension)
+endif()

@@ -1,0 +1,60 @@
+#include "python_hook/hooks/arena_hook.h"
+
+#include <atomic>
+#include <cstdint>
+
+#include "alloc/process/entry.h"
+
+namespace epochalloc::python {
+namespace {
+
+// An arena is 1 MiB, or this in builds with no radix tree. A frame-stack chunk is 16 KiB.
+constexpr size_t kSmallestArenaBytes = 256 << 10;
+// pymalloc loses a pool of each arena that is not aligned to its pools.
+constexpr size_t kPoolBytes = 16 << 10;
+
+enum class Pymalloc : uint8_t { kUndecided, kIn, kOut };
+
+// Whether pymalloc's arenas come from the heap. Leaves kUndecided once and never changes again.
+constinit std::atomic<Pymalloc> pymalloc{Pymalloc::kUndecided};
+
+// What CPython had before the hook. Written before the hook is set.
+constinit ArenaAllocator replaced = {};
+
+bool decide(Pymalloc wanted) {
+  Pymalloc found = Pymalloc::kUndecided;
+  return pymalloc.compare_exchange_strong(found, wanted) || found == wanted;
+}
+
+void* hook_allocate(void* /*context*/, size_t size) {
+  if (size < kSmallestArenaBytes) return process::allocate<Domain::kPython>(size);
+  if (decide(Pymalloc::kIn)) return process::allocate_aligned(Domain::kPython, size, kPoolBytes);
+  return replaced.allocate(replaced.context, size);
+}
+
+void hook_free(void* /*context*/, void* block, size_t size) {
+  if (process::owns(block)) {
+    process::deallocate<Domain::kPython>(block, [](void* /*never*/) {});
+  } else {
+    replaced.free(replaced.context, block, size);
+  }
+}
+
+}  // namespace
+
+void set_arena_hook(const CPython& python) {
+  // Arenas outlive a restart, after which CPython would munmap a part of the heap to free one.
+  if (python.may_forget_hooks()) keep_pymalloc_out();
+  replaced = python.arena_allocator();
+  // Free goes first, for the same reason as in set_block_hooks.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  python.set_arena_allocator({replaced.context, replaced.allocate, hook_free});
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  python.set_arena_allocator({replaced.context, hook_allocate, hook_free});
+}
+
+bool keep_pymalloc_out() { return decide(Pymalloc::kOut); }
+
+bool pymalloc_is_in() { return pymalloc.load() == Pymalloc::kIn; }
+
+}  // namespace epochalloc::python

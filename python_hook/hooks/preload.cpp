@@ -1,0 +1,24 @@
+// Sets the hooks before main(), so that a preloaded interpreter is on the heap from its first
+// object. CPython replaces them as it starts if the user chose an allocator, with PYTHONMALLOC or
+// -X dev.
+#include "alloc/process/entry.h"
+#include "python_hook/hooks/install.h"
+
+namespace epochalloc::python {
+namespace {
+
+[[gnu::constructor]] void hook_python_at_start() {
+  if (!process::is_primary() || !process::enabled()) return;
+  const std::optional<CPython> python = CPython::find();
+  // A running interpreter means that this library came by dlopen, perhaps without the GIL.
+  if (!python || python->is_initialized()) return;
+
+  install(*python, EPOCHALLOC_PYTHON_ARENA);
+  // Once CPython forgets the hooks it passes their blocks to free(), which then has to be ours.
+  if (python->may_forget_hooks() && !epochalloc_serves_malloc()) return;
+  install(*python, EPOCHALLOC_PYTHON_RAW);
+  install(*python, EPOCHALLOC_PYTHON_OBJECTS);
+}
+
+}  // namespace
+}  // namespace epochalloc::python
