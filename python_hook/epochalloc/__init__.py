@@ -1,0 +1,27 @@
+"""A low-fragmentation allocator for worker processes.
+
+Importing this package changes nothing. Start the worker with `epochalloc run --`, or call
+`install()`, and mark each message with `epoch()`.
+"""
+
+# Workers import this for its memory savings, so these modules load neither `typing` nor
+# `dataclasses`, which cost more than all the rest.
+from epochalloc import _native
+from epochalloc._epochs import epochs
+from epochalloc._hooks import Hook, Hooks, install
+from epochalloc._native import Epoch, epoch, purge
+from epochalloc._stats import DomainStats, Stats, stats
+
+__version__: str = _native.VERSION
+__all__ = [
+    "DomainStats",
+    "Epoch",
+    "Hook",
+    "Hooks",
+    "Stats",
+    "epoch",
+    "epochs",
+    "install",
+    "purge",
+    "stats",
+]

@@ -1,0 +1,53 @@
+"""The ledger: where each byte of the process's heap is."""
+
+from __future__ import annotations
+
+from epochalloc import _native
+from epochalloc._record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+
+class DomainStats(Record):
+    """One way into the heap: "python", "torch" or "malloc"."""
+
+    live_bytes: int
+
+
+class Stats(Record):
+    """The ledger at one moment."""
+
+    live_bytes: int
+    """In blocks not yet freed, at their usable size."""
+    cached_bytes: int
+    """Free, resident, and releasable now."""
+    fragmented_bytes: int
+    """Free, but on a page that a live block pins."""
+    metadata_bytes: int
+    """The allocator's own records."""
+    resident_bytes: int
+    """The sum of the four above."""
+    outside_bytes: int
+    """Anonymous resident memory that is not epochalloc's. An estimate."""
+    peak_live_bytes: int
+    peak_resident_bytes: int
+    budget_bytes: int
+    """What may stay cached at the end of an epoch."""
+    epochs_ended: int
+    purge_calls: int
+    """System calls that released memory."""
+    purged_bytes: int
+    purge_nanoseconds: int
+    longest_pause_nanoseconds: int
+    """The longest release at the end of an epoch."""
+    domains: Mapping[str, DomainStats]
+
+
+def stats() -> Stats:
+    """Reads the ledger."""
+    totals, domains = _native.read_stats()
+    return Stats(
+        **totals, domains={name: DomainStats(live_bytes=live) for name, live in domains.items()}
+    )

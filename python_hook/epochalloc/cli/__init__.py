@@ -1,0 +1,55 @@
+"""The `epochalloc` command.
+
+A subcommand is a module of this package with `configure(parser)` and `execute(options) -> int`.
+Only the one in use is imported, so that none slows down `run`.
+"""
+
+import argparse
+import importlib
+import sys
+
+from epochalloc import __version__
+
+SUBCOMMANDS = {
+    "run": "run a command with epochalloc preloaded",
+    "path": "print the library's path, for LD_PRELOAD",
+    "doctor": "allocate through each hook, and say why any is off",
+}
+
+
+class CommandError(Exception):
+    """Ends the command with a message and no traceback."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that text from elsewhere cannot drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(
+        prog="epochalloc", description="A low-fragmentation allocator for worker processes."
+    )
+    parser.add_argument("--version", action="version", version=f"epochalloc {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in SUBCOMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if arguments[:1] == [name]:
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.configure(subparser)
+            subparser.set_defaults(execute=module.execute)
+    options = parser.parse_args(arguments)
+    if "execute" not in options:
+        parser.error("the command must come first")
+    try:
+        status: int = options.execute(options)
+    except CommandError as error:
+        for line in str(error).split("\n"):
+            print(f"epochalloc: {printable(line)}", file=sys.stderr)
+        return error.status
+    return status

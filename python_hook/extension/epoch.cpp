@@ -1,0 +1,187 @@
+#include "python_hook/extension/epoch.h"
+
+#include <epochalloc/epochalloc.h>
+#include <structmember.h>
+
+#include <cstddef>
+
+#include "python_hook/extension/self_method.h"
+
+// The GIL guards an Epoch that threads share. Without one, the object's own lock does.
+#ifndef Py_GIL_DISABLED
+#undef Py_BEGIN_CRITICAL_SECTION
+#undef Py_END_CRITICAL_SECTION
+#define Py_BEGIN_CRITICAL_SECTION(object)
+#define Py_END_CRITICAL_SECTION()
+#endif
+
+namespace epochalloc::extension {
+namespace {
+
+// Vectorcall is the same from 3.9 on, but the stable ABI has names for it only from 3.12.
+constexpr unsigned kHasVectorcallFlag = 1U << 11;
+constexpr size_t kVectorcallOffsetFlag = size_t{1} << 63;
+
+struct Epoch {
+  PyObject base;
+  PyObject* (*vectorcall)(PyObject*, PyObject* const*, size_t, PyObject*);
+  epochalloc_epoch handle;  // open while `entries` is not 0
+  epochalloc_label label;
+  uint32_t entries;  // `with` blocks that have entered this object and not yet left
+};
+
+Epoch& as_epoch(PyObject* object) { return *reinterpret_cast<Epoch*>(object); }
+
+// False, with an exception set, on failure.
+bool intern_label(PyObject* text, epochalloc_label& label) {
+  Py_ssize_t length = 0;
+  if (const char* utf8 = PyUnicode_AsUTF8AndSize(text, &length)) {
+    label = epochalloc_label_of(utf8, static_cast<size_t>(length));
+    return true;
+  }
+  // A label made from a file name or a request may hold surrogates, which must not fail a message.
+  PyErr_Clear();
+  PyObject* escaped = PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace");
+  if (escaped == nullptr) return false;
+  label =
+      epochalloc_label_of(PyBytes_AsString(escaped), static_cast<size_t>(PyBytes_Size(escaped)));
+  Py_DECREF(escaped);
+  return true;
+}
+
+PyObject* decorate(PyObject* function, epochalloc_label label) {
+  PyObject* module = PyImport_ImportModule("epochalloc._decorator");
+  if (module == nullptr) return nullptr;
+  const char* text = label == 0 ? nullptr : epochalloc_label_text(label);
+  PyObject* wrapper = PyObject_CallMethod(module, "decorate", "Oz", function, text);
+  Py_DECREF(module);
+  return wrapper;
+}
+
+PyObject* enter(PyObject* self) {
+  Epoch& epoch = as_epoch(self);
+  Py_BEGIN_CRITICAL_SECTION(self);
+  if (epoch.entries++ == 0) epoch.handle = epochalloc_epoch_begin(epoch.label);
+  Py_END_CRITICAL_SECTION();
+  Py_RETURN_NONE;
+}
+
+// Where blocks share the object, each one's exit ends an epoch, and the rest go on in a new one.
+PyObject* leave(PyObject* self) {
+  Epoch& epoch = as_epoch(self);
+  Py_BEGIN_CRITICAL_SECTION(self);
+  if (epoch.entries != 0) {
+    epochalloc_epoch_end(&epoch.handle);
+    if (--epoch.entries != 0) epoch.handle = epochalloc_epoch_begin(epoch.label);
+  }
+  Py_END_CRITICAL_SECTION();
+  Py_RETURN_NONE;
+}
+
+// The object is its own __enter__ and __exit__: see self_method.h.
+PyObject* call(PyObject* self, PyObject* const* arguments, size_t count, PyObject* keywords) {
+  if (keywords == nullptr) {
+    switch (count & ~kVectorcallOffsetFlag) {
+      case 0:
+        return enter(self);
+      case 1:
+        return decorate(arguments[0], as_epoch(self).label);
+      case 3:
+        return leave(self);
+      default:
+        break;
+    }
+  }
+  PyErr_SetString(PyExc_TypeError, "an epoch is called with one function, to decorate it");
+  return nullptr;
+}
+
+PyObject* call_with_tuple(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  const auto count = static_cast<size_t>(PyTuple_Size(arguments));
+  PyObject* first = count == 0 ? nullptr : PyTuple_GetItem(arguments, 0);
+  const bool has_keywords = keywords != nullptr && PyDict_Size(keywords) != 0;
+  return call(self, &first, count, has_keywords ? keywords : nullptr);
+}
+
+void destroy(PyObject* self) {
+  if (as_epoch(self).entries != 0) epochalloc_epoch_end(&as_epoch(self).handle);
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_Free(self);
+  Py_DECREF(type);
+}
+
+// The one optional argument of epoch(), or null with an exception set.
+PyObject* label_argument(PyObject* const* arguments, Py_ssize_t positional, PyObject* keywords) {
+  const Py_ssize_t count = positional + (keywords == nullptr ? 0 : PyTuple_Size(keywords));
+  if (count == 0) return Py_None;
+  if (count == 1 && (positional == 1 || PyUnicode_CompareWithASCIIString(
+                                            PyTuple_GetItem(keywords, 0), "label") == 0)) {
+    return arguments[0];
+  }
+  PyErr_SetString(PyExc_TypeError, "epoch() takes one optional argument, 'label'");
+  return nullptr;
+}
+
+PyObject* make_epoch(PyObject* module, PyObject* const* arguments, Py_ssize_t positional,
+                     PyObject* keywords) {
+  PyObject* argument = label_argument(arguments, positional, keywords);
+  if (argument == nullptr) return nullptr;
+  epochalloc_label label = 0;
+  if (argument != Py_None) {
+    if (!PyUnicode_Check(argument)) {
+      if (PyCallable_Check(argument)) return decorate(argument, 0);
+      return PyErr_Format(PyExc_TypeError, "an epoch's label must be a str, not %R",
+                          Py_TYPE(argument));
+    }
+    if (!intern_label(argument, label)) return nullptr;
+  }
+  Epoch* epoch = PyObject_New(Epoch, state_of(module).epoch_type);
+  if (epoch == nullptr) return nullptr;
+  epoch->vectorcall = call;
+  epoch->handle = {};
+  epoch->label = label;
+  epoch->entries = 0;
+  return &epoch->base;
+}
+
+PyMemberDef members[] = {
+    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Epoch, vectorcall), READONLY, nullptr},
+    {},
+};
+
+PyType_Slot slots[] = {
+    {Py_tp_doc, const_cast<char*>("What epoch() returns: a context manager and a decorator.")},
+    {Py_tp_members, members},
+    {Py_tp_call, reinterpret_cast<void*>(call_with_tuple)},
+    {Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
+    {},
+};
+
+PyType_Spec spec = {"epochalloc.Epoch", sizeof(Epoch), 0,
+                    Py_TPFLAGS_DEFAULT | kHasVectorcallFlag | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                    slots};
+
+PyMethodDef functions[] = {
+    {"epoch", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(make_epoch)),
+     METH_FASTCALL | METH_KEYWORDS,
+     "epoch(label=None)\n--\n\n"
+     "Marks one message's work, as a context manager or a decorator.\n\n"
+     "Spare memory is released when the epoch ends. Every object stays valid."},
+    {},
+};
+
+}  // namespace
+
+int add_epoch(PyObject* module) {
+  PyObject* type = PyType_FromSpec(&spec);
+  if (type == nullptr) return -1;
+  state_of(module).epoch_type = reinterpret_cast<PyTypeObject*>(type);
+  PyObject* method = make_self_method();
+  const bool failed = method == nullptr || PyObject_SetAttrString(type, "__enter__", method) != 0 ||
+                      PyObject_SetAttrString(type, "__exit__", method) != 0 ||
+                      PyModule_AddType(module, state_of(module).epoch_type) != 0;
+  Py_XDECREF(method);
+  return failed ? -1 : PyModule_AddFunctions(module, functions);
+}
+
+}  // namespace epochalloc::extension

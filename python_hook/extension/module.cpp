@@ -1,0 +1,177 @@
+// epochalloc._native: the C interface of libepochalloc.so.1, for the package. _native.pyi has
+// types.
+#include <Python.h>
+#include <epochalloc/epochalloc.h>
+#include <epochalloc/python.h>
+#include <epochalloc/torch.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <iterator>
+
+#include "python_hook/extension/epoch.h"
+
+namespace epochalloc::extension {
+namespace {
+
+// Indexed by epochalloc_domain.
+constexpr const char* kDomainNames[] = {"malloc", "python", "torch"};
+
+struct StatsField {
+  const char* name;
+  uint64_t epochalloc_stats::*member;
+};
+
+constexpr StatsField kStatsFields[] = {
+    {"live_bytes", &epochalloc_stats::live_bytes},
+    {"cached_bytes", &epochalloc_stats::cached_bytes},
+    {"fragmented_bytes", &epochalloc_stats::fragmented_bytes},
+    {"metadata_bytes", &epochalloc_stats::metadata_bytes},
+    {"resident_bytes", &epochalloc_stats::resident_bytes},
+    {"outside_bytes", &epochalloc_stats::outside_bytes},
+    {"peak_live_bytes", &epochalloc_stats::peak_live_bytes},
+    {"peak_resident_bytes", &epochalloc_stats::peak_resident_bytes},
+    {"budget_bytes", &epochalloc_stats::budget_bytes},
+    {"epochs_ended", &epochalloc_stats::epochs_ended},
+    {"purge_calls", &epochalloc_stats::purge_calls},
+    {"purged_bytes", &epochalloc_stats::purged_bytes},
+    {"purge_nanoseconds", &epochalloc_stats::purge_nanoseconds},
+    {"longest_pause_nanoseconds", &epochalloc_stats::longest_pause_nanoseconds},
+};
+
+template <typename Work>
+auto without_gil(Work work) {
+  PyThreadState* thread = PyEval_SaveThread();
+  const auto result = work();
+  PyEval_RestoreThread(thread);
+  return result;
+}
+
+bool put(PyObject* dict, const char* name, uint64_t number) {
+  PyObject* value = PyLong_FromUnsignedLongLong(number);
+  const bool stored = value != nullptr && PyDict_SetItemString(dict, name, value) == 0;
+  Py_XDECREF(value);
+  return stored;
+}
+
+PyObject* read_stats(PyObject* /*module*/, PyObject* /*unused*/) {
+  epochalloc_stats stats{};
+  stats.size = sizeof stats;
+  without_gil([&] { return epochalloc_get_stats(&stats); });
+
+  PyObject* totals = PyDict_New();
+  PyObject* domains = PyDict_New();
+  bool filled = totals != nullptr && domains != nullptr;
+  for (const StatsField& field : kStatsFields) {
+    filled = filled && put(totals, field.name, stats.*field.member);
+  }
+  for (size_t domain = 0; domain < std::size(kDomainNames); ++domain) {
+    filled = filled && put(domains, kDomainNames[domain], stats.domain_live_bytes[domain]);
+  }
+  PyObject* result = filled ? PyTuple_Pack(2, totals, domains) : nullptr;
+  Py_XDECREF(totals);
+  Py_XDECREF(domains);
+  return result;
+}
+
+PyObject* purge(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyLong_FromSize_t(without_gil(epochalloc_purge));
+}
+
+PyObject* domain_of(PyObject* /*module*/, PyObject* address) {
+  const void* block = PyLong_AsVoidPtr(address);
+  if (PyErr_Occurred() != nullptr) return nullptr;
+  const epochalloc_domain domain = epochalloc_domain_of(block);
+  return Py_BuildValue("z", domain == EPOCHALLOC_DOMAIN_FOREIGN ? nullptr : kDomainNames[domain]);
+}
+
+PyObject* enabled(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyBool_FromLong(epochalloc_enabled());
+}
+
+PyObject* serves_malloc(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyBool_FromLong(epochalloc_serves_malloc());
+}
+
+PyObject* settings_faults(PyObject* /*module*/, PyObject* /*unused*/) {
+  char text[4096] = "";
+  epochalloc_check_settings(text, sizeof text);
+  return PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "backslashreplace");
+}
+
+// The functions below return None if the hook is active, and otherwise the reason.
+template <int (*Function)(epochalloc_python_hook, const char**)>
+PyObject* ask_python_hook(PyObject* /*module*/, PyObject* number) {
+  const long hook = PyLong_AsLong(number);
+  if (PyErr_Occurred() != nullptr) return nullptr;
+  const char* reason = nullptr;
+  const int active = Function(static_cast<epochalloc_python_hook>(hook), &reason);
+  return Py_BuildValue("z", active ? nullptr : reason);
+}
+
+PyObject* install_torch_hook(PyObject* /*module*/, PyObject* /*unused*/) {
+  const char* reason = nullptr;
+  const int active = epochalloc_torch_install(&reason);
+  return Py_BuildValue("z", active ? nullptr : reason);
+}
+
+PyMethodDef functions[] = {
+    {"purge", purge, METH_NOARGS,
+     "purge()\n--\n\nReleases all cached memory to the system, and returns the bytes released."},
+    {"read_stats", read_stats, METH_NOARGS, nullptr},
+    {"domain_of", domain_of, METH_O, nullptr},
+    {"enabled", enabled, METH_NOARGS, nullptr},
+    {"serves_malloc", serves_malloc, METH_NOARGS, nullptr},
+    {"settings_faults", settings_faults, METH_NOARGS, nullptr},
+    {"check_python_hook", ask_python_hook<epochalloc_python_active>, METH_O, nullptr},
+    {"install_python_hook", ask_python_hook<epochalloc_python_install>, METH_O, nullptr},
+    {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},
+    {},
+};
+
+int execute(PyObject* module) {
+  const bool failed = PyModule_AddStringConstant(module, "VERSION", epochalloc_version()) != 0 ||
+                      PyModule_AddIntConstant(module, "OBJECTS", EPOCHALLOC_PYTHON_OBJECTS) != 0 ||
+                      PyModule_AddIntConstant(module, "RAW", EPOCHALLOC_PYTHON_RAW) != 0 ||
+                      PyModule_AddIntConstant(module, "ARENA", EPOCHALLOC_PYTHON_ARENA) != 0;
+  return failed ? -1 : add_epoch(module);
+}
+
+// The type does not refer to the module, so there is no cycle for the collector to follow.
+void release(void* module) { Py_XDECREF(state_of(static_cast<PyObject*>(module)).epoch_type); }
+
+// The stable ABI of 3.10 has no names for the slot that admits interpreters with their own GIL.
+constexpr int kMultipleInterpretersSlot = 3;
+constexpr uintptr_t kOwnGilSupported = 2;
+
+PyModuleDef_Slot slots[] = {
+    {kMultipleInterpretersSlot, reinterpret_cast<void*>(kOwnGilSupported)},
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {Py_mod_exec, reinterpret_cast<void*>(execute)},
+    {},
+};
+
+// Versions before 3.12 refuse the first slot.
+PyModuleDef_Slot* slots_for_this_version() {
+  const long minor_version = std::strtol(Py_GetVersion() + std::strlen("3."), nullptr, 10);
+  return minor_version >= 12 ? slots : slots + 1;
+}
+
+PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "epochalloc._native",
+    .m_doc = nullptr,
+    .m_size = sizeof(ModuleState),
+    .m_methods = functions,
+    .m_slots = slots_for_this_version(),
+    .m_traverse = nullptr,
+    .m_clear = nullptr,
+    .m_free = release,
+};
+
+}  // namespace
+}  // namespace epochalloc::extension
+
+PyMODINIT_FUNC PyInit__native() { return PyModuleDef_Init(&epochalloc::extension::definition); }

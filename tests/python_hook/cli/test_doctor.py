@@ -1,0 +1,70 @@
+"""`epochalloc doctor`."""
+
+import re
+import sys
+
+import pytest
+
+from tests.python_hook.pymem import FREE_THREADED
+from tests.support.processes import run
+
+
+def doctor(flags=(), **options):
+    """The exit status, each check's state in each section, and the text."""
+    result = run(sys.executable, *flags, "-m", "epochalloc", "doctor", check=False, **options)
+    states = {}
+    for name, state in re.findall(r"^  (\w+) +(\w+) ", result.stdout, re.MULTILINE):
+        states.setdefault(name, []).append(state)
+    return result.returncode, states, result.stdout
+
+
+@pytest.fixture
+def without_torch(tmp_path):
+    """An environment in which `import torch` finds nothing, which also saves its time."""
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
+    return {"PYTHONPATH": tmp_path}
+
+
+def test_every_hook_is_proven():
+    status, states, _ = doctor()
+    assert states == {
+        "environment": ["ok"],
+        "malloc": ["ok"],
+        "python": ["off" if FREE_THREADED else "ok"] * 2,
+        "python_raw": ["ok"] * 2,
+        "python_arena": ["ok"] * 2,
+        "torch": ["ok"] * 2,
+    }
+    assert status == FREE_THREADED
+
+
+def test_a_missing_torch_is_no_fault(without_torch):
+    status, states, _ = doctor(env=without_torch)
+    assert (status, states["torch"]) == (FREE_THREADED, ["absent"] * 2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "expected", "reason"),
+    [
+        ([], {"PYTHONMALLOC": "debug"}, ["off", "off"], "PYTHONMALLOC='debug'"),
+        (["-X", "dev"], {}, ["off", "off"], "-X dev"),
+        ([], {"PYTHONTRACEMALLOC": "1"}, ["ok", "off"], "tracemalloc is tracing"),
+        ([], {"EPOCHALLOC_DISABLE": "1"}, ["off", "off"], "EPOCHALLOC_DISABLE is set"),
+        ([], {"EPOCHALLOC_RETAIN": "lots"}, ["ok", "ok"], "EPOCHALLOC_RETAIN"),
+    ],
+)
+def test_a_fault_is_named_and_fails(without_torch, flags, env, expected, reason):
+    status, states, text = doctor(flags, env=without_torch | env)
+    assert (status, states["python_raw"]) == (1, expected)
+    assert reason in text
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("raise OSError('no libcuda')", "no libcuda"), ("import os; os.abort()", "Aborted")],
+)
+def test_a_broken_torch_is_reported(tmp_path, source, message):
+    (tmp_path / "torch.py").write_text(source)
+    status, _, text = doctor(env={"PYTHONPATH": tmp_path})
+    assert status == 1
+    assert message in text
