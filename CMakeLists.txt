@@ -23,7 +23,15 @@ include(GNUInstallDirs)
 include(alloc/libraries.cmake)
 
 add_subdirectory(alloc)
+add_subdirectory(torch_hook)
 add_subdirectory(python_hook)
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
+if(EPOCHALLOC_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
 
 if(EPOCHALLOC_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,1 @@
+"""Compares epochalloc with its peers on worker workloads."""

@@ -1,0 +1,1 @@
+"""A producer and a worker over ZeroMQ, under glibc and then under epochalloc."""

@@ -1,0 +1,113 @@
+// A LibTorch worker: dequeues a message, deserialises it, runs it, and gives its memory back.
+//
+//   worker QUEUE [epoch|purge|none]
+//
+// QUEUE is a file or a named pipe of messages, each preceded by its length in 8 bytes. The worker
+// takes one command a line on standard input, as bench/workloads/worker.py does:
+//   start   opens the queue with a new model and a purged heap, and replies with 0
+//   next    handles a message, and replies with its checksum and the nanoseconds it took
+//   ledger  replies with the bytes that are live in all, live in tensors, and cached
+#include <chrono>
+#include <cstdint>
+#include <epochalloc/epochalloc.hpp>
+#include <epochalloc/torch.hpp>
+#include <fstream>
+#include <functional>
+#include <iostream>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "model.h"
+#include "peers.h"
+
+namespace {
+
+constexpr uint64_t kLongestMessageBytes = uint64_t{1} << 32;
+
+std::vector<char> dequeue(std::istream& queue) {
+  uint64_t bytes = 0;
+  if (!queue.read(reinterpret_cast<char*>(&bytes), sizeof bytes))
+    throw std::runtime_error("the queue has no more messages");
+  if (bytes > kLongestMessageBytes) throw std::runtime_error("a message's length is implausible");
+  std::vector<char> message(bytes);
+  if (!queue.read(message.data(), std::ssize(message)))
+    throw std::runtime_error("the queue ends inside a message");
+  return message;
+}
+
+class Worker {
+ public:
+  Worker(std::string queue_path, std::string boundary)
+      : queue_path_(std::move(queue_path)), boundary_(std::move(boundary)) {
+    if (boundary_ != "epoch" && boundary_ != "purge" && boundary_ != "none")
+      throw std::invalid_argument("'" + boundary_ + "' is not one of epoch, purge and none");
+    // When a peer is being measured, its malloc keeps the tensors too.
+    if (boundary_ == "epoch" || epochalloc_serves_malloc() != 0) {
+      const auto installed = epochalloc::torch::install();
+      if (!installed.reason.empty()) std::cerr << "worker: " << installed.reason << '\n';
+    }
+  }
+
+  void start() {
+    queue_ = std::ifstream(queue_path_, std::ios::binary);
+    if (!queue_) throw std::runtime_error("cannot open " + queue_path_);
+    model_.emplace();
+    purge_();
+  }
+
+  int64_t handle_next() {
+    if (!model_) throw std::invalid_argument("'start' must come before 'next'");
+    if (boundary_ == "epoch") {
+      // The message and its temporaries are gone when this ends, so their memory goes back.
+      const epochalloc::Epoch epoch(label_);
+      return model_->handle(dequeue(queue_));
+    }
+    const int64_t checksum = model_->handle(dequeue(queue_));
+    if (boundary_ == "purge") purge_();
+    return checksum;
+  }
+
+ private:
+  std::string queue_path_;
+  std::string boundary_;
+  std::ifstream queue_;
+  std::optional<Model> model_;
+  epochalloc::Label label_{"execute"};
+  std::function<void()> purge_ = find_purge();
+};
+
+void obey(Worker& worker, const std::string& command) {
+  if (command == "start") {
+    worker.start();
+    std::cout << 0;
+  } else if (command == "next") {
+    const auto began = std::chrono::steady_clock::now();
+    const int64_t checksum = worker.handle_next();
+    const std::chrono::nanoseconds took = std::chrono::steady_clock::now() - began;
+    std::cout << checksum << ' ' << took.count();
+  } else if (command == "ledger") {
+    const epochalloc::Stats stats = epochalloc::stats();
+    std::cout << stats.live_bytes << ' ' << stats.domain_live_bytes[EPOCHALLOC_DOMAIN_TORCH] << ' '
+              << stats.cached_bytes;
+  } else {
+    throw std::invalid_argument("'" + command + "' is not one of start, next and ledger");
+  }
+  std::cout << '\n' << std::flush;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    if (argc < 2 || argc > 3) throw std::invalid_argument("usage: worker QUEUE [epoch|purge|none]");
+    Worker worker(argv[1], argc == 3 ? argv[2] : "epoch");
+    for (std::string command; std::getline(std::cin, command);) obey(worker, command);
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "worker: " << error.what() << '\n';
+    return 1;
+  }
+}

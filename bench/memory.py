@@ -1,0 +1,35 @@
+"""The kernel's account of another process."""
+
+import os
+from pathlib import Path
+
+
+def _status_bytes(pid: int, *fields: str) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(fields))
+
+
+def resident_bytes(pid: int) -> int:
+    """What a heap can cost: RSS without the files that are mapped, plus swap and page tables."""
+    return _status_bytes(pid, "RssAnon", "RssShmem", "VmSwap", "VmPTE")
+
+
+def restart_peak(pid: int) -> None:
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
+def peak_bytes(pid: int) -> int:
+    """The highest `resident_bytes` since `restart_peak`, with files and page tables as of now."""
+    return _status_bytes(pid, "VmHWM", "VmPTE") - _status_bytes(pid, "RssFile")
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all threads."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def has_loaded(pid: int, library: str) -> bool:
+    """Whether a build of `library`, given by path or by name, is mapped."""
+    name = os.path.basename(os.path.realpath(library) if "/" in library else library)
+    return f"/{name}" in Path(f"/proc/{pid}/maps").read_text()

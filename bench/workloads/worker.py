@@ -1,0 +1,64 @@
+"""Runs a Python workload: python -m bench.workloads.worker WORKLOAD TAPE epoch|purge|none
+
+Takes one command a line on standard input, as the C++ worker does:
+  start   rewinds the tape with a new handler and a purged heap, and replies with 0
+  next    handles a message, and replies with its checksum and the nanoseconds it took
+  ledger  replies with the bytes that are live in all, live in tensors, and cached
+"""
+
+import contextlib
+import gc
+import importlib
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from bench import this_process
+from bench.workloads import WORKLOADS
+from bench.workloads.tape import Tape
+
+
+class Worker:
+    def __init__(self, workload: str, tape: str, boundary: str) -> None:
+        self.new_handler = importlib.import_module(WORKLOADS[workload].module).Handler
+        self.tape = Tape(Path(tape))
+        self.purge = this_process.find_purge()
+        self.purges_each_message = boundary == "purge"
+        self.scope: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+        if boundary == "epoch":
+            self.scope = importlib.import_module("epochalloc").epoch
+
+    def start(self) -> tuple[int, ...]:
+        self.tape.file.seek(0)
+        self.handler = self.new_handler()
+        gc.collect()
+        # As vLLM does after start-up. Otherwise each full collection walks all of torch's modules.
+        gc.freeze()
+        self.purge()
+        return (0,)
+
+    def next(self) -> tuple[int, ...]:
+        began = time.perf_counter_ns()
+        with self.scope():
+            checksum = self.handler.handle(self.tape)
+        if self.purges_each_message:
+            self.purge()
+        return checksum, time.perf_counter_ns() - began
+
+    def ledger(self) -> tuple[int, ...]:
+        stats = importlib.import_module("epochalloc").stats()
+        return stats.live_bytes, stats.domains["torch"].live_bytes, stats.cached_bytes
+
+
+def main() -> None:
+    worker = Worker(*sys.argv[1:])
+    commands = {"start": worker.start, "next": worker.next, "ledger": worker.ledger}
+    for line in sys.stdin:
+        sys.stdout.write(" ".join(map(str, commands[line.strip()]())) + "\n")
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Each command runs to its end at a small size. Speed is never asserted."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from bench import allocators
+from bench.compare.setups import SETUPS
+from bench.workloads import WORKLOADS
+from tests.support.processes import ROOT, run, system_library
+
+QUICK = ("--rounds", "1", "--idle", "0.01")
+
+
+def bench(name, *options, check=True):
+    return run(sys.executable, "-m", f"bench.{name}", *options, cwd=ROOT, check=check, timeout=1200)
+
+
+def rows(text):
+    """The last row of each title in the Markdown tables of `text`."""
+    lines = [line.strip("|").split("|") for line in text.splitlines() if line.startswith("|")]
+    return {title.strip(): [cell.strip() for cell in cells] for title, *cells in lines}
+
+
+def test_demo():
+    table = rows(bench("demo", "--messages", "60").stdout)
+    assert table[""] == ["glibc", "epochalloc"]
+    glibc, ours = (int(cell.removesuffix(" MiB")) for cell in table["live: still in use"])
+    assert ours == pytest.approx(glibc, rel=0.2)
+    assert all(float(cell.removesuffix(" s")) > 0 for cell in table["Time in the worker"])
+
+
+def test_compare_runs_every_setup(tmp_path):
+    modes = ("--mode", "pause", "--mode", "no-thp")
+    chosen = ("--workloads", "documents", "--scale", "0.05")
+    out = bench("compare", *chosen, *modes, *QUICK, "--output", tmp_path).stdout
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert (results["version"], results["missing"]) == (1, {})
+    setups = results["workloads"]["documents"]["setups"]
+    assert list(setups) == list(SETUPS)
+    assert all(len(row["series_mib"]) == 6 and row["seconds"] > 0 for row in setups.values())
+    assert rows(out)["glibc"][0].endswith(" at 1.00x")
+    assert "What epochs are worth" in out
+    for plot in ("rss-over-time.png", "memory-against-time.png"):
+        assert (tmp_path / plot).read_bytes().startswith(b"\x89PNG")
+
+
+def test_compare_runs_every_workload(tmp_path):
+    bench("compare", "--setups", "glibc", "--scale", "0.12", *QUICK, "--output", tmp_path)
+    results = json.loads((tmp_path / "results.json").read_text())["workloads"]
+    assert list(results) == list(WORKLOADS)
+    # The two ways of sending tensors carry the same requests.
+    pickled, framed = (results[name]["live_series_mib"][-1] for name in ("rpc-c10", "rpc-buffers"))
+    assert pickled > 5
+    assert framed == pytest.approx(pickled, rel=0.25)
+
+
+def test_compare_names_a_peer_that_is_absent_or_does_not_serve_malloc(tmp_path):
+    out = bench(
+        "compare",
+        *("--workloads", "threads", "--scale", "0.02", "--setups", "jemalloc,mimalloc-lean"),
+        *("--library", f"jemalloc={tmp_path}/absent.so"),
+        *("--library", f"mimalloc={system_library('libm.so.6')}"),
+        *QUICK,
+        *("--output", tmp_path),
+    ).stdout
+    assert re.search(r"jemalloc was not measured: .*absent.so was not found", out)
+    assert re.search(r"mimalloc was not measured: .*glibc serves malloc", out)
+    assert not {"jemalloc", "mimalloc-lean"} & set(rows(out))
+
+
+def test_micro(tmp_path):
+    options = ("--rounds", "1", "--seconds", "0.001", "--json", tmp_path / "micro.json")
+    cases = "bytes:64$|bytes:64/real|to_bytes:4096|1000:4/|threads:64|live_gib:0/"
+    bench("micro", "--filter", cases, "--allocators", "mimalloc,epochalloc", *options)
+    results = json.loads((tmp_path / "micro.json").read_text())["cases"]
+    kinds = {case.partition("/")[0] for case in results}
+    assert {"malloc_free", "cross_thread_free", "realloc_growth", "tensor_empty"} < kinds
+    assert {"own_empty_epoch", "own_stats", "batch_in_threads"} < kinds
+    assert all(row["epochalloc"]["nanoseconds"] > 0 for row in results.values())
+    (message,) = (row for case, row in results.items() if case.startswith("message"))
+    assert message["mimalloc"]["live_mib"] == message["epochalloc"]["live_mib"] > 0
+
+
+def test_startup():
+    table = rows(bench("startup", "--runs", "2").stdout)
+    assert set(allocators.NAMES) < set(table)
+    assert all(re.fullmatch(r"[+-][\d.]+", cell) for cell in table["epochalloc"])
+
+
+@pytest.mark.parametrize(
+    ("command", "option", "value"),
+    [
+        ("compare", "--setups", "hoard"),
+        ("compare", "--rounds", "0"),
+        ("compare", "--scale", "nan"),
+        ("micro", "--filter", "("),
+        ("startup", "--library", "jemalloc"),
+    ],
+)
+def test_a_bad_option_is_named(command, option, value):
+    result = bench(command, option, value, check=False)
+    assert result.returncode == 2
+    assert f"argument {option}" in result.stderr
