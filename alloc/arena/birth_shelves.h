@@ -1,0 +1,56 @@
+// An arena's birth-order pages that have survivors, sorted by the holes between them.
+#pragma once
+
+#include "alloc/arena/birth_page.h"
+#include "alloc/arena/free_block.h"
+#include "alloc/base/list.h"
+#include "alloc/pages/page_heap.h"
+
+namespace epochalloc {
+
+// A thread's claim on the holes of one page. It bumps through them with no lock.
+struct Filler {
+  Address cursor = 0;
+  Address limit = 0;  // the end of the current hole
+  BirthPage* page = nullptr;
+  GranuleMap holes;  // the others
+
+  // Moves to the page's first hole of at least `granules`. False, with no current hole, if none is.
+  bool seek(size_t granules);
+  void leave_hole();
+};
+
+// The arena's lock guards it.
+class BirthShelves {
+ public:
+  // Gives the filler a page with survivors and a hole of `granules`. Returns the granules claimed.
+  size_t claim(Filler& filler, size_t granules);
+  // The same with a page that the caller has just taken and tagged.
+  size_t claim_fresh(Filler& filler, Address page);
+  // Takes back the filler's page. Returns the granules that it had not used.
+  size_t retire(Filler& filler, PageHeap& pages);
+
+  // Frees blocks of one length from the front of the chain while they are on the same page.
+  FreeBlock* free_on_one_page(FreeBlock* chain, size_t granules, PageHeap& pages);
+
+  size_t page_count() const { return page_count_.get(); }
+
+ private:
+  // A page's shelf is the length of its longest hole, or one of these.
+  static constexpr size_t kUnshelved = 0;
+  static constexpr size_t kUnsorted = kMostBirthGranules + 1;  // freed into since it was measured
+  static constexpr size_t kBeingFilled = kUnsorted + 1;
+  // Visiting a page for less than this costs more time than the bytes are worth.
+  static constexpr size_t kShortestUsefulHole = 4;
+  static constexpr size_t kMostSortedAtOnce = 16;
+
+  void move(BirthPage* page, size_t shelf);
+  void settle(BirthPage* page, PageHeap& pages);
+  size_t hand_over(Filler& filler, BirthPage* page);
+
+  List<BirthPage> shelves_[kUnsorted + 1];
+  uint64_t stocked_ = 0;  // a bit for each sorted shelf that has a page
+  Relaxed<size_t> page_count_;
+};
+
+}  // namespace epochalloc

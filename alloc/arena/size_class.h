@@ -1,0 +1,79 @@
+// The block sizes that slabs serve, and each one's slab.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "alloc/base/layout.h"
+
+namespace epochalloc {
+
+inline constexpr size_t kLargestSlabBlock = 16 * kKiB;
+inline constexpr size_t kMostSlabSlots = 256;
+inline constexpr size_t kMostSlabPages = 16;
+inline constexpr size_t kClassCount = 64;
+
+struct SizeClass {
+  uint32_t bytes;
+  uint32_t reciprocal;  // 2^32 / bytes, rounded up: divides an offset in a slab by multiplying
+  uint16_t slots;
+  uint8_t pages;
+
+  constexpr size_t slot_at(uint32_t offset) const { return uint64_t{offset} * reciprocal >> 32; }
+};
+
+// Whether `offset`, under 2^16, is a multiple of the size with this reciprocal. Never, for zero.
+constexpr bool divides(uint32_t reciprocal, uint32_t offset) {
+  return offset * reciprocal < reciprocal;
+}
+
+// The shortest slab that holds a useful number of blocks and wastes under a 32nd of itself.
+constexpr SizeClass make_size_class(size_t bytes) {
+  const size_t enough_slots = std::clamp(16 * kKiB / bytes, size_t{8}, kMostSlabSlots);
+  size_t pages = std::min(pages_for(enough_slots * bytes), kMostSlabPages);
+  const auto wasteful = [&](size_t count) { return count * kPageBytes % bytes * 32 > count * kPageBytes; };
+  while (wasteful(pages)) --pages;
+  return {static_cast<uint32_t>(bytes), static_cast<uint32_t>(UINT32_MAX / bytes + 1),
+          static_cast<uint16_t>(pages * kPageBytes / bytes), static_cast<uint8_t>(pages)};
+}
+
+// Every granule up to 256 bytes, then eight sizes to each doubling.
+inline constexpr auto kSizeClasses = [] {
+  std::array<SizeClass, kClassCount> classes{};
+  size_t bytes = 0;
+  for (SizeClass& size_class : classes) {
+    bytes += std::max(kGranuleBytes, std::bit_floor(bytes) / 8);
+    size_class = make_size_class(bytes);
+  }
+  return classes;
+}();
+
+static_assert(kSizeClasses.back().bytes == kLargestSlabBlock);
+static_assert(std::ranges::all_of(kSizeClasses, [](SizeClass size_class) {
+  return size_class.slots >= 2 && size_class.slots <= kMostSlabSlots;
+}));
+
+inline constexpr auto kClassByGranules = [] {
+  std::array<uint8_t, kLargestSlabBlock / kGranuleBytes + 1> table{};
+  uint8_t index = 0;
+  for (size_t granules = 0; granules < table.size(); ++granules) {
+    if (granules * kGranuleBytes > kSizeClasses[index].bytes) ++index;
+    table[granules] = index;
+  }
+  return table;
+}();
+
+constexpr size_t granules_for(size_t bytes) { return (bytes + kGranuleBytes - 1) / kGranuleBytes; }
+
+// A bin is a size class in a domain. Bin 0 is none, so that an empty tag fails every test.
+inline constexpr size_t kBinCount = 1 + kDomainCount * kClassCount;
+static_assert(kBinCount <= 256, "a tag holds a bin in one byte");
+
+constexpr size_t bin_for(Domain domain, size_t bytes) {
+  return 1 + index_of(domain) * kClassCount + kClassByGranules[granules_for(bytes)];
+}
+constexpr Domain domain_of_bin(size_t bin) { return static_cast<Domain>((bin - 1) / kClassCount); }
+constexpr const SizeClass& class_of_bin(size_t bin) { return kSizeClasses[(bin - 1) % kClassCount]; }
+
+}  // namespace epochalloc

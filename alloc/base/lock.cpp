@@ -1,0 +1,50 @@
+#include "alloc/base/lock.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "alloc/base/keep_errno.h"
+#include "alloc/base/layout.h"
+
+namespace epochalloc {
+namespace {
+
+// Critical sections last well under a microsecond, which is less than a sleep costs.
+constexpr int kSpins = 100;
+
+void pause_briefly() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
+}  // namespace
+
+void futex_wait(std::atomic<uint32_t>& word, uint32_t expected, uint64_t timeout_ns) {
+  const KeepErrno keep;
+  const timespec timeout{static_cast<time_t>(timeout_ns / kSecondNs),
+                         static_cast<long>(timeout_ns % kSecondNs)};
+  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, &timeout);
+}
+
+void futex_wake_one(std::atomic<uint32_t>& word) {
+  const KeepErrno keep;
+  syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1);
+}
+
+void Lock::lock_contended() {
+  for (int spin = 0; spin < kSpins; ++spin) {
+    pause_briefly();
+    if (state_.load(std::memory_order_relaxed) == kFree && try_lock()) return;
+  }
+  while (state_.exchange(kWaitedFor, std::memory_order_acquire) != kFree) {
+    futex_wait(state_, kWaitedFor, kSecondNs);
+  }
+}
+
+}  // namespace epochalloc

@@ -1,0 +1,48 @@
+#include "alloc/base/report.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "alloc/base/keep_errno.h"
+#include "alloc/base/layout.h"
+
+namespace epochalloc {
+
+size_t format_line(TextParts parts, char* line, size_t capacity) {
+  if (capacity == 0) return 0;
+  size_t length = 0;
+  for (const std::string_view part : parts) {
+    for (const char c : part) {
+      const bool control = static_cast<unsigned char>(c) < ' ' || c == '\x7f';
+      if (length + 1 < capacity) line[length++] = control ? '?' : c;
+    }
+  }
+  line[length++] = '\n';
+  return length;
+}
+
+void warn(TextParts parts) {
+  const KeepErrno keep;
+  constexpr std::string_view kPrefix = "epochalloc: ";
+  char line[640];
+  std::memcpy(line, kPrefix.data(), kPrefix.size());
+  const size_t length =
+      kPrefix.size() + format_line(parts, line + kPrefix.size(), sizeof line - kPrefix.size());
+  // write() is a cancellation point, and malloc must not be one.
+  syscall(SYS_write, STDERR_FILENO, line, length);
+}
+
+void stop_on_misuse(std::string_view what, const void* block) {
+  char digits[2 * sizeof(Address)];
+  size_t first = sizeof digits;
+  for (Address rest = address_of(block); rest != 0; rest /= 16) {
+    digits[--first] = "0123456789abcdef"[rest % 16];
+  }
+  warn({what, " at 0x", {digits + first, sizeof digits - first}});
+  std::abort();
+}
+
+}  // namespace epochalloc

@@ -1,0 +1,22 @@
+// Messages on standard error. Nothing here allocates.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <string_view>
+
+namespace epochalloc {
+
+using TextParts = std::initializer_list<std::string_view>;
+
+// Joins `parts` into one line with its newline, cut to `capacity`, and returns its length. Control
+// characters become '?', so that a user's text cannot drive a terminal.
+size_t format_line(TextParts parts, char* line, size_t capacity);
+
+// One line, prefixed "epochalloc: ".
+void warn(TextParts parts);
+
+// Stops the process over a misused pointer, since going on would corrupt the heap.
+[[noreturn, gnu::cold]] void stop_on_misuse(std::string_view what, const void* block);
+
+}  // namespace epochalloc

@@ -1,0 +1,222 @@
+#include "alloc/heap/reclaimer.h"
+
+#include <algorithm>
+
+namespace epochalloc {
+namespace {
+
+// Past this, the rest of a huge release is left to later epochs and to ticks.
+constexpr uint64_t kLongestPauseNs = 30 * kMillisecondNs;
+constexpr uint64_t kLongestTickNs = 250 * kMillisecondNs;
+
+// Emptying a cache costs some microseconds in refills, so it follows only a sizeable message.
+constexpr size_t kFlushedBytesToEmpty = 1 * kMiB;
+constexpr uint64_t kEmptyOthersEveryNs = 10 * kMillisecondNs;
+
+// Small programs never reach these, and so never gain a thread.
+constexpr size_t kReleasedPagesToWake = pages_for(2 * kMiB);
+constexpr size_t kColdPagesInEpochToWake = pages_for(1 * kMiB);
+
+// At a new peak, warm pages may add this much to it, and a tenth of the large blocks' own peak.
+constexpr size_t kPeakAllowancePages = pages_for(2 * kMiB);
+constexpr size_t kPeakAllowanceDivisor = 10;
+
+constexpr size_t kSparingKeepPages = pages_for(16 * kMiB);
+constexpr size_t kSparingRangePages = pages_for(256 * kKiB);
+
+}  // namespace
+
+void Reclaimer::configure(const Settings& settings) {
+  retain_pages_.set(settings.retain_bytes ? *settings.retain_bytes / kPageBytes : kAutomatic);
+  idle_ns_.set(settings.idle_ns.value_or(0));
+  for (PagePool& pool : pages_.pools()) pool.allow_huge_pages(settings.huge_pages);
+}
+
+void Reclaimer::cap_budget(std::optional<size_t> bytes) {
+  cap_pages_.set(bytes ? *bytes / kPageBytes : SIZE_MAX);
+}
+
+// Where the two pools share one figure, small pages come first: they cost more to fault in again.
+size_t Reclaimer::keep_pages(bool large) const {
+  const size_t retain = retain_pages_.get();
+  size_t shared = cap_pages_.get();
+  size_t own = awake_.get() ? SIZE_MAX : 0;
+  if (retain == kAutomatic) {
+    own = std::min(own, pages_.pool(large).budget_pages());
+  } else {
+    shared = std::min(shared, retain);
+  }
+  if (sparing_.get()) {
+    own = std::max(own, kSparingKeepPages);
+    shared = std::min(cap_pages_.get(), std::max(shared, 2 * kSparingKeepPages));
+  }
+  if (large && shared != SIZE_MAX) {
+    shared -= std::min(keep_pages(false), pages_.pool(false).releasable_pages());
+  }
+  return std::min(own, shared);
+}
+
+size_t Reclaimer::budget_bytes() const {
+  const size_t small = keep_pages(false);
+  const size_t small_in_use = std::min(small, pages_.pool(false).releasable_pages());
+  const bool automatic = retain_pages_.get() == kAutomatic;
+  return std::min((automatic ? small : small_in_use) + keep_pages(true), cap_pages_.get()) * kPageBytes;
+}
+
+size_t Reclaimer::release(bool large, size_t keep_pages, uint64_t deadline_ns) {
+  return pages_.pool(large).release(
+      {keep_pages, deadline_ns, sparing_.get() ? kSparingRangePages : 1});
+}
+
+bool Reclaimer::any_epoch_is_open() const {
+  bool any = false;
+  caches_.for_each([&](const ThreadCache& cache) { any = any || cache.epochs.any(); });
+  return any;
+}
+
+void Reclaimer::release_after_free() {
+  if (awake_.get() && any_epoch_is_open()) {
+    deferring_.set(true);
+    // Had the heap just come to rest, no tick would follow to lift this.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (awake_.get()) return;
+    deferring_.set(false);
+  }
+  const size_t released = release(false, keep_pages(false)) + release(true, keep_pages(true));
+  if (!awake_.get()) released_at_rest_pages_.add_shared(released);
+}
+
+void Reclaimer::after_growth(const ThreadCache* cache) {
+  if (!awake_.get()) {
+    const bool in_epoch = cache != nullptr && cache->epochs.any();
+    if (released_at_rest_pages_.get() >= kReleasedPagesToWake ||
+        (in_epoch && pages_.total(&PagePool::cold_pages_this_cycle) >= kColdPagesInEpochToWake)) {
+      wants_waking_.set(true);
+    }
+  }
+  peak_used_pages_.raise_to(pages_.total(&PagePool::used_pages));
+  const size_t ceiling = peak_used_pages_.get() + kPeakAllowancePages +
+                         pages_.pool(true).peak_used_pages() / kPeakAllowanceDivisor;
+  // A huge page's unused part counts too, and must not set this off.
+  if (pages_.total(&PagePool::dirty_pages) > ceiling + 2 * kChunkPages &&
+      retain_pages_.get() == kAutomatic && !sparing_.get()) {
+    for (const bool large : {true, false}) {
+      const size_t excess = minus_or_zero(pages_.total(&PagePool::dirty_pages), ceiling);
+      const size_t spare = pages_.pool(large).spare_pages();
+      if (excess > 0 && spare > kChunkPages) {
+        release(large, std::max(minus_or_zero(spare, excess), kChunkPages));
+      }
+    }
+  }
+  peak_dirty_pages_.raise_to(pages_.total(&PagePool::dirty_pages));
+}
+
+void Reclaimer::empty_own(ThreadCache* cache) {
+  if (cache == nullptr || !cache->holds_blocks.get()) return;
+  const CacheVisit visit(caches_, cache);
+  blocks_.empty(*cache);
+}
+
+void Reclaimer::end_epoch(ThreadCache* cache) {
+  if (deferring_.get()) deferring_.set(false);
+  const size_t retain = retain_pages_.get();
+  bool drew_pages = false;
+  for (PagePool& pool : pages_.pools()) {
+    if (!pool.cycle_has_demand()) continue;
+    pool.end_marked_cycle();
+    drew_pages = true;
+  }
+  const bool holds_blocks = cache != nullptr && cache->holds_blocks.get();
+  if (holds_blocks && (retain == 0 || peek(cache->flushed_bytes) >= kFlushedBytesToEmpty)) {
+    empty_own(cache);
+  }
+  if (retain == 0 && (drew_pages || holds_blocks)) {
+    const uint64_t now_ns = os_.now_ns();
+    if (now_ns - others_emptied_ns_.get() >= kEmptyOthersEveryNs) {
+      others_emptied_ns_.set(now_ns);
+      caches_.empty_others(cache, false);
+    }
+    blocks_.sweep();
+  }
+  if (has_excess(0)) release_at_epoch_end();
+}
+
+void Reclaimer::release_at_epoch_end() {
+  const uint64_t start_ns = os_.now_ns();
+  // A budget that was set by hand is a promise, however long it takes to keep.
+  const bool bounded = retain_pages_.get() == kAutomatic && awake_.get();
+  const uint64_t deadline_ns = bounded ? start_ns + kLongestPauseNs : UINT64_MAX;
+  // Large pages go first against the deadline: they yield the most for the time.
+  const size_t released =
+      release(true, keep_pages(true), deadline_ns) + release(false, keep_pages(false), deadline_ns);
+  longest_pause_ns_.raise_to(os_.now_ns() - start_ns);
+  if (!awake_.get() && retain_pages_.get() != 0 && released > 0) {
+    // A second such epoch shows that the pages would have been worth keeping.
+    if (released_at_rest_pages_.add_shared(released) > released) wants_waking_.set(true);
+  }
+}
+
+size_t Reclaimer::purge(ThreadCache* cache) {
+  empty_own(cache);
+  caches_.empty_others(cache, true);
+  blocks_.sweep();
+  size_t released = 0;
+  for (PagePool& pool : pages_.pools()) released += pool.release({});
+  return released * kPageBytes;
+}
+
+void Reclaimer::wake() {
+  const uint64_t now_ns = os_.now_ns();
+  watch_ = {pages_.total(&PagePool::take_count), now_ns, now_ns};
+  wants_waking_.set(false);
+  released_at_rest_pages_.set(0);
+  awake_.set(true);
+}
+
+void Reclaimer::rest(ThreadCache* cache) {
+  awake_.set(false);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  deferring_.set(false);
+  wants_waking_.set(false);
+  released_at_rest_pages_.set(0);
+  for (PagePool& pool : pages_.pools()) pool.forget_demand();
+  if (sparing_.get()) {
+    for (const bool large : {false, true}) release(large, 0);
+  } else {
+    purge(cache);
+  }
+  for (PagePool& pool : pages_.pools()) pool.unmap_unused_regions();
+}
+
+uint64_t Reclaimer::tick_interval_ns() const {
+  return std::clamp(idle_ns_.get() / 4, kMillisecondNs, kLongestTickNs);
+}
+
+bool Reclaimer::tick() {
+  const uint64_t now_ns = os_.now_ns();
+  const uint64_t take_count = pages_.total(&PagePool::take_count);
+  if (std::exchange(watch_.take_count, take_count) != take_count) {
+    watch_.last_demand_ns = now_ns;
+  } else if (now_ns - watch_.last_demand_ns >= idle_ns_.get()) {
+    rest(nullptr);
+    return false;
+  }
+  deferring_.set(false);
+
+  // What nobody needed for a whole tick goes if it is over the budget. What nobody needed for the
+  // idle time goes regardless, so that a trickle of demand cannot keep a large cache alive.
+  const bool window_over = now_ns - watch_.window_start_ns >= idle_ns_.get();
+  if (window_over) watch_.window_start_ns = now_ns;
+  for (const bool large : {false, true}) {
+    PagePool& pool = pages_.pool(large);
+    size_t& unneeded = watch_.unneeded_pages[large ? 1 : 0];
+    const size_t low_water = pool.take_low_water();
+    unneeded = std::min(unneeded, low_water);
+    size_t surplus = minus_or_zero(low_water, keep_pages(large));
+    if (window_over) surplus = std::max(surplus, std::exchange(unneeded, SIZE_MAX));
+    if (surplus >= kSlackPages) release(large, minus_or_zero(pool.releasable_pages(), surplus));
+  }
+  return true;
+}
+
+}  // namespace epochalloc

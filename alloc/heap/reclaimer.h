@@ -1,0 +1,100 @@
+// Decides when warm pages go back to the kernel: at the end of an epoch, after a free outside one,
+// at a new peak, as time passes, and on request.
+#pragma once
+
+#include <optional>
+
+#include "alloc/heap/cache_registry.h"
+#include "alloc/settings/settings.h"
+
+namespace epochalloc {
+
+// The heap starts *at rest*: it has no warm budget, so frees release at once and nothing needs
+// watching. When that proves costly it asks to be woken. Whoever wakes it must then call tick()
+// until that says it is at rest again, unless the idle release is turned off.
+//
+// Every method is called with no lock held, from outside any cache.
+class Reclaimer {
+ public:
+  constexpr Reclaimer(Os& os, PageHeap& pages, SmallBlocks& blocks, CacheRegistry& caches)
+      : os_(os), pages_(pages), blocks_(blocks), caches_(caches) {}
+
+  void configure(const Settings& settings);
+  // Bounds the budget from outside, as a memory limit nears. None lifts the bound.
+  void cap_budget(std::optional<size_t> bytes);
+  // For when something hooks madvise and makes each call costly: release seldom, in long ranges.
+  void release_sparingly(bool sparing) { sparing_.set(sparing); }
+
+  void after_free() {
+    if (!deferring_.get() && has_excess(kSlackPages)) [[unlikely]] {
+      release_after_free();
+    }
+  }
+  void after_growth(const ThreadCache* cache);
+
+  // Makes no system call, and takes no lock, if the epoch drew no pages and left none over.
+  void end_epoch(ThreadCache* cache);
+
+  // Releases all that it can, and returns the bytes.
+  size_t purge(ThreadCache* cache);
+
+  bool wants_waking() const { return wants_waking_.get(); }
+  bool at_rest() const { return !awake_.get(); }
+  void wake();
+  // Forgets recent demand, and purges.
+  void rest(ThreadCache* cache);
+  // False once demand has been absent for the idle time, and the heap is at rest.
+  bool tick();
+  uint64_t tick_interval_ns() const;
+
+  size_t budget_bytes() const;
+  size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
+  uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }
+
+ private:
+  // How far frees may run past the budget, so that their pages are released in batches.
+  static constexpr size_t kSlackPages = pages_for(512 * kKiB);
+  static constexpr size_t kAutomatic = SIZE_MAX;
+
+  size_t keep_pages(bool large) const;
+  bool has_excess(size_t slack_pages) const {
+    const size_t small = pages_.pool(false).spare_pages();
+    const size_t large = pages_.pool(true).spare_pages();
+    return (small > slack_pages && small - slack_pages > keep_pages(false)) ||
+           (large > slack_pages && large - slack_pages > keep_pages(true));
+  }
+  bool any_epoch_is_open() const;
+  void release_after_free();
+  void release_at_epoch_end();
+  size_t release(bool large, size_t keep_pages, uint64_t deadline_ns = UINT64_MAX);
+  void empty_own(ThreadCache* cache);
+
+  Os& os_;
+  PageHeap& pages_;
+  SmallBlocks& blocks_;
+  CacheRegistry& caches_;
+
+  Relaxed<size_t> retain_pages_{kAutomatic};
+  Relaxed<size_t> cap_pages_{SIZE_MAX};
+  Relaxed<uint64_t> idle_ns_{kSecondNs};
+  Relaxed<bool> sparing_;
+
+  Relaxed<bool> awake_;
+  Relaxed<bool> wants_waking_;
+  Relaxed<bool> deferring_;  // an open epoch's end, or else a tick, will release the excess
+  Relaxed<size_t> released_at_rest_pages_;
+  Relaxed<uint64_t> others_emptied_ns_;
+  Relaxed<size_t> peak_dirty_pages_;
+  Relaxed<size_t> peak_used_pages_;
+  Relaxed<uint64_t> longest_pause_ns_;
+
+  // Set by wake(), and then used by the one thread that ticks.
+  struct Watch {
+    uint64_t take_count = 0;
+    uint64_t last_demand_ns = 0;
+    uint64_t window_start_ns = 0;
+    size_t unneeded_pages[2] = {};  // warm for the whole of this window, in each pool
+  } watch_;
+};
+
+}  // namespace epochalloc

@@ -1,0 +1,127 @@
+#include "alloc/os/os.h"
+
+#include <linux/membarrier.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "alloc/base/keep_errno.h"
+#include "alloc/os/files.h"
+
+namespace epochalloc {
+namespace {
+
+// Older C libraries lack these names.
+constexpr int kMadviseCold = 20;
+constexpr int kMadvisePopulateWrite = 23;
+
+bool advise(Extent extent, int advice) {
+  const KeepErrno keep;
+  return madvise(pointer_to(extent.start), extent.bytes, advice) == 0;
+}
+
+Address map_anonymous(size_t bytes, int protection) {
+  const KeepErrno keep;
+  void* start = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return 0;
+  // Hosts that run huge pages as "always" would otherwise fill sparse ranges and undo releases.
+  advise({address_of(start), bytes}, MADV_NOHUGEPAGE);
+  return address_of(start);
+}
+
+bool host_offers_huge_pages() {
+  char text[64];
+  constexpr std::string_view kNever = "[never]";
+  const std::string_view mode = read_file("/sys/kernel/mm/transparent_hugepage/enabled", text);
+  if (mode.empty() || mode.find(kNever) != std::string_view::npos) return false;
+  return read_file("/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled", text)
+             .find(kNever) == std::string_view::npos;
+}
+
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+}  // namespace
+
+size_t Os::page_bytes() { return static_cast<size_t>(getpagesize()); }
+
+uint64_t Os::now_ns() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return static_cast<uint64_t>(now.tv_sec) * kSecondNs + static_cast<uint64_t>(now.tv_nsec);
+}
+
+void Os::sleep_ns(uint64_t duration_ns) {
+  const KeepErrno keep;
+  timespec left{static_cast<time_t>(duration_ns / kSecondNs),
+                static_cast<long>(duration_ns % kSecondNs)};
+  // nanosleep() is a cancellation point, and the heap must not be one.
+  while (syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &left, &left) != 0 && errno == EINTR) {
+  }
+}
+
+Address Os::reserve(size_t bytes) {
+  const Extent padded{map_anonymous(bytes + kChunkBytes, PROT_NONE), bytes + kChunkBytes};
+  if (padded.start == 0) return 0;
+  const Extent kept{round_up(padded.start, kChunkBytes), bytes};
+  if (kept.start > padded.start) Os::unmap({padded.start, kept.start - padded.start});
+  Os::unmap({kept.end(), padded.end() - kept.end()});
+  return kept.start;
+}
+
+bool Os::commit(Extent extent) {
+  const KeepErrno keep;
+  return mprotect(pointer_to(extent.start), extent.bytes, PROT_READ | PROT_WRITE) == 0;
+}
+
+Address Os::map(size_t bytes) { return map_anonymous(bytes, PROT_READ | PROT_WRITE); }
+
+void Os::unmap(Extent extent) {
+  const KeepErrno keep;
+  munmap(pointer_to(extent.start), extent.bytes);
+}
+
+bool Os::address_space_is_limited() {
+  const KeepErrno keep;
+  rlimit limit{};
+  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+}
+
+bool Os::release(Extent extent) { return advise(extent, MADV_DONTNEED); }
+
+void Os::populate(Extent extent) {
+  const KeepErrno keep;
+  if (populate_refused_.get()) return;
+  if (madvise(pointer_to(extent.start), extent.bytes, kMadvisePopulateWrite) != 0) {
+    populate_refused_.set(errno == EINVAL);
+  }
+}
+
+bool Os::has_huge_pages() {
+  const KeepErrno keep;
+  if (host_has_huge_pages_.get() == Answer::kUnknown) {
+    // With larger base pages, a huge page is larger than a chunk.
+    const bool offered = page_bytes() == kPageBytes && host_offers_huge_pages();
+    host_has_huge_pages_.set(offered ? Answer::kYes : Answer::kNo);
+  }
+  // A process may turn them off for itself at any time.
+  return host_has_huge_pages_.get() == Answer::kYes && prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) != 1;
+}
+
+void Os::advise_huge(Extent extent, bool wanted) {
+  advise(extent, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+void Os::split_huge(Address page) { advise({page, page_bytes()}, kMadviseCold); }
+
+bool Os::barrier_all_threads() {
+  const KeepErrno keep;
+  return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) ||
+         (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+          membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED));
+}
+
+}  // namespace epochalloc

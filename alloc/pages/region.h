@@ -1,0 +1,124 @@
+// One reservation of address space, and the state of each page in it.
+#pragma once
+
+#include <optional>
+
+#include "alloc/base/bits.h"
+#include "alloc/base/layout.h"
+#include "alloc/base/relaxed.h"
+
+namespace epochalloc {
+
+// A page is used or free, and dirty or clean. Free and dirty is *warm*. Free and clean is *cold*:
+// it is not resident, and reads as zero.
+enum class View : uint8_t {
+  kWarm,
+  kCheap,  // warm, or in a chunk with no used page, which one huge page can fill
+  kFree,
+};
+inline constexpr size_t kViewCount = 3;
+
+// Pages [first, end) of one region.
+struct PageRange {
+  size_t first = 0;
+  size_t end = 0;
+
+  constexpr size_t count() const { return end - first; }
+  constexpr bool empty() const { return end <= first; }
+};
+
+// Totals over a pool's regions. Written under the pool's lock, and read without it.
+struct PageTally {
+  Relaxed<size_t> dirty;
+  Relaxed<size_t> warm;
+  Relaxed<size_t> releasable;  // warm, and sharing an OS page with no used page
+};
+
+struct Chunk {
+  struct Runs {
+    uint16_t prefix;
+    uint16_t longest;
+    uint16_t suffix;
+  };
+
+  Bitmap<kChunkPages> used;
+  Bitmap<kChunkPages> dirty;
+  Runs runs[kViewCount];  // lets a search skip the chunk; valid where `runs_known` has the bit
+  uint16_t used_pages;
+  uint16_t warm_pages;
+  uint8_t runs_known;
+  bool huge;    // may be a huge page, or be advised as one, by us or by the program
+  bool tagged;  // its part of the page map may be resident
+};
+
+// Bookkeeping only: it makes no system call, and its pool's lock guards it. It lives at the front
+// of a zeroed mapping of record_bytes(), followed by its tables.
+class Region {
+ public:
+  static size_t record_bytes(size_t span_bytes);
+
+  // `os_page_pages` is how many pages make one OS page.
+  Region(Extent span, size_t os_page_pages, bool holds_large, PageTally& tally);
+
+  Extent span() const { return span_; }
+  size_t page_count() const { return span_.bytes / kPageBytes; }
+  bool holds_large() const { return holds_large_; }
+  bool unused() const { return used_pages_ == 0; }
+
+  size_t page_of(Address address) const { return (address - span_.start) / kPageBytes; }
+  Extent extent_of(PageRange range) const {
+    return {span_.start + range.first * kPageBytes, range.count() * kPageBytes};
+  }
+  Chunk& chunk(size_t index) const { return chunks_[index]; }
+
+  // The first page of the lowest run of `pages` in the view.
+  std::optional<size_t> find(View view, size_t pages);
+  // One past the highest chunk below `end` that has a warm page; 0 if none has.
+  size_t past_last_warm_chunk(size_t end) const;
+
+  void mark_used(PageRange range);
+  void mark_free(PageRange range);
+  // Whole OS pages become dirty, so the range is widened to them.
+  void mark_dirty(PageRange range);
+  void mark_clean(PageRange range);
+
+  // Words of the region-wide bitmaps, for next_set() and its kin.
+  auto used_words() const {
+    return [this](size_t index) { return chunks_[index / kWords].used(index % kWords); };
+  }
+  auto dirty_words() const {
+    return [this](size_t index) { return chunks_[index / kWords].dirty(index % kWords); };
+  }
+  // Pages whose whole OS page is free.
+  auto vacant_words() const {
+    return [this](size_t index) { return whole_os_pages(~used_words()(index)); };
+  }
+  size_t count_dirty(PageRange range) const;
+
+  Region* next = nullptr;      // in its pool, oldest first
+  size_t committed_bytes = 0;  // from the start; the rest is inaccessible
+
+ private:
+  static constexpr size_t kWords = Bitmap<kChunkPages>::kWords;
+
+  template <class Edit>
+  void edit(PageRange range, Edit edit_words);
+  void note_change(size_t chunk_index);
+  void forget_failed_searches();
+  uint64_t whole_os_pages(uint64_t pages) const;
+  uint64_t* candidates(View view) const {
+    return candidates_ + static_cast<size_t>(view) * candidate_words_;
+  }
+
+  Extent span_;
+  size_t os_page_pages_;
+  bool holds_large_;
+  PageTally& tally_;
+  size_t used_pages_ = 0;
+  size_t no_run_of_[kViewCount] = {};  // a length that the view is known to lack; 0 if unknown
+  size_t candidate_words_;
+  uint64_t* candidates_;  // per view, a bit for each chunk that has a page in it
+  Chunk* chunks_;
+};
+
+}  // namespace epochalloc

@@ -1,0 +1,25 @@
+// The EPOCHALLOC_ variables of the environment.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "alloc/base/layout.h"
+#include "alloc/base/report.h"
+
+namespace epochalloc {
+
+struct Settings {
+  std::optional<uint64_t> retain_bytes;         // the warm budget; none: it follows demand
+  std::optional<uint64_t> idle_ns = kSecondNs;  // none: no idle thread
+  bool huge_pages = true;
+  bool disable = false;
+};
+
+// Hears of each wrong value or unknown name.
+using FaultHandler = void (*)(TextParts fault, void* context);
+
+// `environment` is null-terminated, like environ. A faulty setting keeps its default.
+Settings read_settings(const char* const* environment, FaultHandler on_fault, void* context);
+
+}  // namespace epochalloc
