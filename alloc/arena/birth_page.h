@@ -37,7 +37,9 @@ class BirthPage {
   static constexpr size_t kHeaderBytes = kHeaderGranules * kGranuleBytes;
   static constexpr size_t kUsableGranules = kPageGranules - kHeaderGranules;
 
-  static BirthPage* of(Address block) { return pointer_to<BirthPage>(round_down(block, kPageBytes)); }
+  static BirthPage* of(Address block) {
+    return pointer_to<BirthPage>(round_down(block, kPageBytes));
+  }
   static size_t granule_of(Address block) { return block % kPageBytes / kGranuleBytes; }
 
   BirthPage() {

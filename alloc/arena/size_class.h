@@ -32,7 +32,10 @@ constexpr bool divides(uint32_t reciprocal, uint32_t offset) {
 constexpr SizeClass make_size_class(size_t bytes) {
   const size_t enough_slots = std::clamp(16 * kKiB / bytes, size_t{8}, kMostSlabSlots);
   size_t pages = std::min(pages_for(enough_slots * bytes), kMostSlabPages);
-  const auto wasteful = [&](size_t count) { return count * kPageBytes % bytes * 32 > count * kPageBytes; };
+  const auto wasteful = [&](size_t count) {
+    return count * kPageBytes % bytes * 32 > count * kPageBytes;
+  };
+  while (wasteful(pages) && pages < kMostSlabPages) ++pages;
   while (wasteful(pages)) --pages;
   return {static_cast<uint32_t>(bytes), static_cast<uint32_t>(UINT32_MAX / bytes + 1),
           static_cast<uint16_t>(pages * kPageBytes / bytes), static_cast<uint8_t>(pages)};
@@ -74,6 +77,8 @@ constexpr size_t bin_for(Domain domain, size_t bytes) {
   return 1 + index_of(domain) * kClassCount + kClassByGranules[granules_for(bytes)];
 }
 constexpr Domain domain_of_bin(size_t bin) { return static_cast<Domain>((bin - 1) / kClassCount); }
-constexpr const SizeClass& class_of_bin(size_t bin) { return kSizeClasses[(bin - 1) % kClassCount]; }
+constexpr const SizeClass& class_of_bin(size_t bin) {
+  return kSizeClasses[(bin - 1) % kClassCount];
+}
 
 }  // namespace epochalloc

@@ -55,8 +55,9 @@ FreeBlock* Slab::put(FreeBlock* chain) {
 // As a range of slots, not of pages.
 PageRange Slab::slots_on(size_t page) const {
   const auto first_byte = static_cast<uint32_t>(page * kPageBytes);
-  return {size_class().slot_at(first_byte),
-          std::min<size_t>(size_class().slot_at(first_byte + kPageBytes - 1) + 1, size_class().slots)};
+  return {
+      size_class().slot_at(first_byte),
+      std::min<size_t>(size_class().slot_at(first_byte + kPageBytes - 1) + 1, size_class().slots)};
 }
 
 bool Slab::is_gone(size_t slot) const {

@@ -18,9 +18,9 @@ class CacheRegistry {
   // Like ThreadCache::enter(), but waits while another thread has the cache closed.
   void enter(ThreadCache& cache) {
     while (cache.enter() == 0) [[unlikely]] {
-      cache.leave();
-      const Guard wait(lock_);
-    }
+        cache.leave();
+        const Guard wait(lock_);
+      }
   }
 
   // Empties every cache but `own` whose thread is not in the allocator right now. Where the kernel

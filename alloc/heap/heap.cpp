@@ -12,7 +12,9 @@ namespace {
 constexpr size_t kCopiesPerFault = 12;
 
 // Python objects and tensors are filled when they are made; malloc's buffers often are not.
-Touch touch_of(Domain domain) { return domain == Domain::kMalloc ? Touch::kUnknown : Touch::kDense; }
+Touch touch_of(Domain domain) {
+  return domain == Domain::kMalloc ? Touch::kUnknown : Touch::kDense;
+}
 
 // 0 if the block needs a run of pages.
 size_t bin_of(BlockRequest request) {
@@ -160,7 +162,8 @@ void* Heap::resize_run(ThreadCache& cache, void* block, BlockInfo info, size_t p
   Region& region = *pages_.map().region(start);
   PagePool& pool = pages_.pool(region.holds_large());
   // A block stays in its pool until it is well over the line between them.
-  if (region.holds_large() ? 2 * pages < PageHeap::kLargePages : pages > 2 * PageHeap::kLargePages) {
+  if (region.holds_large() ? 2 * pages < PageHeap::kLargePages
+                           : pages > 2 * PageHeap::kLargePages) {
     return nullptr;
   }
   if (pages > old_pages) {

@@ -60,7 +60,8 @@ size_t Reclaimer::budget_bytes() const {
   const size_t small = keep_pages(false);
   const size_t small_in_use = std::min(small, pages_.pool(false).releasable_pages());
   const bool automatic = retain_pages_.get() == kAutomatic;
-  return std::min((automatic ? small : small_in_use) + keep_pages(true), cap_pages_.get()) * kPageBytes;
+  return std::min((automatic ? small : small_in_use) + keep_pages(true), cap_pages_.get()) *
+         kPageBytes;
 }
 
 size_t Reclaimer::release(bool large, size_t keep_pages, uint64_t deadline_ns) {

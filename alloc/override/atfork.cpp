@@ -11,6 +11,7 @@ using Handler = void (*)();
 extern "C" EPOCHALLOC_API int __register_atfork(Handler prepare, Handler parent, Handler child,
                                                 void* library) {
   epochalloc_private_watch_forks();
-  auto* next = epochalloc::backend::next_function<int(Handler, Handler, Handler, void*)>("__register_atfork");
+  auto* next = epochalloc::backend::next_function<int(Handler, Handler, Handler, void*)>(
+      "__register_atfork");
   return next != nullptr ? next(prepare, parent, child, library) : ENOSYS;
 }

@@ -26,8 +26,12 @@ namespace epochalloc::backend {
 
 EPOCHALLOC_INLINE void* c_malloc(size_t size) { return epochalloc_malloc(size); }
 EPOCHALLOC_INLINE void c_free(void* block) { epochalloc_free(block); }
-EPOCHALLOC_INLINE void* c_calloc(size_t count, size_t size) { return epochalloc_calloc(count, size); }
-EPOCHALLOC_INLINE void* c_realloc(void* block, size_t size) { return epochalloc_realloc(block, size); }
+EPOCHALLOC_INLINE void* c_calloc(size_t count, size_t size) {
+  return epochalloc_calloc(count, size);
+}
+EPOCHALLOC_INLINE void* c_realloc(void* block, size_t size) {
+  return epochalloc_realloc(block, size);
+}
 EPOCHALLOC_INLINE void* c_aligned(size_t size, size_t alignment) {
   return epochalloc_allocate(EPOCHALLOC_DOMAIN_MALLOC, size, alignment);
 }

@@ -70,7 +70,9 @@ void* reallocarray(void* block, size_t count, size_t size) noexcept {
 
 void cfree(void* block) noexcept { free(block); }
 void free_sized(void* block, size_t /*size*/) noexcept { free(block); }
-void free_aligned_sized(void* block, size_t /*alignment*/, size_t /*size*/) noexcept { free(block); }
+void free_aligned_sized(void* block, size_t /*alignment*/, size_t /*size*/) noexcept {
+  free(block);
+}
 
 // Wrappers of malloc call these to get underneath themselves, so they must not lead back to it.
 #define EPOCHALLOC_LIBC_NAME(name) [[gnu::alias(#name)]] decltype(name) __libc_##name

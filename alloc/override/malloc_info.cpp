@@ -1,14 +1,14 @@
 // glibc's calls for trimming and inspecting the heap, answered from the ledger.
 #include <algorithm>
-#include <limits>
 #include <cstddef>
+#include <limits>
 
 #include "alloc/override/backend.h"
 
 // Declared here, because <malloc.h> has the wider one only from glibc 2.33.
 template <class Number>
 struct MallocInfo {
-  Number arena;     // held from the system
+  Number arena;  // held from the system
   Number ordblks;
   Number smblks;
   Number hblks;

@@ -13,7 +13,8 @@ template <class... Arguments>
 int call_alone(const char* name, long number, Arguments... arguments) {
   auto* next = epochalloc::backend::next_function<int(Arguments...)>(name);
   epochalloc_private_allow_threads(0);
-  const int result = next != nullptr ? next(arguments...) : static_cast<int>(syscall(number, arguments...));
+  const int result =
+      next != nullptr ? next(arguments...) : static_cast<int>(syscall(number, arguments...));
   const epochalloc::KeepErrno keep;
   epochalloc_private_allow_threads(1);
   return result;

@@ -78,9 +78,13 @@ bool differs(Function* resolved, Function* own) {
 #pragma GCC visibility push(default)
 
 void* operator new(size_t size) { return obtain_or_throw(size); }
-void* operator new(size_t size, std::align_val_t alignment) { return obtain_or_throw(size, alignment); }
+void* operator new(size_t size, std::align_val_t alignment) {
+  return obtain_or_throw(size, alignment);
+}
 void* operator new[](size_t size) { return operator new(size); }
-void* operator new[](size_t size, std::align_val_t alignment) { return operator new(size, alignment); }
+void* operator new[](size_t size, std::align_val_t alignment) {
+  return operator new(size, alignment);
+}
 
 #if !defined(__clang__)
 #pragma GCC diagnostic ignored "-Wmissing-attributes"
@@ -97,7 +101,8 @@ void* operator new[](size_t size, const std::nothrow_t& tag) noexcept {
   if (!differs<New>(operator new[], own_array_new)) return operator new(size, tag);
   return obtain_or_null<1>("_ZnamRKSt9nothrow_t", true, size);
 }
-void* operator new(size_t size, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
+void* operator new(size_t size, std::align_val_t alignment,
+                   const std::nothrow_t& /*tag*/) noexcept {
   return obtain_or_null<2>("_ZnwmSt11align_val_tRKSt9nothrow_t",
                            differs<AlignedNew>(operator new, own_aligned_new), size, alignment);
 }
@@ -110,23 +115,31 @@ void* operator new[](size_t size, std::align_val_t alignment, const std::nothrow
 
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, size_t /*size*/) noexcept { operator delete(block); }
-void operator delete(void* block, const std::nothrow_t& /*tag*/) noexcept { operator delete(block); }
+void operator delete(void* block, const std::nothrow_t& /*tag*/) noexcept {
+  operator delete(block);
+}
 void operator delete[](void* block) noexcept { operator delete(block); }
 void operator delete[](void* block, size_t /*size*/) noexcept { operator delete[](block); }
-void operator delete[](void* block, const std::nothrow_t& /*tag*/) noexcept { operator delete[](block); }
+void operator delete[](void* block, const std::nothrow_t& /*tag*/) noexcept {
+  operator delete[](block);
+}
 
 void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { std::free(block); }
 void operator delete(void* block, size_t /*size*/, std::align_val_t alignment) noexcept {
   operator delete(block, alignment);
 }
-void operator delete(void* block, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
+void operator delete(void* block, std::align_val_t alignment,
+                     const std::nothrow_t& /*tag*/) noexcept {
   operator delete(block, alignment);
 }
-void operator delete[](void* block, std::align_val_t alignment) noexcept { operator delete(block, alignment); }
+void operator delete[](void* block, std::align_val_t alignment) noexcept {
+  operator delete(block, alignment);
+}
 void operator delete[](void* block, size_t /*size*/, std::align_val_t alignment) noexcept {
   operator delete[](block, alignment);
 }
-void operator delete[](void* block, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
+void operator delete[](void* block, std::align_val_t alignment,
+                       const std::nothrow_t& /*tag*/) noexcept {
   operator delete[](block, alignment);
 }
 

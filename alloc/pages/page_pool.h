@@ -28,8 +28,8 @@ struct PageRequest {
 };
 
 struct Grant {
-  Address start = 0;     // 0 on failure
-  Extent stale;          // holds every byte of the run that may not be zero
+  Address start = 0;      // 0 on failure
+  Extent stale;           // holds every byte of the run that may not be zero
   bool has_cold = false;  // the heap's resident memory grew
   bool stale_has_cold = false;
 };

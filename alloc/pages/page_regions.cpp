@@ -58,7 +58,8 @@ Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
   const Extent span{os_.reserve(span_bytes + os_page_bytes), span_bytes};
   if (span.start == 0) return nullptr;
   // Committing first lets the kernel refuse an absurd request before any record is spent on it.
-  const bool usable = os_.commit({span.start, needed_bytes + os_page_bytes}) && map_.cover(span, os_);
+  const bool usable =
+      os_.commit({span.start, needed_bytes + os_page_bytes}) && map_.cover(span, os_);
   const Address record = usable ? os_.map(Region::record_bytes(span_bytes)) : 0;
   if (record == 0) {
     os_.unmap({span.start, span.bytes + os_page_bytes});

@@ -146,7 +146,8 @@ class PagePool::ReleaseBatch {
       if (end == within.first) return end;
       // Cold pages between warm ones ride along, which makes one call of several.
       size_t first = next_set(past_last_set(within.first, end, taken), end, warm);
-      const size_t wanted = round_up(std::max(excess(), limits_.shortest_range_pages), os_page_pages);
+      const size_t wanted =
+          round_up(std::max(excess(), limits_.shortest_range_pages), os_page_pages);
       first = std::max(first, minus_or_zero(end, wanted));
       if (end - first >= limits_.shortest_range_pages) {
         add({first, end}, false);
@@ -168,7 +169,8 @@ class PagePool::ReleaseBatch {
 
     // A huge page that must be split starts a new item, since the split comes first.
     if (count_ == 0 || items_[count_ - 1].range.first != range.end || (was_huge && !whole_chunk)) {
-      items_[count_++] = {.range = range, .huge_chunks = {}, .split_range = {}, .whole_chunks = whole_chunk};
+      items_[count_++] = {
+          .range = range, .huge_chunks = {}, .split_range = {}, .whole_chunks = whole_chunk};
     }
     Item& item = items_[count_ - 1];
     item.range.first = range.first;

@@ -1,9 +1,9 @@
 #include <epochalloc/epochalloc.h>
+#include <unistd.h>
 
 #include <bit>
 #include <cstdlib>
 #include <cstring>
-#include <unistd.h>
 
 #include "alloc/os/files.h"
 #include "alloc/process/idle_thread.h"
@@ -12,7 +12,7 @@
 #include "alloc/process/private_api.h"
 #include "alloc/process/runtime.h"
 
-using namespace epochalloc;         
+using namespace epochalloc;
 using namespace epochalloc::process;
 
 static_assert(EPOCHALLOC_DOMAIN_MALLOC == index_of(Domain::kMalloc) &&

@@ -37,7 +37,8 @@ EPOCHALLOC_INLINE void* allocate_zeroed(Domain domain, size_t size) {
     asm("" : "+r"(size));
     return __builtin_memset(block, 0, size);
   }
-  return allocate_slowly({.domain = domain, .size = size, .zeroed = true}, __builtin_return_address(0));
+  return allocate_slowly({.domain = domain, .size = size, .zeroed = true},
+                         __builtin_return_address(0));
 }
 
 // `alignment` is a power of two.

@@ -25,12 +25,12 @@ constexpr uint64_t kLongestExitWaitNs = 2 * kSecondNs;
 constexpr pid_t kNoThread = 0;
 constexpr pid_t kStarting = -1;
 
-constinit Lock control;                     // held while starting, and while the thread is forbidden
-constinit Relaxed<pid_t> owner_pid;         // 0 until the library's constructor has run
-constinit std::atomic<pid_t> thread_id;     // of the latest thread, which may have gone
-constinit std::atomic<bool> ticking;        // false once the thread has no more to do with the heap
+constinit Lock control;                  // held while starting, and while the thread is forbidden
+constinit Relaxed<pid_t> owner_pid;      // 0 until the library's constructor has run
+constinit std::atomic<pid_t> thread_id;  // of the latest thread, which may have gone
+constinit std::atomic<bool> ticking;     // false once the thread has no more to do with the heap
 constinit std::atomic<uint32_t> stop_asked;
-constinit uint64_t next_attempt_ns = 0;     // `control` guards it
+constinit uint64_t next_attempt_ns = 0;  // `control` guards it
 
 // The loader allocates while its tables of thread-local storage are half updated, and creating a
 // thread reads them.

@@ -8,7 +8,8 @@ namespace epochalloc::process {
 // from a fork handler: libc may hold the locks that starting a thread needs.
 void start_idle_thread(const void* caller);
 
-// Ends the thread and puts the heap to rest, if it is awake. No thread starts until allow_idle_thread().
+// Ends the thread and puts the heap to rest, if it is awake. No thread starts until
+// allow_idle_thread().
 void forbid_idle_thread();
 void allow_idle_thread(bool in_forked_child);
 

@@ -57,7 +57,8 @@ void find_system_malloc() {
   if (looking_up || system_malloc.found.load(std::memory_order_acquire)) return;
   const KeepErrno keep;
   looking_up = true;
-  system_malloc.displaced.set(&epochalloc_private_next != nullptr && epochalloc_serves_malloc() != 0);
+  system_malloc.displaced.set(&epochalloc_private_next != nullptr &&
+                              epochalloc_serves_malloc() != 0);
   look_up(system_malloc.free, "free");
   look_up(system_malloc.malloc, "malloc");
   look_up(system_malloc.calloc, "calloc");

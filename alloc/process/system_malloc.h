@@ -11,7 +11,8 @@ void* system_reallocate(void* block, size_t size);
 void system_free(void* block);
 size_t system_usable_size(void* block);
 
-// Each of those calls this, which takes the loader's lock the first time. Start-up is a better time.
+// Each of those calls this, which takes the loader's lock the first time. Start-up is a better
+// time.
 void find_system_malloc();
 
 }  // namespace epochalloc::process

@@ -14,8 +14,8 @@ struct Unit {
 };
 
 constexpr Unit kByteUnits[] = {
-    {" b byte bytes", 1},  {"k kb ki kib", kKiB},        {"m mb mi mib", kMiB},
-    {"g gb gi gib", kGiB}, {"t tb ti tib", kKiB * kGiB},
+    {" b byte bytes", 1},  {"k kb ki kib", kKiB},       {"m mb mi mib", kMiB},
+    {"g gb gi gib", kGiB}, {"t tb ti tib", kKiB* kGiB},
 };
 
 constexpr Unit kTimeUnits[] = {
