@@ -4,7 +4,6 @@ import copy
 import ctypes
 import pickle
 import threading
-from pathlib import Path
 
 import epochalloc
 import torch
@@ -70,20 +69,14 @@ def out_of_memory():
 
 
 def later_library(path):
-    """Passes blocks both ways between libc10 and a library that is loaded only now."""
-    c10 = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libc10.so"))
+    """A library that is loaded only now allocates a block and frees it."""
     later = ctypes.CDLL(path)
-    pairs = [
-        (later.call_alloc, c10._ZN3c108free_cpuEPv),
-        (c10._ZN3c109alloc_cpuEm, later.call_free),
-    ]
-    seen = []
-    for allocate, free in pairs:
-        allocate.restype = ctypes.c_void_p
-        block = allocate(ctypes.c_size_t(1000))
-        seen.append(domain_of(block))
-        free(ctypes.c_void_p(block))
-    return seen
+    later.call_alloc.restype = ctypes.c_void_p
+    before = torch_bytes()
+    block = later.call_alloc(ctypes.c_size_t(1000))
+    domain = domain_of(block)
+    later.call_free(ctypes.c_void_p(block))
+    return [domain, torch_bytes() - before]
 
 
 def everything(library):

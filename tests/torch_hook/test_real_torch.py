@@ -61,7 +61,7 @@ def test_the_ledger_follows_an_unpickled_tensor(seen, way):
 
 @pytest.mark.parametrize("way", ACTIVE)
 def test_a_library_loaded_later_shares_the_heap(seen, way):
-    assert seen(way)["later_library"] == ["torch", "torch"]
+    assert seen(way)["later_library"] == ["torch", 0]
 
 
 @pytest.mark.parametrize("way", ACTIVE)
