@@ -32,6 +32,9 @@ struct Epoch {
 
 Epoch& as_epoch(PyObject* object) { return *reinterpret_cast<Epoch*>(object); }
 
+// Not Py_RETURN_NONE: from 3.12 on it takes no reference, and the same binary runs on 3.10.
+PyObject* none() { return Py_NewRef(Py_None); }
+
 // False, with an exception set, on failure.
 bool intern_label(PyObject* text, epochalloc_label& label) {
   Py_ssize_t length = 0;
@@ -63,7 +66,7 @@ PyObject* enter(PyObject* self) {
   Py_BEGIN_CRITICAL_SECTION(self);
   if (epoch.entries++ == 0) epoch.handle = epochalloc_epoch_begin(epoch.label);
   Py_END_CRITICAL_SECTION();
-  Py_RETURN_NONE;
+  return none();
 }
 
 // Where blocks share the object, each one's exit ends an epoch, and the rest go on in a new one.
@@ -75,7 +78,7 @@ PyObject* leave(PyObject* self) {
     if (--epoch.entries != 0) epoch.handle = epochalloc_epoch_begin(epoch.label);
   }
   Py_END_CRITICAL_SECTION();
-  Py_RETURN_NONE;
+  return none();
 }
 
 // The object is its own __enter__ and __exit__: see self_method.h.

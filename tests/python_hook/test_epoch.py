@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import sys
 import threading
 import weakref
 
@@ -47,6 +48,15 @@ def test_unbalanced_and_out_of_order_ends_are_harmless(ended):
     for closing in (first, first, second, second):
         closing.__exit__(None, None, None)
     assert ended() == 2
+
+
+def test_epochs_leave_reference_counts_alone():
+    watched = (None, epochalloc.Epoch)
+    before = [sys.getrefcount(value) for value in watched]
+    for _ in range(2000):
+        with epoch():
+            pass
+    assert [sys.getrefcount(value) for value in watched] == pytest.approx(before, abs=500)
 
 
 def test_an_exit_stack_takes_an_epoch(ended):
