@@ -6,7 +6,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/epochalloc)
 # A program may name no symbol of the override's, and --as-needed would then drop the library.
 # Link options also come before every library on the command line, so this malloc is found first.
 target_link_options(epochalloc_malloc INTERFACE
-  "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:epochalloc_malloc>,--pop-state")
+  "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:epochalloc::malloc>,--pop-state")
 
 install(TARGETS epochalloc_core epochalloc_malloc epochalloc_torch EXPORT epochalloc)
 # It has the core's SONAME, so ldconfig would make it the core of every program if it saw it.

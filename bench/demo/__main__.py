@@ -88,11 +88,13 @@ def serve(allocator: Allocator, messages: int, bar: Progress) -> Outcome:
     rows = {
         "RSS before the first message": start,
         "RSS between messages, mean": statistics.fmean(sizes),
+        "  growth since the start": statistics.fmean(sizes) - start,
         "RSS at its peak": peak,
         "RSS after the last message": sizes[-1],
         "  live: still in use": account["live"],
         "  cached: free, but kept": account["cached"],
         "  fragmented: free, but pinned": account["pinned"],
+        "  other: libraries' data, stacks": sizes[-1] - sum(filter(None, account.values())),
         f"RSS after {IDLE_SECONDS} s of quiet": idle,
     }
     return Outcome(rows, seconds, checksum)
@@ -110,7 +112,7 @@ def table(outcomes: dict[str, Outcome]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.demo", description=__doc__)
-    parser.add_argument("--messages", type=console.count, default=2000)
+    parser.add_argument("--messages", type=console.count, default=1500)
     args = parser.parse_args()
 
     chosen = [allocators.find("glibc"), allocators.find("epochalloc")]
