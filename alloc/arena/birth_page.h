@@ -21,14 +21,21 @@ inline constexpr size_t kLargestBirthBlock = kMostBirthGranules * kGranuleBytes;
 
 using GranuleMap = Bitmap<kPageGranules>;
 
-// Calls visit(first, end) for each run of set bits, until it returns true.
-template <class Visit>
-void find_run(const GranuleMap& map, Visit visit) {
-  for (size_t first = next_set(0, kPageGranules, std::cref(map)); first < kPageGranules;) {
-    const size_t end = next_clear(first, kPageGranules, std::cref(map));
-    if (visit(first, end)) return;
-    first = next_set(end, kPageGranules, std::cref(map));
+// Keeps the bits that have another `distance` above them, which is from 1 to 63. Applied to the
+// starts of runs of n, it leaves the starts of runs of n + distance, if that is at most 2n.
+constexpr GranuleMap eroded(const GranuleMap& map, size_t distance) {
+  const auto word = [&](size_t index, uint64_t following) {
+    return map(index) & (map(index) >> distance | following << (kWordBits - distance));
+  };
+  return {word(0, map(1)), word(1, map(2)), word(2, map(3)), word(3, 0)};
+}
+
+// The bits at which `length` in a row are set.
+constexpr GranuleMap starts_of_runs(GranuleMap map, size_t length) {
+  for (size_t known = 1; known < length; known *= 2) {
+    map = eroded(map, std::min(known, length - known));
   }
+  return map;
 }
 
 class BirthPage {
@@ -76,10 +83,9 @@ class BirthPage {
 
   // Hands every hole to one filler, and wipes the old block ends inside them.
   GranuleMap claim_holes() {
-    for (size_t index = 0; index < GranuleMap::kWords; ++index) {
-      const uint64_t following = index + 1 < GranuleMap::kWords ? free_(index + 1) : 0;
-      ends_.words[index] &= ~(free_(index) & (free_(index) >> 1 | following << 63));
-    }
+    const GranuleMap inside = eroded(free_, 1);
+    for (size_t index = 0; index < GranuleMap::kWords; ++index)
+      ends_.words[index] &= ~inside(index);
     return std::exchange(free_, {});
   }
 
@@ -105,14 +111,7 @@ class BirthPage {
     return ((free_(0) | low_bits(kHeaderGranules)) & free_(1) & free_(2) & free_(3)) == kAllBits;
   }
 
-  size_t longest_hole() const {
-    size_t longest = 0;
-    find_run(free_, [&](size_t first, size_t end) {
-      longest = std::max(longest, end - first);
-      return longest >= kMostBirthGranules;
-    });
-    return longest;
-  }
+  const GranuleMap& holes() const { return free_; }
 
  private:
   // A bit at the last granule of each block, which is also what shows where the next one starts.

@@ -16,26 +16,46 @@ void Filler::leave_hole() {
 
 bool Filler::seek(size_t granules) {
   leave_hole();
-  find_run(holes, [&](size_t first, size_t end) {
-    if (end - first < granules) return false;
-    holes.clear(first, end);
-    cursor = address_of(page) + first * kGranuleBytes;
-    limit = address_of(page) + end * kGranuleBytes;
-    return true;
-  });
-  return limit != 0;
+  const GranuleMap starts = starts_of_runs(holes, granules);
+  const size_t first = next_set(0, kPageGranules, std::cref(starts));
+  if (first == kPageGranules) return false;
+  const size_t end = next_clear(first, kPageGranules, std::cref(holes));
+  holes.clear(first, end);
+  cursor = address_of(page) + first * kGranuleBytes;
+  limit = address_of(page) + end * kGranuleBytes;
+  return true;
 }
 
-size_t BirthShelves::claim(Filler& filler, size_t granules) {
-  // The tightest fit goes first: a page that is mostly survivors is the likeliest to stay.
-  const uint64_t fitting = kAllBits << granules;
+size_t BirthShelves::shelf_for(const BirthPage& page) {
+  const GranuleMap inside = eroded(page.holes(), 1);
+  GranuleMap starts = eroded(inside, 2);
+  if (!starts.any()) return kUnshelved;
+  size_t grade = 0;
+  for (; grade + 1 < kGrades; ++grade) {
+    starts = eroded(starts, kGradeGranules[grade + 1] - kGradeGranules[grade]);
+    if (!starts.any()) break;
+  }
+  const size_t free = page.holes().count();
+  const size_t holes = free - inside.count();
+  const bool roomy = free >= (holes + kVisitCostInHoles) * kRoomyGranulesPerHole;
+  return (roomy ? kFirstRoomy : kFirstCramped) + grade;
+}
+
+size_t BirthShelves::claim(Filler& filler, size_t granules, Prefer prefer) {
   for (size_t sorted = 0; sorted < kMostSortedAtOnce && !shelves_[kUnsorted].empty(); ++sorted) {
     BirthPage* page = shelves_[kUnsorted].front();
-    const size_t longest = std::min(page->longest_hole(), kMostBirthGranules);
-    move(page, longest >= kShortestUsefulHole ? longest : kUnshelved);
+    move(page, shelf_for(*page));
   }
-  if ((stocked_ & fitting) == 0) return 0;
-  return hand_over(filler, shelves_[lowest_bit(stocked_ & fitting)].front());
+  size_t grade = 0;
+  while (kGradeGranules[grade] < granules) ++grade;
+  const uint64_t grades = low_bits(kGrades) & kAllBits << grade;
+  const uint64_t roomy = stocked_ & grades << kFirstRoomy;
+  const uint64_t cramped = stocked_ & grades << kFirstCramped;
+  uint64_t chosen = roomy;
+  if (prefer == Prefer::kCramped && cramped != 0) chosen = cramped;
+  if (prefer == Prefer::kRoomy && roomy == 0) chosen = cramped;
+  if (chosen == 0) return 0;
+  return hand_over(filler, shelves_[lowest_bit(chosen)].front());
 }
 
 size_t BirthShelves::claim_fresh(Filler& filler, Address page) {
@@ -55,8 +75,11 @@ size_t BirthShelves::retire(Filler& filler, PageHeap& pages) {
   const GranuleMap unused = std::exchange(filler.holes, {});
   BirthPage* page = std::exchange(filler.page, nullptr);
   page->return_holes(unused);
-  move(page, kUnshelved);
-  settle(page, pages);
+  if (page->is_empty()) {
+    discard(page, pages);
+  } else {
+    move(page, shelf_for(*page));
+  }
   return unused.count();
 }
 
@@ -68,16 +91,19 @@ FreeBlock* BirthShelves::free_on_one_page(FreeBlock* chain, size_t granules, Pag
     }
     chain = chain->next;
   } while (BirthPage::of(address_of(chain)) == page);
-  if (page->shelf != kBeingFilled) settle(page, pages);
+  if (page->shelf == kBeingFilled) return chain;
+  if (page->is_empty()) {
+    discard(page, pages);
+  } else if (page->shelf != kUnsorted &&
+             (page->shelf == kUnshelved || page->shelf >= kFirstCramped)) {
+    // Grading waits until a page is wanted, since most that are freed into soon empty. A roomy
+    // page stays put: moving it would touch its neighbours' cold headers.
+    move(page, kUnsorted);
+  }
   return chain;
 }
 
-// Pages are measured when one is wanted, not here: most that are freed into soon empty.
-void BirthShelves::settle(BirthPage* page, PageHeap& pages) {
-  if (!page->is_empty()) {
-    if (page->shelf != kUnsorted) move(page, kUnsorted);
-    return;
-  }
+void BirthShelves::discard(BirthPage* page, PageHeap& pages) {
   move(page, kUnshelved);
   page_count_.subtract(1);
   pages.map().set_tag(address_of(page), {});

@@ -23,8 +23,10 @@ struct Filler {
 // The arena's lock guards it.
 class BirthShelves {
  public:
+  enum class Prefer : uint8_t { kCramped, kRoomy, kOnlyRoomy };
+
   // Gives the filler a page with survivors and a hole of `granules`. Returns the granules claimed.
-  size_t claim(Filler& filler, size_t granules);
+  size_t claim(Filler& filler, size_t granules, Prefer prefer);
   // The same with a page that the caller has just taken and tagged.
   size_t claim_fresh(Filler& filler, Address page);
   // Takes back the filler's page. Returns the granules that it had not used.
@@ -36,16 +38,27 @@ class BirthShelves {
   size_t page_count() const { return page_count_.get(); }
 
  private:
-  // A page's shelf is the length of its longest hole, or one of these.
+  // A page's grade is the last of these lengths that its longest hole reaches.
+  static constexpr size_t kGradeGranules[] = {4, 8, 16, 32, kMostBirthGranules};
+  static constexpr size_t kGrades = std::size(kGradeGranules);
+
+  // A roomy page repays the time spent on visiting it and on stepping from hole to hole. Refilling
+  // a cramped one is slow, and only chops its holes finer; left alone, it often drains.
+  static constexpr size_t kVisitCostInHoles = 4;
+  static constexpr size_t kRoomyGranulesPerHole = 8;
+
+  // Shelves, in the order of preference. Tighter pages have more survivors, and are likelier to
+  // stay.
   static constexpr size_t kUnshelved = 0;
-  static constexpr size_t kUnsorted = kMostBirthGranules + 1;  // freed into since it was measured
+  static constexpr size_t kFirstRoomy = 1;
+  static constexpr size_t kFirstCramped = kFirstRoomy + kGrades;
+  static constexpr size_t kUnsorted = kFirstCramped + kGrades;  // freed into since it was graded
   static constexpr size_t kBeingFilled = kUnsorted + 1;
-  // Visiting a page for less than this costs more time than the bytes are worth.
-  static constexpr size_t kShortestUsefulHole = 4;
   static constexpr size_t kMostSortedAtOnce = 16;
 
+  static size_t shelf_for(const BirthPage& page);
   void move(BirthPage* page, size_t shelf);
-  void settle(BirthPage* page, PageHeap& pages);
+  void discard(BirthPage* page, PageHeap& pages);
   size_t hand_over(Filler& filler, BirthPage* page);
 
   List<BirthPage> shelves_[kUnsorted + 1];

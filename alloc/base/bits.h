@@ -83,6 +83,11 @@ struct Bitmap {
   constexpr void clear(size_t first, size_t end) {
     for_each_word(first, end, [this](size_t index, uint64_t mask) { words[index] &= ~mask; });
   }
+  constexpr bool any() const {
+    uint64_t merged = 0;
+    for (const uint64_t word : words) merged |= word;
+    return merged != 0;
+  }
   constexpr size_t count() const {
     size_t total = 0;
     for (const uint64_t word : words) total += count_bits(word);

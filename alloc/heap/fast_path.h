@@ -43,6 +43,18 @@ EPOCHALLOC_INLINE void* try_allocate(ThreadCache& cache, Domain domain, size_t s
   return block;
 }
 
+// The commonest reason for try_allocate to decline, which is too long to have inline.
+inline void* try_next_hole(ThreadCache& cache, size_t size) {
+  void* block = nullptr;
+  if (cache.enter() != 0 && cache.bytes_until_sample >= static_cast<int64_t>(size) &&
+      cache.filler.seek(granules_for(size))) {
+    cache.bytes_until_sample -= static_cast<int64_t>(size);
+    block = bump(cache.filler, granules_for(size));
+  }
+  cache.leave();
+  return block;
+}
+
 // A block that is already at the head of its bin is being freed twice.
 EPOCHALLOC_INLINE bool try_push(Bin& bin, void* block) {
   if (bin.room == 0 || bin.head == block) [[unlikely]] {

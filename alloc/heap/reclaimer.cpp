@@ -83,7 +83,10 @@ void Reclaimer::release_after_free() {
     if (awake_.get()) return;
     deferring_.set(false);
   }
-  const size_t released = release(false, keep_pages(false)) + release(true, keep_pages(true));
+  size_t released = 0;
+  for (const bool large : {false, true}) {
+    if (has_excess(large, slack_pages(large))) released += release(large, keep_pages(large));
+  }
   if (!awake_.get()) released_at_rest_pages_.add_shared(released);
 }
 
@@ -139,7 +142,7 @@ void Reclaimer::end_epoch(ThreadCache* cache) {
     }
     blocks_.sweep();
   }
-  if (has_excess(0)) release_at_epoch_end();
+  if (has_excess(false, 0) || has_excess(true, 0)) release_at_epoch_end();
 }
 
 void Reclaimer::release_at_epoch_end() {
@@ -166,16 +169,21 @@ size_t Reclaimer::purge(ThreadCache* cache) {
   return released * kPageBytes;
 }
 
+void Reclaimer::set_awake(bool awake) {
+  awake_.set(awake);
+  for (PagePool& pool : pages_.pools()) pool.allow_overshoot(awake);
+}
+
 void Reclaimer::wake() {
   const uint64_t now_ns = os_.now_ns();
   watch_ = {pages_.total(&PagePool::take_count), now_ns, now_ns};
   wants_waking_.set(false);
   released_at_rest_pages_.set(0);
-  awake_.set(true);
+  set_awake(true);
 }
 
 void Reclaimer::rest(ThreadCache* cache) {
-  awake_.set(false);
+  set_awake(false);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   deferring_.set(false);
   wants_waking_.set(false);

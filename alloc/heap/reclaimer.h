@@ -26,7 +26,8 @@ class Reclaimer {
   void release_sparingly(bool sparing) { sparing_.set(sparing); }
 
   void after_free() {
-    if (!deferring_.get() && has_excess(kSlackPages)) [[unlikely]] {
+    if (!deferring_.get() && (has_excess(false, slack_pages(false)) ||
+                              has_excess(true, slack_pages(true)))) [[unlikely]] {
       release_after_free();
     }
   }
@@ -57,12 +58,12 @@ class Reclaimer {
   static constexpr size_t kAutomatic = SIZE_MAX;
 
   size_t keep_pages(bool large) const;
-  bool has_excess(size_t slack_pages) const {
-    const size_t small = pages_.pool(false).spare_pages();
-    const size_t large = pages_.pool(true).spare_pages();
-    return (small > slack_pages && small - slack_pages > keep_pages(false)) ||
-           (large > slack_pages && large - slack_pages > keep_pages(true));
+  size_t slack_pages(bool large) const { return kSlackPages + pages_.pool(large).pages_ahead(); }
+  bool has_excess(bool large, size_t slack_pages) const {
+    const size_t spare = pages_.pool(large).spare_pages();
+    return spare > slack_pages && spare - slack_pages > keep_pages(large);
   }
+  void set_awake(bool awake);
   bool any_epoch_is_open() const;
   void release_after_free();
   void release_at_epoch_end();

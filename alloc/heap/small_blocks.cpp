@@ -37,6 +37,7 @@ namespace {
 
 // Enough to spread the cost of a lock. More would scatter a record over recycled blocks.
 constexpr size_t kBirthBinBlocks = 32;
+constexpr size_t kFloodBytes = 32 * kKiB;
 
 // A slab bin starts small, and doubles each time that it runs dry. A thread that only frees has
 // no use for the blocks, so overflowing grows it no further than a worthwhile batch.
@@ -87,14 +88,23 @@ void* SmallBlocks::refill_births(ThreadCache& cache, size_t granules, Supply& su
       pages_.map().set_tag(supply.blocks, Tag::birth(cache.arena));
       claimed = births.claim_fresh(cache.filler, std::exchange(supply.blocks, 0));
     } else {
-      claimed = births.claim(cache.filler, granules);
+      claimed = births.claim(cache.filler, granules, preference(cache));
     }
     choose_arena(cache, lock.had_to_wait());
   }
   if (claimed == 0) return nullptr;
   handed_out_.add(&cache, Domain::kPython, claimed * kGranuleBytes);
+  cache.birth_streak_bytes += claimed * kGranuleBytes;
   cache.filler.seek(granules);
   return bump(cache.filler, granules);
+}
+
+// A trickle of objects goes into cramped pages, where its survivors pin nothing new. A flood is a
+// message being built: it wants speed, and takes a cramped page only to save a page fault.
+BirthShelves::Prefer SmallBlocks::preference(const ThreadCache& cache) const {
+  if (cache.birth_streak_bytes < kFloodBytes) return BirthShelves::Prefer::kCramped;
+  return pages_.pool(false).releasable_pages() == 0 ? BirthShelves::Prefer::kRoomy
+                                                    : BirthShelves::Prefer::kOnlyRoomy;
 }
 
 void SmallBlocks::retire_filler(ThreadCache& cache, ArenaLock& lock) {
@@ -158,6 +168,7 @@ void SmallBlocks::flush_bin(ThreadCache& cache, size_t bin) {
   const BlockChain chain{std::exchange(cached.head, nullptr),
                          static_cast<size_t>(cached.capacity - cached.room)};
   cached.room = cached.capacity;
+  if (is_birth_bin(bin)) cache.birth_streak_bytes = 0;
   cache.flushed_bytes += chain.count * block_bytes_of(bin);
   flush(&cache, bin, chain);
 }

@@ -42,6 +42,7 @@ class SmallBlocks {
  private:
   void* refill_births(ThreadCache& cache, size_t granules, Supply& supply);
   void* refill_slab_bin(ThreadCache& cache, size_t bin, Supply& supply);
+  BirthShelves::Prefer preference(const ThreadCache& cache) const;
   void retire_filler(ThreadCache& cache, ArenaLock& lock);
   void flush(ThreadCache* cache, size_t bin, BlockChain chain);
   void flush_bin(ThreadCache& cache, size_t bin);

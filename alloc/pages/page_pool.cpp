@@ -103,6 +103,7 @@ bool PagePool::is_dense(PageRequest request) const {
 
 bool PagePool::wants_huge(PageRequest request) {
   const size_t streak = holds_large_ ? kLargeHugeStreak : kSmallHugeStreak;
+  if (!overshoot_allowed_.get() && request.pages < kChunkPages) return false;
   if (!huge_allowed_.get() || !is_dense(request) || cold_streak_.get() + request.pages < streak) {
     return false;
   }
@@ -123,8 +124,11 @@ Grant PagePool::occupy(Place place, PageRequest request, Faults& faults) {
     grant.stale_has_cold = next_clear(stale_first, stale_end, region.dirty_words()) != stale_end;
   }
   record_take(request.pages, grant.has_cold);
+  const size_t warm_before = tally_.warm.get();
   if (grant.has_cold) faults = plan_faults(place, request);
   region.mark_used(range);
+  pages_ahead_.set(
+      std::min(minus_or_zero(pages_ahead() + tally_.warm.get(), warm_before), kChunkPages));
   used_pages_.add(request.pages);
   peak_used_pages_.set(std::max(peak_used_pages(), used_pages()));
   low_water_pages_ = std::min(low_water_pages_, tally_.releasable.get());
@@ -148,7 +152,8 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request) {
   Faults faults;
 
   size_t first_chunk = range.first / kChunkPages;
-  size_t end_chunk = (range.end - 1) / kChunkPages + 1;
+  size_t end_chunk =
+      (overshoot_allowed_.get() ? round_up(range.end, kChunkPages) : range.end) / kChunkPages;
   while (first_chunk < end_chunk && !is_cold(region.chunk(first_chunk))) ++first_chunk;
   while (first_chunk < end_chunk && !is_cold(region.chunk(end_chunk - 1))) --end_chunk;
   if (first_chunk < end_chunk && wants_huge(request)) {
@@ -203,8 +208,9 @@ void PagePool::end_marked_cycle() {
 void PagePool::end_cycle(bool marked) {
   const uint64_t now_ns = os_.now_ns();
   if (marked) last_marked_ns_ = now_ns;
-  history_.add_cycle(meter_.restart(used_pages()), now_ns);
-  budget_pages_.set(warm_budget(history_, {marked, holds_large_ && huge_works_}));
+  const CycleKind kind{marked, holds_large_ && huge_works_};
+  history_.add_cycle(meter_.restart(used_pages()), now_ns, kind);
+  budget_pages_.set(warm_budget(history_, kind));
   cold_streak_.set(0);
   cycle_has_demand_.set(false);
 }

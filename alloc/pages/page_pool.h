@@ -70,6 +70,9 @@ class alignas(kCacheLineBytes) PagePool {
   // The fewest releasable pages since the last call: nobody needed that many.
   size_t take_low_water();
 
+  // Whether a huge page may reach past the run that it is faulted in for. Someone must then release
+  // the rest in time.
+  void allow_overshoot(bool allowed) { overshoot_allowed_.set(allowed); }
   void allow_huge_pages(bool allowed) { huge_allowed_.set(allowed); }
 
   size_t dirty_pages() const { return tally_.dirty.get(); }
@@ -84,6 +87,8 @@ class alignas(kCacheLineBytes) PagePool {
   size_t pages_being_released() const { return pages_being_released_.get(); }
   // Releasable pages, less those that the last release had to leave.
   size_t spare_pages() const { return minus_or_zero(tally_.releasable.get(), stuck_pages_.get()); }
+  // Of those, how many were faulted in ahead of need, and have not had their chance yet.
+  size_t pages_ahead() const { return pages_ahead_.get(); }
   size_t metadata_bytes() const { return metadata_bytes_.get(); }
 
   void lock_for_fork() { lock_.lock(); }
@@ -120,6 +125,7 @@ class alignas(kCacheLineBytes) PagePool {
   PageMap& map_;
   const bool holds_large_;
   Relaxed<bool> huge_allowed_{true};
+  Relaxed<bool> overshoot_allowed_;
 
   Lock lock_;  // guards the regions, and all writes to what follows
   Region* regions_ = nullptr;
@@ -130,6 +136,7 @@ class alignas(kCacheLineBytes) PagePool {
   Relaxed<size_t> peak_used_pages_;
   Relaxed<size_t> pages_being_released_;
   Relaxed<size_t> stuck_pages_;  // locked by the program, or in ranges too short to release
+  Relaxed<size_t> pages_ahead_;
   Relaxed<size_t> metadata_bytes_;
   Relaxed<size_t> cold_streak_;  // cold pages taken in this cycle
   Relaxed<uint64_t> take_count_;

@@ -7,21 +7,25 @@
 
 namespace epochalloc {
 
+struct CycleKind {
+  bool marked;         // ended by an epoch, rather than found as a trough
+  bool cheap_refault;  // huge pages can bring the memory back, at a sixth of the cost
+};
+
 // Demand is kept per period: one cycle or, where cycles are short, the largest of several. So the
 // faster that messages come, the rarer the demand that still earns its place.
 class DemandHistory {
  public:
-  static constexpr size_t kPeriods = 16;
-
-  void add_cycle(size_t demand, uint64_t now_ns);
+  void add_cycle(size_t demand, uint64_t now_ns, CycleKind kind);
 
   // The demand that `rank` of the recent periods reached, or that all of the last few cycles did.
   // A lone spike is neither.
   size_t recurring(size_t rank) const;
+  // The recent periods' demands added up, less the largest.
+  size_t turnover() const;
 
  private:
-  static constexpr uint64_t kPeriodNs = 10 * kMillisecondNs;
-  static constexpr size_t kMostCyclesPerPeriod = 16;
+  static constexpr size_t kPeriods = 16;
   static constexpr size_t kRepeats = 3;
 
   std::array<size_t, kPeriods> periods_{};
@@ -30,11 +34,6 @@ class DemandHistory {
   size_t cycle_count_ = 0;
   size_t cycles_in_period_ = 0;
   uint64_t period_end_ns_ = 0;
-};
-
-struct CycleKind {
-  bool marked;         // ended by an epoch, rather than found as a trough
-  bool cheap_refault;  // huge pages can bring the memory back, at an eighth of the cost
 };
 
 size_t warm_budget(const DemandHistory& history, CycleKind kind);

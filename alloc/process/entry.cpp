@@ -22,6 +22,9 @@ void* finish(void* block, ThreadCache* cache, const void* caller) {
 }  // namespace
 
 void* allocate_slowly(size_t size, Domain domain, const void* caller) {
+  if (is_birth_size(domain, size)) {
+    if (void* block = try_next_hole(*this_thread_cache, size)) return block;
+  }
   return allocate_slowly({domain, size}, caller);
 }
 
