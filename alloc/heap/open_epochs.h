@@ -36,6 +36,13 @@ class OpenEpochs {
     if (handle.slot->get() == handle.entry) handle.slot->set(0);
   }
 
+  // Returns the handle that the epoch has from now on.
+  static Handle rename(Handle handle, LabelId label) {
+    const uint64_t entry = (handle.entry & ~uint64_t{0xff}) | label;
+    if (handle.slot->get() == handle.entry) handle.slot->set(entry);
+    return {handle.slot, entry};
+  }
+
   bool any() const { return newest() != 0; }
   // The label of the newest open epoch that has one.
   LabelId label() const { return static_cast<LabelId>(newest(0xff)); }

@@ -91,6 +91,17 @@ void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
   if (heap.reclaimer().wants_waking()) start_idle_thread(nullptr);
 }
 
+void epochalloc_private_epoch_rename(epochalloc_epoch* epoch, epochalloc_label label) noexcept {
+  if (epoch->opaque[0] == 0) return;
+  const auto handle = std::bit_cast<OpenEpochs::Handle>(*epoch);
+  *epoch = std::bit_cast<epochalloc_epoch>(OpenEpochs::rename(handle, static_cast<LabelId>(label)));
+}
+
+epochalloc_label epochalloc_private_open_label() noexcept {
+  const ThreadCache* cache = existing_cache();
+  return cache == nullptr ? 0 : cache->epochs.label();
+}
+
 size_t epochalloc_purge() noexcept { return heap.reclaimer().purge(existing_cache()); }
 
 int epochalloc_get_stats(epochalloc_stats* stats) noexcept {

@@ -1,4 +1,4 @@
-// Between the core and the malloc override, which may be two libraries. Not for programs.
+// Between the core, the malloc override and the Python extension. Not for programs.
 #pragma once
 
 #include <epochalloc/epochalloc.h>
@@ -12,4 +12,10 @@ EPOCHALLOC_API void* epochalloc_private_next(const char* name) noexcept;
 EPOCHALLOC_API void epochalloc_private_watch_forks() noexcept;
 // In the core: 0 stops the idle thread and keeps it stopped, until the same thread passes 1.
 EPOCHALLOC_API void epochalloc_private_allow_threads(int allowed) noexcept;
+
+// In the core: gives an open epoch another label, for a message whose kind shows only once read.
+EPOCHALLOC_API void epochalloc_private_epoch_rename(epochalloc_epoch* epoch,
+                                                    epochalloc_label label) noexcept;
+// In the core: the label that the calling thread's allocations have now.
+EPOCHALLOC_API epochalloc_label epochalloc_private_open_label() noexcept;
 }

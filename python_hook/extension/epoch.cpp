@@ -5,6 +5,7 @@
 
 #include <cstddef>
 
+#include "alloc/process/private_api.h"
 #include "python_hook/extension/self_method.h"
 
 // The GIL guards an Epoch that threads share. Without one, the object's own lock does.
@@ -147,6 +148,25 @@ PyObject* make_epoch(PyObject* module, PyObject* const* arguments, Py_ssize_t po
   return &epoch->base;
 }
 
+PyObject* rename_epoch(PyObject* module, PyObject* arguments) {
+  PyObject* self = nullptr;
+  PyObject* text = nullptr;
+  epochalloc_label label = 0;
+  if (!PyArg_ParseTuple(arguments, "O!U", state_of(module).epoch_type, &self, &text) ||
+      !intern_label(text, label)) {
+    return nullptr;
+  }
+  Py_BEGIN_CRITICAL_SECTION(self);
+  epochalloc_private_epoch_rename(&as_epoch(self).handle, label);
+  Py_END_CRITICAL_SECTION();
+  Py_RETURN_NONE;
+}
+
+PyObject* open_label(PyObject* /*module*/, PyObject* /*unused*/) {
+  const epochalloc_label label = epochalloc_private_open_label();
+  return Py_BuildValue("z", label == 0 ? nullptr : epochalloc_label_text(label));
+}
+
 PyMemberDef members[] = {
     {"__vectorcalloffset__", T_PYSSIZET, offsetof(Epoch, vectorcall), READONLY, nullptr},
     {},
@@ -170,6 +190,8 @@ PyMethodDef functions[] = {
      "epoch(label=None)\n--\n\n"
      "Marks one message's work, as a context manager or a decorator.\n\n"
      "Spare memory is released when the epoch ends. Every object stays valid."},
+    {"rename_epoch", rename_epoch, METH_VARARGS, nullptr},
+    {"open_label", open_label, METH_NOARGS, nullptr},
     {},
 };
 
