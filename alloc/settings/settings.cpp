@@ -42,6 +42,11 @@ constexpr Option kOptions[] = {
      [](Settings& settings, std::string_view value) {
        return assign(settings.huge_pages, parse_switch(value));
      }},
+    // Only checked here: the Python package acts on it.
+    {"EPOCHALLOC_INTEGRATIONS", "auto, 1 or 0",
+     [](Settings& /*settings*/, std::string_view value) {
+       return equals_ignoring_case(value, "auto") || parse_switch(value).has_value();
+     }},
     {"EPOCHALLOC_DISABLE", kSwitchHint,
      [](Settings& settings, std::string_view value) {
        return assign(settings.disable, parse_switch(value));

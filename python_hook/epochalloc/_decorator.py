@@ -18,10 +18,10 @@ def decorate(function: Function, label: str | None) -> Any:
         raise TypeError(f"epoch() decorates a function, not {function!r}")
     if label is None:
         label = getattr(function, "__qualname__", type(function).__qualname__)
-    return functools.wraps(function)(_wrapper_for(function)(function, label))
+    return functools.wraps(function)(wrapper_for(function)(function, label))
 
 
-def _wrapper_for(function: Function) -> Callable[[Function, str], Function]:
+def wrapper_for(function: Function) -> Callable[[Function, str], Function]:
     for candidate in (function, type(function).__call__):
         if inspect.iscoroutinefunction(candidate):
             return _wrap_coroutine

@@ -23,3 +23,5 @@ install(TARGETS epochalloc_extension
   LIBRARY DESTINATION epochalloc COMPONENT wheel EXCLUDE_FROM_ALL)
 install(PROGRAMS $<TARGET_FILE:epochalloc_core> $<TARGET_FILE:epochalloc_preload>
   DESTINATION epochalloc/lib COMPONENT wheel EXCLUDE_FROM_ALL)
+install(FILES ../startup/epochalloc.pth ../startup/_epochalloc_startup.py
+  DESTINATION . COMPONENT wheel EXCLUDE_FROM_ALL)

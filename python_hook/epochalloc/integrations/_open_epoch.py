@@ -1,0 +1,27 @@
+"""An epoch whose beginning and end are in different calls."""
+
+from epochalloc import _native
+
+
+class OpenEpoch:
+    """At most one epoch at a time. If it is dropped while open, the epoch ends."""
+
+    __slots__ = ("_epoch",)
+
+    def __init__(self) -> None:
+        self._epoch: _native.Epoch | None = None
+
+    def begin(self, label: str) -> None:
+        self.end()
+        self._epoch = epoch = _native.epoch(label)
+        epoch.__enter__()
+
+    def rename(self, label: str) -> None:
+        """For a message whose kind is known only once it has been read."""
+        if (epoch := self._epoch) is not None:
+            _native.rename_epoch(epoch, label)
+
+    def end(self) -> None:
+        epoch, self._epoch = self._epoch, None
+        if epoch is not None:
+            epoch.__exit__(None, None, None)

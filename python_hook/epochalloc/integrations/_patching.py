@@ -1,0 +1,88 @@
+"""How a framework is patched, and what happens when it does not fit."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, TypeVar
+
+from epochalloc import _native
+
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+_warned: set[str] = set()
+
+
+def apply(integration: str, function: str, module: ModuleType) -> None:
+    """Runs one entry of the start-up module's table."""
+    if _native.enabled():
+        with or_unmarked(module.__name__.partition(".")[0]):
+            getattr(importlib.import_module(f"{__package__}.{integration}"), function)(module)
+
+
+@contextlib.contextmanager
+def or_unmarked(package: str) -> Iterator[None]:
+    """Turns a failure to patch `package` into one warning. Patches check first and change last."""
+    try:
+        yield
+    except Exception as error:
+        if package in _warned:
+            return
+        _warned.add(package)
+        version = getattr(sys.modules.get(package), "__version__", "(unknown version)")
+        # Not warnings.warn, which -W error would turn into the host's exception.
+        with contextlib.suppress(Exception):
+            sys.stderr.write(
+                f"epochalloc: {package} {version} does not fit its integration ({error!a}), "
+                "so its messages go unmarked. Memory is still released.\n"
+            )
+
+
+def function_of(owner: object, name: str, *, takes: int, is_async: bool = False) -> Function:
+    """`owner.name`, if it is a function of the right kind that takes `takes` arguments or more."""
+    function: Function = getattr(owner, name)
+    if (
+        not inspect.isfunction(inspect.unwrap(function))
+        or isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod)
+        or inspect.iscoroutinefunction(function) != is_async
+        or inspect.isgeneratorfunction(function)
+        or inspect.isasyncgenfunction(function)
+    ):
+        raise TypeError(f"{name} is not the kind of function that it was")
+    try:
+        inspect.signature(function).bind_partial(*[None] * takes)
+    except TypeError:
+        raise TypeError(f"{name} takes other arguments than it did") from None
+    return function
+
+
+def replaces(owner: object, name: str) -> Callable[[F], F]:
+    """A decorator that puts a wrapper in the place of `owner.name`, once."""
+
+    def replace(wrapper: F) -> F:
+        original = getattr(owner, name)
+        # Another tool's import hook may run ours twice for one module.
+        if getattr(original, "_epochalloc_wrapper", False) is False:
+            functools.update_wrapper(wrapper, original)
+            wrapper._epochalloc_wrapper = True  # type: ignore[attr-defined]
+            setattr(owner, name, wrapper)
+        return wrapper
+
+    return replace
+
+
+def mark_calls(owner: object, name: str, label_of: Callable[[tuple[Any, ...]], str | None]) -> None:
+    """Makes each call an epoch, unless `label_of` its positional arguments is None."""
+    original = getattr(owner, name)
+
+    @replaces(owner, name)
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        label = label_of(args)
+        if label is None:
+            return original(*args, **kwargs)
+        with _native.epoch(label):
+            return original(*args, **kwargs)

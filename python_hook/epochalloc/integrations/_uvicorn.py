@@ -1,0 +1,20 @@
+"""uvicorn: puts the ASGI middleware round the application."""
+
+from types import ModuleType
+from typing import Any
+
+from epochalloc.integrations._patching import function_of, or_unmarked, replaces
+from epochalloc.integrations.asgi import EpochMiddleware
+
+
+def patch_server(module: ModuleType) -> None:
+    # This runs after the application is imported, so enable() is in time even from there. By then
+    # uvicorn has also adapted a WSGI or ASGI 2 application.
+    unmarked = function_of(module.Server, "startup", takes=1, is_async=True)
+
+    @replaces(module.Server, "startup")
+    async def startup(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with or_unmarked("uvicorn"):
+            if not isinstance(self.config.loaded_app, EpochMiddleware):
+                self.config.loaded_app = EpochMiddleware(self.config.loaded_app)
+        return await unmarked(self, *args, **kwargs)

@@ -1,0 +1,123 @@
+"""Waits for a framework to be imported, and then has epochalloc.integrations patch it.
+
+Every preloaded interpreter runs this as it starts, by way of epochalloc.pth. So it stands outside
+the package, and imports only what `site` has already loaded.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+SETTING = "EPOCHALLOC_INTEGRATIONS"
+
+# A framework's module, and the module and function in epochalloc.integrations that patch it.
+_PATCHES = {
+    "celery.concurrency.prefork": ("_celery", "patch_prefork_pool"),
+    "celery.concurrency.solo": ("_celery", "patch_in_process_pool"),
+    "celery.concurrency.thread": ("_celery", "patch_in_process_pool"),
+    "gunicorn.workers.gasgi": ("_gunicorn", "patch_worker"),
+    "gunicorn.workers.ggevent": ("_gunicorn", "patch_worker"),
+    "gunicorn.workers.gthread": ("_gunicorn", "patch_worker"),
+    "gunicorn.workers.sync": ("_gunicorn", "patch_worker"),
+    "ray._private.function_manager": ("_ray", "patch_function_manager"),
+    "torch.utils.data._utils": ("_dataloader", "patch_fetchers"),
+    "uvicorn.server": ("_uvicorn", "patch_server"),
+}
+# These wait for vLLM to load the plugin, so that VLLM_PLUGINS has its say.
+_VLLM_PATCHES = {
+    "vllm.v1.engine.core": ("_vllm", "patch_engine"),
+    "vllm.v1.executor.multiproc_executor": ("_vllm", "patch_worker"),
+}
+
+_watched: "dict[str, tuple[str, str]]" = {}
+_being_found: "set[str]" = set()  # the import lock guards it
+
+
+def setting() -> "bool | None":
+    """None for the default. The library reads the same words, and reports any other."""
+    word = os.environ.get(SETTING, "").strip().lower()
+    if word in ("1", "true", "yes", "on"):
+        return True
+    return False if word in ("0", "false", "no", "off") else None
+
+
+def start() -> None:
+    wanted = setting()
+    if wanted:
+        from epochalloc.integrations import enable
+
+        enable()
+    elif wanted is None and "libepochalloc" in os.environ.get("LD_PRELOAD", ""):
+        watch()
+
+
+def vllm_plugin() -> None:
+    """The vllm.general_plugins entry point, which vLLM calls wherever the package is installed."""
+    if _watched:
+        watch(_VLLM_PATCHES)
+
+
+def watch(patches: "dict[str, tuple[str, str]]" = _PATCHES) -> None:
+    """Patches the modules that are loaded now, and the others when they are."""
+    if not _watched:
+        sys.meta_path.insert(0, _Finder)
+    for name, patch in patches.items():
+        if name not in _watched:
+            _watched[name] = patch
+            if (module := sys.modules.get(name)) is not None:
+                _patch(name, module)
+
+
+def _patch(name: str, module: "ModuleType") -> None:
+    try:
+        from epochalloc.integrations._patching import apply
+    except ImportError as error:
+        if sys.stderr is not None:
+            print(f"epochalloc: {name} is left as it is: {error}", file=sys.stderr)
+    else:
+        apply(*_watched[name], module)
+
+
+class _Finder:
+    """Leaves the finding to the other finders, and only borrows the loader of a watched module."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in _watched or name in _being_found:
+            return None
+        _being_found.add(name)
+        try:
+            for finder in sys.meta_path:
+                spec = (
+                    finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                )
+                if spec is not None:
+                    if hasattr(spec.loader, "exec_module"):
+                        spec.loader = _Loader(spec)  # type: ignore[assignment]
+                    return spec
+            return None
+        finally:
+            _being_found.discard(name)
+
+
+class _Loader:
+    def __init__(self, spec: "ModuleSpec") -> None:
+        self._name = spec.name
+        self._loader: Any = spec.loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        if module.__spec__ is not None and module.__spec__.loader is self:  # type: ignore[comparison-overlap]
+            module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        _patch(self._name, module)

@@ -1,0 +1,38 @@
+"""The ways to switch the integrations on, and what a handler can see of them."""
+
+import ctypes
+import os
+
+import epochalloc
+from epochalloc import _native
+from tests.support.processes import preload_library
+
+
+def switched_on(way):
+    """The environment for a way. For "enable", the application calls `enable_if_asked`."""
+    if way == "preloaded":
+        return {"LD_PRELOAD": preload_library()}
+    return {"setting": {"EPOCHALLOC_INTEGRATIONS": 1}, "enable": {"CALL_ENABLE": 1}, "off": {}}[way]
+
+
+def enable_if_asked():
+    if "CALL_ENABLE" in os.environ:
+        import epochalloc.integrations
+
+        epochalloc.integrations.enable()
+
+
+def seen():
+    return {
+        "label": _native.open_label(),
+        "ended": epochalloc.stats().epochs_ended,
+        "hooked": _native.domain_of(id(bytes(100))) is not None,
+        "pid": os.getpid(),
+    }
+
+
+def labels():
+    """Every label that this process has used."""
+    text = ctypes.CDLL("libepochalloc.so.1").epochalloc_label_text
+    text.restype = ctypes.c_char_p
+    return [label.decode() for number in range(1, 255) if (label := text(number))]
