@@ -85,6 +85,9 @@ void Reclaimer::release_after_free() {
   }
   size_t released = 0;
   for (const bool large : {false, true}) {
+    if (!has_excess(large, slack_pages(large))) continue;
+    // Use has fallen this far, so this is a trough, however much has been kept since the last one.
+    pages_.pool(large).close_cycle(false);
     if (has_excess(large, slack_pages(large))) released += release(large, keep_pages(large));
   }
   if (!awake_.get()) released_at_rest_pages_.add_shared(released);
@@ -124,12 +127,8 @@ void Reclaimer::empty_own(ThreadCache* cache) {
 void Reclaimer::end_epoch(ThreadCache* cache) {
   if (deferring_.get()) deferring_.set(false);
   const size_t retain = retain_pages_.get();
-  bool drew_pages = false;
-  for (PagePool& pool : pages_.pools()) {
-    if (!pool.cycle_has_demand()) continue;
-    pool.end_marked_cycle();
-    drew_pages = true;
-  }
+  const bool drew_pages = pages_.total(&PagePool::cycle_has_demand) != 0;
+  for (PagePool& pool : pages_.pools()) pool.close_cycle(true);
   const bool holds_blocks = cache != nullptr && cache->holds_blocks.get();
   if (holds_blocks && (retain == 0 || peek(cache->flushed_bytes) >= kFlushedBytesToEmpty)) {
     empty_own(cache);

@@ -18,7 +18,7 @@ constexpr size_t kFewestPagesToPopulate = 4;
 constexpr size_t kMostPagesToPopulate = pages_for(16 * kMiB);
 
 // While epochs end at least this often, they mark the cycles, and troughs are not looked for.
-constexpr uint64_t kMarkedSpellNs = 10 * kSecondNs;
+constexpr uint64_t kMarkedSpellNs = 2 * kSecondNs;
 
 bool is_cold(const Chunk& chunk) { return chunk.used_pages == 0 && chunk.warm_pages == 0; }
 
@@ -191,23 +191,25 @@ void PagePool::fault_in(Faults faults, Address run_start) {
 }
 
 void PagePool::record_take(size_t pages, bool has_cold) {
-  if (meter_.is_trough(used_pages()) &&
-      (last_marked_ns_ == 0 || os_.now_ns() - last_marked_ns_ > kMarkedSpellNs)) {
-    end_cycle(false);
-  }
+  if (meter_.is_trough(used_pages())) end_cycle(false);
   meter_.rose_to(used_pages() + pages, has_cold ? tally_.warm.get() : 0);
   cycle_has_demand_.set(true);
   take_count_.add(1);
 }
 
-void PagePool::end_marked_cycle() {
+void PagePool::close_cycle(bool marked) {
+  if (!cycle_has_demand_.get()) return;
   const Guard guard(lock_);
-  end_cycle(true);
+  end_cycle(marked);
 }
 
 void PagePool::end_cycle(bool marked) {
   const uint64_t now_ns = os_.now_ns();
-  if (marked) last_marked_ns_ = now_ns;
+  if (marked) {
+    last_marked_ns_ = now_ns;
+  } else if (last_marked_ns_ != 0 && now_ns - last_marked_ns_ < kMarkedSpellNs) {
+    return;
+  }
   const CycleKind kind{marked, holds_large_ && huge_works_};
   history_.add_cycle(meter_.restart(used_pages()), now_ns, kind);
   budget_pages_.set(warm_budget(history_, kind));

@@ -64,8 +64,9 @@ class alignas(kCacheLineBytes) PagePool {
   size_t release(ReleaseLimits limits);
   void unmap_unused_regions();
 
-  // Closes the current cycle and updates the budget.
-  void end_marked_cycle();
+  // Closes the current cycle, if it drew pages, and updates the budget. A cycle that no epoch has
+  // marked is left open for as long as epochs are marking others.
+  void close_cycle(bool marked);
   void forget_demand();
   // The fewest releasable pages since the last call: nobody needed that many.
   size_t take_low_water();

@@ -206,7 +206,8 @@ size_t PagePool::release(ReleaseLimits limits) {
     }
   }
   stuck_pages_.set(batch.left_pages());
-  pages_ahead_.set(0);
+  pages_ahead_.set(std::min(pages_ahead(), tally_.releasable.get()));
+  cold_streak_.set(0);
   released_.bytes.add_shared(batch.released_pages() * kPageBytes);
   released_.nanoseconds.add_shared(now_ns - start_ns);
   return batch.released_pages();
