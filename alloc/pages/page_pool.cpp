@@ -210,7 +210,7 @@ void PagePool::end_cycle(bool marked) {
   } else if (last_marked_ns_ != 0 && now_ns - last_marked_ns_ < kMarkedSpellNs) {
     return;
   }
-  const CycleKind kind{marked, holds_large_ && huge_works_};
+  const CycleKind kind{marked, huge_works_, holds_large_};
   history_.add_cycle(meter_.restart(used_pages()), now_ns, kind);
   budget_pages_.set(warm_budget(history_, kind));
   cold_streak_.set(0);

@@ -20,7 +20,7 @@ struct Rule {
 
 // One message may hold several troughs, and each understates what the whole of it needs.
 constexpr Rule kUnmarked{40 * kMillisecondNs, 256, 4};
-constexpr Rule kMarked{10 * kMillisecondNs, 16, 4};
+constexpr Rule kMarked{10 * kMillisecondNs, 16, 5};
 constexpr Rule kMarkedAndCheap{10 * kMillisecondNs, 16, 8};
 
 constexpr Rule rule_for(CycleKind kind) {
@@ -58,11 +58,11 @@ size_t warm_budget(const DemandHistory& history, CycleKind kind) {
   const size_t demand = history.recurring(rule_for(kind).rank);
   const size_t floor = std::clamp(history.turnover(), kSmallestBudget, kLargestDriftAllowance);
   // Huge pages are released whole, so a budget between two would lose the second every cycle.
-  if (kind.cheap_refault && std::max(demand, floor) > kSmallestBudget) {
+  if (kind.cheap_refault && kind.large_blocks && std::max(demand, floor) > kSmallestBudget) {
     return round_up(std::max(demand, floor), kChunkPages);
   }
   // Headroom, so that a working set which wavers by a few pages is left alone.
-  return std::max(demand + demand / 8, floor);
+  return std::max(demand + demand / 16, floor);
 }
 
 }  // namespace epochalloc

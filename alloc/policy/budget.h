@@ -9,7 +9,8 @@ namespace epochalloc {
 
 struct CycleKind {
   bool marked;         // ended by an epoch, rather than found as a trough
-  bool cheap_refault;  // huge pages can bring the memory back, at a sixth of the cost
+  bool cheap_refault;  // huge pages can bring the memory back, at a fraction of the cost
+  bool large_blocks = false;
 };
 
 // Demand is kept per period: one cycle or, where cycles are short, the largest of several. So the
