@@ -11,7 +11,9 @@ constexpr uint64_t kLongestTickNs = 250 * kMillisecondNs;
 
 // Emptying a cache costs some microseconds in refills, so it follows only a sizeable message.
 constexpr size_t kFlushedBytesToEmpty = 1 * kMiB;
-constexpr uint64_t kEmptyOthersEveryNs = 10 * kMillisecondNs;
+// With no budget at all, every cache and slab is emptied after less, and regularly.
+constexpr size_t kFlushedBytesToTidy = 256 * kKiB;
+constexpr uint64_t kTidyEveryNs = 10 * kMillisecondNs;
 
 // Small programs never reach these, and so never gain a thread.
 constexpr size_t kReleasedPagesToWake = pages_for(2 * kMiB);
@@ -124,22 +126,26 @@ void Reclaimer::empty_own(ThreadCache* cache) {
   blocks_.empty(*cache);
 }
 
+// Frees the pages that only a thread's cache or a slab was holding.
+void Reclaimer::tidy(ThreadCache* cache, bool may_sleep) {
+  empty_own(cache);
+  caches_.empty_others(cache, may_sleep);
+  blocks_.sweep();
+}
+
 void Reclaimer::end_epoch(ThreadCache* cache) {
   if (deferring_.get()) deferring_.set(false);
-  const size_t retain = retain_pages_.get();
   const bool drew_pages = pages_.total(&PagePool::cycle_has_demand) != 0;
   for (PagePool& pool : pages_.pools()) pool.close_cycle(true);
   const bool holds_blocks = cache != nullptr && cache->holds_blocks.get();
-  if (holds_blocks && (retain == 0 || peek(cache->flushed_bytes) >= kFlushedBytesToEmpty)) {
-    empty_own(cache);
-  }
-  if (retain == 0 && (drew_pages || holds_blocks)) {
+  const size_t flushed_bytes = holds_blocks ? peek(cache->flushed_bytes) : 0;
+  if (flushed_bytes >= kFlushedBytesToEmpty) empty_own(cache);
+  if (retain_pages_.get() == 0 && (drew_pages || holds_blocks)) {
     const uint64_t now_ns = os_.now_ns();
-    if (now_ns - others_emptied_ns_.get() >= kEmptyOthersEveryNs) {
-      others_emptied_ns_.set(now_ns);
-      caches_.empty_others(cache, false);
+    if (flushed_bytes >= kFlushedBytesToTidy || now_ns >= next_tidy_ns_.get()) {
+      next_tidy_ns_.set(now_ns + kTidyEveryNs);
+      tidy(cache, false);
     }
-    blocks_.sweep();
   }
   if (has_excess(false, 0) || has_excess(true, 0)) release_at_epoch_end();
 }
@@ -160,9 +166,7 @@ void Reclaimer::release_at_epoch_end() {
 }
 
 size_t Reclaimer::purge(ThreadCache* cache) {
-  empty_own(cache);
-  caches_.empty_others(cache, true);
-  blocks_.sweep();
+  tidy(cache, true);
   size_t released = 0;
   for (PagePool& pool : pages_.pools()) released += pool.release({});
   return released * kPageBytes;

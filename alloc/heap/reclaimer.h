@@ -69,6 +69,7 @@ class Reclaimer {
   void release_at_epoch_end();
   size_t release(bool large, size_t keep_pages, uint64_t deadline_ns = UINT64_MAX);
   void empty_own(ThreadCache* cache);
+  void tidy(ThreadCache* cache, bool may_sleep);
 
   Os& os_;
   PageHeap& pages_;
@@ -84,7 +85,7 @@ class Reclaimer {
   Relaxed<bool> wants_waking_;
   Relaxed<bool> deferring_;  // an open epoch's end, or else a tick, will release the excess
   Relaxed<size_t> released_at_rest_pages_;
-  Relaxed<uint64_t> others_emptied_ns_;
+  Relaxed<uint64_t> next_tidy_ns_;
   Relaxed<size_t> peak_dirty_pages_;
   Relaxed<size_t> peak_used_pages_;
   Relaxed<uint64_t> longest_pause_ns_;

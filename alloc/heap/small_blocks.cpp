@@ -37,7 +37,7 @@ namespace {
 
 // Enough to spread the cost of a lock. More would scatter a record over recycled blocks.
 constexpr size_t kBirthBinBlocks = 32;
-constexpr size_t kFloodBytes = 32 * kKiB;
+constexpr size_t kFloodBytes = 64 * kKiB;
 
 // A slab bin starts small, and doubles each time that it runs dry. A thread that only frees has
 // no use for the blocks, so overflowing grows it no further than a worthwhile batch.

@@ -14,6 +14,8 @@ constexpr size_t kSmallHugeStreak = pages_for(4 * kMiB);
 constexpr size_t kAheadDivisor = 8;
 constexpr size_t kMostPagesAhead = 64;
 constexpr size_t kFewestPagesToPopulate = 4;
+// Until then a new slab, of which one block may be all that is wanted, is left to fault by itself.
+constexpr size_t kStreakToPopulate = 32;
 // Larger runs are left to the threads that fill them, which keeps those parallel and NUMA-local.
 constexpr size_t kMostPagesToPopulate = pages_for(16 * kMiB);
 
@@ -167,7 +169,8 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request) {
     const size_t limit = std::min(range.end + ahead, round_up(range.end, kChunkPages));
     cold.end = next_set(range.end, limit, region.dirty_words());
   }
-  if (is_dense(request) && cold.count() >= kFewestPagesToPopulate &&
+  const bool in_earnest = cold_streak_.get() + request.pages >= kStreakToPopulate;
+  if (in_earnest && is_dense(request) && cold.count() >= kFewestPagesToPopulate &&
       cold.count() <= kMostPagesToPopulate) {
     faults.populate = region.extent_of(cold);
     region.mark_dirty(cold);
