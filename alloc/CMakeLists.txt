@@ -9,14 +9,28 @@ epochalloc_add_to(core epochalloc_heap
   arena/birth_shelves.cpp arena/slab.cpp arena/slab_shelves.cpp
   heap/cache_registry.cpp heap/heap.cpp heap/ledger.cpp heap/reclaimer.cpp heap/small_blocks.cpp)
 
+epochalloc_add_to(core epochalloc_diagnosis
+  diagnosis/history.cpp diagnosis/mapping_watch.cpp diagnosis/native_frames.cpp
+  diagnosis/publisher.cpp diagnosis/recorder.cpp diagnosis/sample_table.cpp diagnosis/sampler.cpp
+  diagnosis/snapshot.cpp diagnosis/stack_table.cpp)
+# An older unwinder takes the loader's lock, and inside malloc that could deadlock.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgcc_eh.a
+  OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(EXISTS "${unwinder}")
+  file(STRINGS "${unwinder}" finds_without_lock REGEX _dl_find_object LIMIT_COUNT 1)
+endif()
+if(finds_without_lock)
+  target_compile_definitions(epochalloc_diagnosis PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
+endif()
+
 epochalloc_add_to(core epochalloc_process
   process/c_api.cpp process/entry.cpp process/fork.cpp process/idle_thread.cpp process/labels.cpp
-  process/runtime.cpp process/system_malloc.cpp)
+  process/observer.cpp process/runtime.cpp process/system_malloc.cpp)
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}")
 
 set(override_sources
   override/atfork.cpp override/malloc.cpp override/malloc_info.cpp override/namespaces.cpp
-  override/new.cpp)
+  override/exit.cpp override/new.cpp)
 # Clang would otherwise inline one operator into another, past a program's replacement of it.
 set(override_options -fsemantic-interposition -fno-builtin -fsized-deallocation)
 

@@ -1,8 +1,8 @@
 // A mutex that needs no initialisation and calls nothing that a host could have hooked.
 //
-// Locks are taken in this order: idle thread, cache registry, arenas by index, page pools. No
-// thread maps, unmaps or advises memory while it holds one of the last three, because a library
-// that hooks those calls may allocate.
+// Locks are taken in this order: idle thread, recorder, sampler, cache registry, arenas by index,
+// page pools. No thread maps, unmaps or advises memory while it holds one of the last three,
+// because a library that hooks those calls may allocate.
 #pragma once
 
 #include <atomic>

@@ -46,6 +46,9 @@ class OpenEpochs {
   bool any() const { return newest() != 0; }
   // The label of the newest open epoch that has one.
   LabelId label() const { return static_cast<LabelId>(newest(0xff)); }
+  // The serial number of that epoch, or else of the newest; 0 if none is open.
+  uint64_t serial() const { return serial_of(newest(label() != 0 ? 0xff : UINT64_MAX)); }
+  static uint64_t serial_of(uint64_t entry) { return entry >> 8; }
 
   void clear() {
     for (Slot& slot : slots_) slot.set(0);

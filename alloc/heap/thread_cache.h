@@ -5,6 +5,7 @@
 
 #include "alloc/arena/arena.h"
 #include "alloc/heap/open_epochs.h"
+#include "alloc/heap/sampling_state.h"
 
 namespace epochalloc {
 
@@ -67,6 +68,7 @@ struct alignas(kCacheLineBytes) ThreadCache {
   Relaxed<bool> holds_blocks;  // false from being emptied until the owner's next slow path
   OpenEpochs epochs;
   Relaxed<uint64_t> epochs_ended;  // by whichever thread has owned the cache
+  SamplingState sampling;
 
   ThreadCache* next = nullptr;        // in the registry; set before the cache is published
   ThreadCache* next_spare = nullptr;  // the registry's lock guards this and the two flags

@@ -9,6 +9,7 @@
 #include "alloc/process/idle_thread.h"
 #include "alloc/process/labels.h"
 #include "alloc/process/malloc_family.h"
+#include "alloc/process/observer.h"
 #include "alloc/process/private_api.h"
 #include "alloc/process/runtime.h"
 
@@ -86,7 +87,10 @@ void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
   if (epoch == nullptr || epoch->opaque[0] == 0) return;
   OpenEpochs::end(std::bit_cast<OpenEpochs::Handle>(std::exchange(*epoch, {})));
   const OwnCache own;
-  if (own.get() != nullptr) own.get()->epochs_ended.add(1);
+  if (own.get() != nullptr) {
+    own.get()->epochs_ended.add(1);
+    diagnosis::count_epoch(*own.get());
+  }
   heap.reclaimer().end_epoch(own.get());
   if (heap.reclaimer().wants_waking()) start_idle_thread(nullptr);
 }
@@ -94,7 +98,9 @@ void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
 void epochalloc_private_epoch_rename(epochalloc_epoch* epoch, epochalloc_label label) noexcept {
   if (epoch->opaque[0] == 0) return;
   const auto handle = std::bit_cast<OpenEpochs::Handle>(*epoch);
-  *epoch = std::bit_cast<epochalloc_epoch>(OpenEpochs::rename(handle, static_cast<LabelId>(label)));
+  const OpenEpochs::Handle renamed = OpenEpochs::rename(handle, static_cast<LabelId>(label));
+  *epoch = std::bit_cast<epochalloc_epoch>(renamed);
+  observe_rename(renamed);
 }
 
 epochalloc_label epochalloc_private_open_label() noexcept {
@@ -104,20 +110,20 @@ epochalloc_label epochalloc_private_open_label() noexcept {
 
 size_t epochalloc_purge() noexcept { return heap.reclaimer().purge(existing_cache()); }
 
-int epochalloc_get_stats(epochalloc_stats* stats) noexcept {
-  if (stats == nullptr || stats->size < sizeof stats->size) return EINVAL;
+epochalloc_stats epochalloc::process::own_stats() {
   const Ledger ledger = heap.ledger();
+  const size_t observer_bytes = observer_metadata_bytes();
   epochalloc_stats all{};
-  all.size = std::min<uint64_t>(stats->size, sizeof all);
+  all.size = sizeof all;
   all.live_bytes = ledger.live_bytes;
   all.cached_bytes = ledger.cached_bytes;
   all.fragmented_bytes = ledger.fragmented_bytes;
-  all.metadata_bytes = ledger.metadata_bytes;
-  all.resident_bytes = ledger.resident_bytes;
+  all.metadata_bytes = ledger.metadata_bytes + observer_bytes;
+  all.resident_bytes = ledger.resident_bytes + observer_bytes;
   all.outside_bytes = minus_or_zero(anonymous_resident_bytes(), ledger.resident_bytes);
   std::ranges::copy(ledger.domain_live_bytes, all.domain_live_bytes);
   all.peak_live_bytes = ledger.peak_live_bytes;
-  all.peak_resident_bytes = ledger.peak_resident_bytes;
+  all.peak_resident_bytes = ledger.peak_resident_bytes + observer_bytes;
   all.budget_bytes = heap.reclaimer().budget_bytes();
   all.epochs_ended = ledger.epochs_ended;
   for (const PagePool& pool : heap.pages().pools()) {
@@ -126,6 +132,13 @@ int epochalloc_get_stats(epochalloc_stats* stats) noexcept {
     all.purge_nanoseconds += pool.released().nanoseconds.get();
   }
   all.longest_pause_nanoseconds = heap.reclaimer().longest_pause_ns();
+  return all;
+}
+
+int epochalloc_get_stats(epochalloc_stats* stats) noexcept {
+  if (stats == nullptr || stats->size < sizeof stats->size) return EINVAL;
+  epochalloc_stats all = own_stats();
+  all.size = std::min(all.size, stats->size);
   std::memcpy(stats, &all, all.size);
   return 0;
 }

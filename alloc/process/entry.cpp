@@ -1,22 +1,23 @@
 #include <cerrno>
 
 #include "alloc/process/idle_thread.h"
+#include "alloc/process/observer.h"
 #include "alloc/process/runtime.h"
 #include "alloc/process/system_malloc.h"
 
 namespace epochalloc::process {
 namespace {
 
-void* finish(void* block, ThreadCache* cache, const void* caller) {
-  if (block == nullptr) {
+void* finish(ThreadCache* cache, const NewBlock& made) {
+  if (made.block == nullptr) {
     errno = ENOMEM;
     return nullptr;
   }
-  cache->bytes_until_sample = INT64_MAX;
+  observe_allocation(*cache, made);
   if (heap.reclaimer().wants_waking()) [[unlikely]] {
-    start_idle_thread(caller);
+    start_idle_thread(made.caller);
   }
-  return block;
+  return made.block;
 }
 
 }  // namespace
@@ -31,8 +32,8 @@ void* allocate_slowly(size_t size, Domain domain, const void* caller) {
 void* allocate_slowly(BlockRequest request, const void* caller) {
   const OwnCache own;
   if (own.get() == nullptr && !enabled()) return system_allocate(request);
-  return finish(own.get() != nullptr ? heap.allocate(*own.get(), request) : nullptr, own.get(),
-                caller);
+  void* block = own.get() != nullptr ? heap.allocate(*own.get(), request) : nullptr;
+  return finish(own.get(), {block, request.size, caller});
 }
 
 void* reallocate_slowly(void* block, size_t size, const void* caller) {
@@ -45,14 +46,21 @@ void* reallocate_slowly(void* block, size_t size, const void* caller) {
     deallocate_slowly(block, nullptr);
     return moved;
   }
-  return finish(own.get() != nullptr ? heap.reallocate(*own.get(), block, size) : nullptr,
-                own.get(), caller);
+  if (tables.map.tag(address_of(block)).sampled()) forget_sample(block);
+  void* resized = own.get() != nullptr ? heap.reallocate(*own.get(), block, size) : nullptr;
+  return finish(own.get(), {resized, size, caller, true});
 }
 
 void deallocate_slowly(void* block, ForeignFree foreign) {
   if (block == nullptr) return;
   if (!owns(block)) return foreign(block);
+  const Tag tag = tables.map.tag(address_of(block));
+  if (tag.sampled()) {
+    forget_sample(block);
+    if (try_free(*this_thread_cache, Domain::kPython, tag.with_sampled(false), block)) return;
+  }
   heap.deallocate(cache_for_free(), block);
+  if (tag.kind() == Tag::Kind::kRun) observe_release();
 }
 
 size_t usable_size(void* block) {

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "alloc/process/idle_thread.h"
+#include "alloc/process/observer.h"
 #include "alloc/process/private_api.h"
 #include "alloc/process/runtime.h"
 
@@ -10,11 +11,13 @@ namespace {
 
 void before_fork() {
   forbid_idle_thread();
+  lock_observer_for_fork();
   heap.lock_for_fork(existing_cache());
 }
 
 void after_fork(bool in_child) {
   heap.unlock_after_fork(in_child);
+  unlock_observer_after_fork(in_child);
   allow_idle_thread(in_child);
 }
 

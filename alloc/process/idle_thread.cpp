@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "alloc/base/keep_errno.h"
+#include "alloc/process/observer.h"
 #include "alloc/process/runtime.h"
 
 namespace epochalloc::process {
@@ -32,25 +33,15 @@ constinit std::atomic<bool> ticking;     // false once the thread has no more to
 constinit std::atomic<uint32_t> stop_asked;
 constinit uint64_t next_attempt_ns = 0;  // `control` guards it
 
-// The loader allocates while its tables of thread-local storage are half updated, and creating a
-// thread reads them.
-bool is_in_loader(const void* code) {
-  const Address base = getauxval(AT_BASE);
-  if (base == 0) return false;
-  const auto* header = pointer_to<const ElfW(Ehdr)>(base);
-  const std::span segments(pointer_to<const ElfW(Phdr)>(base + header->e_phoff), header->e_phnum);
-  return std::ranges::any_of(segments, [&](const ElfW(Phdr) & segment) {
-    return segment.p_type == PT_LOAD && address_of(code) - base - segment.p_vaddr < segment.p_memsz;
-  });
-}
-
 void* watch_heap(void* /*unused*/) {
   thread_id.store(static_cast<pid_t>(syscall(SYS_gettid)));
   prctl(PR_SET_NAME, "epochalloc-idle", 0, 0, 0);
   Reclaimer& reclaimer = heap.reclaimer();
   do {
     futex_wait(stop_asked, 0, reclaimer.tick_interval_ns());
+    observe_idle_tick(false);
   } while (stop_asked.load() == 0 && reclaimer.tick());
+  if (stop_asked.load() == 0) observe_idle_tick(true);
   ticking.store(false);
   return nullptr;
 }
@@ -100,6 +91,16 @@ void start_with_control() {
 }
 
 }  // namespace
+
+bool is_in_loader(const void* code) {
+  const Address base = getauxval(AT_BASE);
+  if (base == 0) return false;
+  const auto* header = pointer_to<const ElfW(Ehdr)>(base);
+  const std::span segments(pointer_to<const ElfW(Phdr)>(base + header->e_phoff), header->e_phnum);
+  return std::ranges::any_of(segments, [&](const ElfW(Phdr) & segment) {
+    return segment.p_type == PT_LOAD && address_of(code) - base - segment.p_vaddr < segment.p_memsz;
+  });
+}
 
 void init_idle_thread() { owner_pid.set(getpid()); }
 

@@ -13,6 +13,10 @@ void start_idle_thread(const void* caller);
 void forbid_idle_thread();
 void allow_idle_thread(bool in_forked_child);
 
+// The loader allocates while its tables of thread-local storage are half updated. Creating a thread
+// reads them, and so may a library's use of a thread-local variable.
+bool is_in_loader(const void* code);
+
 // Records the process, so that a child that bypassed the fork handlers can be told from it.
 void init_idle_thread();
 

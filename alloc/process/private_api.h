@@ -8,6 +8,8 @@ extern "C" {
 // In the override: the next definition of `name` after its own, or null.
 EPOCHALLOC_API void* epochalloc_private_next(const char* name) noexcept;
 
+// In the core: the process is ending of its own accord. Async-signal-safe.
+EPOCHALLOC_API void epochalloc_private_exiting() noexcept;
 // In the core: registers the fork handlers, once.
 EPOCHALLOC_API void epochalloc_private_watch_forks() noexcept;
 // In the core: 0 stops the idle thread and keeps it stopped, until the same thread passes 1.

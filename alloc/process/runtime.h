@@ -1,6 +1,8 @@
 // The process's heap, its settings, and the calling thread's cache.
 #pragma once
 
+#include <epochalloc/epochalloc.h>
+
 #include "alloc/process/entry.h"
 
 #pragma GCC visibility push(hidden)
@@ -12,6 +14,9 @@ extern constinit Heap heap;
 // Read from the environment at first use, with a warning for each fault. The heap works before
 // that is possible, on the defaults.
 const Settings& settings();
+
+// The figures that can be had from inside malloc, with no call to another allocator.
+epochalloc_stats own_stats();
 
 // The calling thread's cache, if it has one.
 ThreadCache* existing_cache();

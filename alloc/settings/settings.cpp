@@ -47,6 +47,16 @@ constexpr Option kOptions[] = {
      [](Settings& /*settings*/, std::string_view value) {
        return equals_ignoring_case(value, "auto") || parse_switch(value).has_value();
      }},
+    {"EPOCHALLOC_DIAGNOSIS", kSwitchHint,
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.diagnosis, parse_switch(value));
+     }},
+    {"EPOCHALLOC_SNAPSHOT_DIR", "an absolute path of under 256 bytes",
+     [](Settings& settings, std::string_view value) {
+       if (value[0] != '/' || value.size() >= sizeof settings.snapshot_directory) return false;
+       *std::ranges::copy(value, settings.snapshot_directory).out = '\0';
+       return true;
+     }},
     {"EPOCHALLOC_DISABLE", kSwitchHint,
      [](Settings& settings, std::string_view value) {
        return assign(settings.disable, parse_switch(value));

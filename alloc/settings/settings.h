@@ -14,6 +14,8 @@ struct Settings {
   std::optional<uint64_t> idle_ns = kSecondNs;  // none: no idle thread
   bool huge_pages = true;
   bool disable = false;
+  bool diagnosis = true;
+  char snapshot_directory[256] = {};  // terminated; empty: no file is kept
 };
 
 // Hears of each wrong value or unknown name.

@@ -42,6 +42,7 @@ class CPython {
 
   bool is_tracemalloc_tracing() const;
   bool is_initialized() const { return is_initialized_() != 0; }
+  long minor_version() const { return minor_version_; }
   bool is_free_threaded() const { return free_threaded_; }
 
   // True if the host may finalize Python and start it again, and that would reset the allocators

@@ -3,6 +3,7 @@
 #include "alloc/process/entry.h"
 #include "python_hook/hooks/arena_hook.h"
 #include "python_hook/hooks/block_hooks.h"
+#include "python_hook/hooks/frames.h"
 
 namespace epochalloc::python {
 namespace {
@@ -86,6 +87,8 @@ const char* why_off(epochalloc_python_hook hook) {
 }  // namespace
 
 void install(const CPython& python, epochalloc_python_hook hook) {
+  // Tensors and mallocs have Python callers too, even if this hook has to stay off.
+  register_frame_reader(python);
   if (obstacle(python, hook) != nullptr) return;
   switch (hook) {
     case EPOCHALLOC_PYTHON_OBJECTS:

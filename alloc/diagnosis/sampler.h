@@ -1,0 +1,63 @@
+// Keeps the samples and stacks of a snapshot, for all threads.
+#pragma once
+
+#include <pthread.h>
+
+#include <bit>
+
+#include "alloc/base/lock.h"
+#include "alloc/diagnosis/pace.h"
+#include "alloc/diagnosis/sample_table.h"
+#include "alloc/diagnosis/stack_table.h"
+#include "alloc/heap/sampling_state.h"
+
+namespace epochalloc::diagnosis {
+
+// Its lock comes before all of the heap's, and is never held over a system call or an unwinding.
+// All zeros when new.
+class Sampler {
+ public:
+  uint64_t gap_bytes(size_t size_range) const {
+    // Rounded, as each change makes every thread draw again.
+    return std::max(paces_[size_range].gap_bytes(), std::bit_floor(samples_.least_weight_bytes()));
+  }
+  bool has_sampled() const { return has_sampled_.get(); }
+  bool contains(const void* block) const { return samples_.contains(address_of(block)); }
+
+  // The sample's stack and label are filled in here.
+  void add(PageMap& map, const void* block, Sample sample, const CallStack& stack,
+           std::string_view label, uint32_t epoch_key);
+  void remove(PageMap& map, const void* block);
+  void relabel(uint32_t epoch_key, std::string_view label);
+  void pass_time(uint64_t now_ns);
+  void mark(uint64_t now_ns);
+  void copy_to(Snapshot& copy);
+
+  // All but its samples, stacks, texts and marks is the Recorder's to write.
+  Snapshot& snapshot() { return snapshot_; }
+
+  void lock_for_fork();
+  void unlock_after_fork();
+
+ private:
+  class Hold {
+   public:
+    explicit Hold(Sampler& sampler);
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold();
+
+   private:
+    Lock* lock_;
+  };
+
+  SampleTable samples_;
+  Lock lock_;
+  Relaxed<pthread_t> forking_thread_;
+  Relaxed<bool> has_sampled_;
+  Pace paces_[kSizeRanges];
+  StackTable stacks_;
+  Snapshot snapshot_ = {};
+};
+
+}  // namespace epochalloc::diagnosis
