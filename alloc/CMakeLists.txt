@@ -9,6 +9,10 @@ epochalloc_add_to(core epochalloc_heap
   arena/birth_shelves.cpp arena/slab.cpp arena/slab_shelves.cpp
   heap/cache_registry.cpp heap/heap.cpp heap/ledger.cpp heap/reclaimer.cpp heap/small_blocks.cpp)
 
+epochalloc_add_to(core epochalloc_host
+  host/cgroup.cpp host/limit_watch.cpp host/other_malloc.cpp host/other_malloc_watch.cpp
+  host/text.cpp host/ucx_watch.cpp)
+
 epochalloc_add_to(core epochalloc_diagnosis
   diagnosis/history.cpp diagnosis/mapping_watch.cpp diagnosis/native_frames.cpp
   diagnosis/publisher.cpp diagnosis/recorder.cpp diagnosis/sample_table.cpp diagnosis/sampler.cpp
@@ -24,8 +28,8 @@ if(finds_without_lock)
 endif()
 
 epochalloc_add_to(core epochalloc_process
-  process/c_api.cpp process/entry.cpp process/fork.cpp process/idle_thread.cpp process/labels.cpp
-  process/observer.cpp process/runtime.cpp process/system_malloc.cpp)
+  process/c_api.cpp process/entry.cpp process/fork.cpp process/host.cpp process/idle_thread.cpp
+  process/labels.cpp process/observer.cpp process/runtime.cpp process/system_malloc.cpp)
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}")
 
 set(override_sources

@@ -68,7 +68,7 @@ class Heap {
   void lock_for_fork(const ThreadCache* own);
   void unlock_after_fork(bool in_child);
 
-  PageHeap& pages() { return pages_; }
+  constexpr PageHeap& pages() { return pages_; }
   CacheRegistry& caches() { return caches_; }
   Reclaimer& reclaimer() { return reclaimer_; }
 

@@ -36,6 +36,8 @@ void Reclaimer::configure(const Settings& settings) {
 
 void Reclaimer::cap_budget(std::optional<size_t> bytes) {
   cap_pages_.set(bytes ? *bytes / kPageBytes : SIZE_MAX);
+  if (pages_.total(&PagePool::spare_pages) <= cap_pages_.get()) return;
+  for (const bool large : {true, false}) release(large, keep_pages(large));
 }
 
 // Where the two pools share one figure, small pages come first: they cost more to fault in again.
@@ -49,8 +51,9 @@ size_t Reclaimer::keep_pages(bool large) const {
     shared = std::min(shared, retain);
   }
   if (sparing_.get()) {
-    own = std::max(own, kSparingKeepPages);
-    shared = std::min(cap_pages_.get(), std::max(shared, 2 * kSparingKeepPages));
+    const size_t least = std::max(kSparingKeepPages, floor_pages_.get());
+    own = std::max(own, least);
+    shared = std::min(cap_pages_.get(), std::max(shared, 2 * least));
   }
   if (large && shared != SIZE_MAX) {
     shared -= std::min(keep_pages(false), pages_.pool(false).releasable_pages());
@@ -67,6 +70,9 @@ size_t Reclaimer::budget_bytes() const {
 }
 
 size_t Reclaimer::release(bool large, size_t keep_pages, uint64_t deadline_ns) {
+  if (const size_t floor = floor_pages_.get(); floor != 0) {
+    keep_pages = std::max(keep_pages, std::min(floor, this->keep_pages(large)));
+  }
   return pages_.pool(large).release(
       {keep_pages, deadline_ns, sparing_.get() ? kSparingRangePages : 1});
 }
@@ -96,6 +102,7 @@ void Reclaimer::release_after_free() {
 }
 
 void Reclaimer::after_growth(const ThreadCache* cache) {
+  grown_.set(true);
   if (!awake_.get()) {
     const bool in_epoch = cache != nullptr && cache->epochs.any();
     if (released_at_rest_pages_.get() >= kReleasedPagesToWake ||
@@ -167,9 +174,7 @@ void Reclaimer::release_at_epoch_end() {
 
 size_t Reclaimer::purge(ThreadCache* cache) {
   tidy(cache, true);
-  size_t released = 0;
-  for (PagePool& pool : pages_.pools()) released += pool.release({});
-  return released * kPageBytes;
+  return (release(false, 0) + release(true, 0)) * kPageBytes;
 }
 
 void Reclaimer::set_awake(bool awake) {

@@ -20,10 +20,15 @@ class Reclaimer {
       : os_(os), pages_(pages), blocks_(blocks), caches_(caches) {}
 
   void configure(const Settings& settings);
-  // Bounds the budget from outside, as a memory limit nears. None lifts the bound.
+  // Bounds the budget from outside, as a memory limit nears, and releases what is over the
+  // bound. None lifts it.
   void cap_budget(std::optional<size_t> bytes);
   // For when something hooks madvise and makes each call costly: release seldom, in long ranges.
-  void release_sparingly(bool sparing) { sparing_.set(sparing); }
+  // Only the cap takes a pool below `floor_bytes`, even when idle or asked to purge.
+  void release_sparingly(bool sparing, size_t floor_bytes = 0) {
+    sparing_.set(sparing);
+    floor_pages_.set(sparing ? floor_bytes / kPageBytes : 0);
+  }
 
   void after_free() {
     if (!deferring_.get() && (has_excess(false, slack_pages(false)) ||
@@ -32,6 +37,9 @@ class Reclaimer {
     }
   }
   void after_growth(const ThreadCache* cache);
+  // Whether after_growth() has been called since forget_growth().
+  bool has_grown() const { return grown_.get(); }
+  void forget_growth() { grown_.set(false); }
 
   // Makes no system call, and takes no lock, if the epoch drew no pages and left none over.
   void end_epoch(ThreadCache* cache);
@@ -80,9 +88,11 @@ class Reclaimer {
   Relaxed<size_t> cap_pages_{SIZE_MAX};
   Relaxed<uint64_t> idle_ns_{kSecondNs};
   Relaxed<bool> sparing_;
+  Relaxed<size_t> floor_pages_;
 
   Relaxed<bool> awake_;
   Relaxed<bool> wants_waking_;
+  Relaxed<bool> grown_;
   Relaxed<bool> deferring_;  // an open epoch's end, or else a tick, will release the excess
   Relaxed<size_t> released_at_rest_pages_;
   Relaxed<uint64_t> next_tidy_ns_;

@@ -40,10 +40,13 @@ MallocInfo<Number> read_info(const char* name) {
     return static_cast<Number>(std::min<uint64_t>(bytes, std::numeric_limits<Number>::max()));
   };
   MallocInfo<Number> info{};
-  info.arena = narrow(stats.resident_bytes - stats.metadata_bytes);
-  info.uordblks = narrow(stats.live_bytes);
-  info.fordblks = narrow(stats.cached_bytes + stats.fragmented_bytes);
-  info.keepcost = narrow(stats.cached_bytes);
+  // An allocator that was preloaded first may leave these calls to us.
+  const uint64_t live = stats.live_bytes + stats.other_malloc_live_bytes;
+  const uint64_t cached = stats.cached_bytes + stats.other_malloc_cached_bytes;
+  info.arena = narrow(live + cached + stats.fragmented_bytes);
+  info.uordblks = narrow(live);
+  info.fordblks = narrow(cached + stats.fragmented_bytes);
+  info.keepcost = narrow(cached);
   return info;
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "alloc/os/files.h"
+#include "alloc/process/host.h"
 #include "alloc/process/idle_thread.h"
 #include "alloc/process/labels.h"
 #include "alloc/process/malloc_family.h"
@@ -92,6 +93,7 @@ void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
     diagnosis::count_epoch(*own.get());
   }
   heap.reclaimer().end_epoch(own.get());
+  if (host::follows_epochs.get()) host::after_epoch();
   if (heap.reclaimer().wants_waking()) start_idle_thread(nullptr);
 }
 
@@ -108,7 +110,10 @@ epochalloc_label epochalloc_private_open_label() noexcept {
   return cache == nullptr ? 0 : cache->epochs.label();
 }
 
-size_t epochalloc_purge() noexcept { return heap.reclaimer().purge(existing_cache()); }
+size_t epochalloc_purge() noexcept {
+  const size_t released = heap.reclaimer().purge(existing_cache());
+  return released + host::purge();
+}
 
 epochalloc_stats epochalloc::process::own_stats() {
   const Ledger ledger = heap.ledger();
@@ -132,11 +137,13 @@ epochalloc_stats epochalloc::process::own_stats() {
     all.purge_nanoseconds += pool.released().nanoseconds.get();
   }
   all.longest_pause_nanoseconds = heap.reclaimer().longest_pause_ns();
+  host::describe(all);
   return all;
 }
 
 int epochalloc_get_stats(epochalloc_stats* stats) noexcept {
   if (stats == nullptr || stats->size < sizeof stats->size) return EINVAL;
+  host::measure();
   epochalloc_stats all = own_stats();
   all.size = std::min(all.size, stats->size);
   std::memcpy(stats, &all, all.size);

@@ -1,5 +1,6 @@
 #include <cerrno>
 
+#include "alloc/process/host.h"
 #include "alloc/process/idle_thread.h"
 #include "alloc/process/observer.h"
 #include "alloc/process/runtime.h"
@@ -32,6 +33,7 @@ void* allocate_slowly(size_t size, Domain domain, const void* caller) {
 void* allocate_slowly(BlockRequest request, const void* caller) {
   const OwnCache own;
   if (own.get() == nullptr && !enabled()) return system_allocate(request);
+  if (heap.reclaimer().has_grown()) host::after_growth();
   void* block = own.get() != nullptr ? heap.allocate(*own.get(), request) : nullptr;
   return finish(own.get(), {block, request.size, caller});
 }

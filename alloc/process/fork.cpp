@@ -1,6 +1,7 @@
 // Keeps the heap whole across fork.
 #include <pthread.h>
 
+#include "alloc/process/host.h"
 #include "alloc/process/idle_thread.h"
 #include "alloc/process/observer.h"
 #include "alloc/process/private_api.h"
@@ -18,6 +19,7 @@ void before_fork() {
 void after_fork(bool in_child) {
   heap.unlock_after_fork(in_child);
   unlock_observer_after_fork(in_child);
+  if (in_child) host::after_fork_in_child();
   allow_idle_thread(in_child);
 }
 

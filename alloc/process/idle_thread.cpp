@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "alloc/base/keep_errno.h"
+#include "alloc/process/host.h"
 #include "alloc/process/observer.h"
 #include "alloc/process/runtime.h"
 
@@ -33,6 +34,15 @@ constinit std::atomic<bool> ticking;     // false once the thread has no more to
 constinit std::atomic<uint32_t> stop_asked;
 constinit uint64_t next_attempt_ns = 0;  // `control` guards it
 
+// False once there is nothing left to watch.
+bool tick(Reclaimer& reclaimer) {
+  host::before_tick();
+  if (reclaimer.tick()) return true;
+  if (host::settle()) return false;
+  reclaimer.wake();
+  return true;
+}
+
 void* watch_heap(void* /*unused*/) {
   thread_id.store(static_cast<pid_t>(syscall(SYS_gettid)));
   prctl(PR_SET_NAME, "epochalloc-idle", 0, 0, 0);
@@ -40,7 +50,7 @@ void* watch_heap(void* /*unused*/) {
   do {
     futex_wait(stop_asked, 0, reclaimer.tick_interval_ns());
     observe_idle_tick(false);
-  } while (stop_asked.load() == 0 && reclaimer.tick());
+  } while (stop_asked.load() == 0 && tick(reclaimer));
   if (stop_asked.load() == 0) observe_idle_tick(true);
   ticking.store(false);
   return nullptr;

@@ -38,6 +38,12 @@ constexpr Option kOptions[] = {
        settings.idle_ns.reset();
        return true;
      }},
+    {"EPOCHALLOC_LIMIT", "auto, off or a size such as 4G",
+     [](Settings& settings, std::string_view value) {
+       return equals_ignoring_case(value, "auto") ||
+              assign(settings.limit_bytes,
+                     parse_bytes(equals_ignoring_case(value, "off") ? "0" : value));
+     }},
     {"EPOCHALLOC_HUGE_PAGES", kSwitchHint,
      [](Settings& settings, std::string_view value) {
        return assign(settings.huge_pages, parse_switch(value));

@@ -12,6 +12,7 @@ namespace epochalloc {
 struct Settings {
   std::optional<uint64_t> retain_bytes;         // the warm budget; none: it follows demand
   std::optional<uint64_t> idle_ns = kSecondNs;  // none: no idle thread
+  std::optional<uint64_t> limit_bytes;          // none: the cgroup's; 0: there is no limit
   bool huge_pages = true;
   bool disable = false;
   bool diagnosis = true;

@@ -42,6 +42,12 @@ class Stats(Record):
     purge_nanoseconds: int
     longest_pause_nanoseconds: int
     """The longest release at the end of an epoch."""
+    limit_bytes: int
+    """The cgroup's memory limit, or EPOCHALLOC_LIMIT. 0 if there is none."""
+    other_malloc_live_bytes: int
+    """Live in the allocator that serves malloc, if that is another. Part of outside_bytes."""
+    other_malloc_cached_bytes: int
+    """Free and resident in that allocator. Part of outside_bytes."""
     domains: Mapping[str, DomainStats]
 
 

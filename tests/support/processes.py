@@ -13,7 +13,14 @@ COMMAND = (sys.executable, "-m", "epochalloc")
 LAUNCHER = (*COMMAND, "run", "--")
 
 # What would change the allocator under test if the developer's shell had it set.
-_NOT_INHERITED = ("EPOCHALLOC_", "LD_PRELOAD", "PYTHONMALLOC", "PYTHONDEVMODE", "PYTHONTRACEMALLOC")
+_NOT_INHERITED = (
+    "EPOCHALLOC_",
+    "UCX_",
+    "LD_PRELOAD",
+    "PYTHONMALLOC",
+    "PYTHONDEVMODE",
+    "PYTHONTRACEMALLOC",
+)
 
 
 class Mode(enum.Enum):

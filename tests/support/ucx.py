@@ -18,7 +18,6 @@ def ucx_environment(version):
     from tests.support.conda import conda_prefix
 
     return {
-        **{name: None for name in os.environ if name.startswith("UCX_")},
         "TEST_LIBUCP": conda_prefix(f"ucx={version}") / "lib" / "libucp.so.0",
         "UCX_TLS": "self",
         "UCX_VFS_ENABLE": "n",

@@ -98,6 +98,11 @@ typedef struct epochalloc_stats {
   uint64_t purged_bytes;
   uint64_t purge_nanoseconds;
   uint64_t longest_pause_nanoseconds; /* the longest release at the end of an epoch */
+  uint64_t limit_bytes;               /* the cgroup's limit, or EPOCHALLOC_LIMIT; 0 if none */
+  /* Estimates for the allocator that serves malloc, if it is not epochalloc. They are part of
+   * outside_bytes, and of no other figure. */
+  uint64_t other_malloc_live_bytes;
+  uint64_t other_malloc_cached_bytes;
 } epochalloc_stats;
 
 /* Fills the first `stats->size` bytes. Returns 0, or EINVAL if `stats` or its size is unset. */

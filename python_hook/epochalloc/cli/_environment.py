@@ -5,6 +5,10 @@ import os
 from epochalloc import _native
 from epochalloc.cli._library import preload_path
 
+# Without a bound, UCX keeps a record of every munmap and madvise, in memory of its own.
+UCX_BOUND_NAME = "UCX_RCACHE_MAX_UNRELEASED"
+UCX_BOUND = "1024"
+
 
 def preloaded_environment() -> dict[str, str]:
     environment = callers_environment()
@@ -17,6 +21,7 @@ def preloaded_environment() -> dict[str, str]:
     environment["LD_PRELOAD"] = ":".join(
         [ours, *(lib for lib in existing if lib not in ("", ours))]
     )
+    environment[UCX_BOUND_NAME] = environment.get(UCX_BOUND_NAME) or UCX_BOUND
     return environment
 
 

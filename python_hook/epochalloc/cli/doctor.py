@@ -2,15 +2,21 @@
 
 import argparse
 import json
+import os
 import platform
 import signal
 import subprocess
 import sys
 import tracemalloc
 
-from epochalloc import __version__, _native
+from epochalloc import __version__, _native, stats
 from epochalloc.cli import printable
-from epochalloc.cli._environment import callers_environment, preloaded_environment
+from epochalloc.cli._environment import (
+    UCX_BOUND,
+    UCX_BOUND_NAME,
+    callers_environment,
+    preloaded_environment,
+)
 from epochalloc.cli._library import preload_path
 
 PROBE_TIMEOUT_SECONDS = 300
@@ -27,6 +33,7 @@ def execute(options: argparse.Namespace) -> int:
     print(printable(preload_path()))
     rows = [
         *_show("Settings", _check_settings()),
+        *_show("Host", [_describe_limit(), _describe_ucx()]),
         *_show("Under `epochalloc run`", _probe("preloaded", preloaded_environment())),
         *_show("After `epochalloc.install()`", _probe("late", callers_environment())),
     ]
@@ -45,6 +52,20 @@ def _show(title: str, rows: list[Row]) -> list[Row]:
 def _check_settings() -> list[Row]:
     faults = [("environment", "wrong", fault) for fault in _native.settings_faults().splitlines()]
     return faults or [("environment", "ok", "no EPOCHALLOC_ variable is wrong")]
+
+
+def _describe_limit() -> Row:
+    if limit := stats().limit_bytes:
+        return "memory_limit", "ok", f"{limit / 2**20:.0f} MiB; the cache gives way as use nears it"
+    return "memory_limit", "absent", "no cgroup limit or EPOCHALLOC_LIMIT applies"
+
+
+def _describe_ucx() -> Row:
+    if not _native.enabled():
+        return "ucx", "absent", "EPOCHALLOC_DISABLE is set, so `epochalloc run` sets nothing"
+    if value := os.environ.get(UCX_BOUND_NAME):
+        return "ucx", "ok", f"`epochalloc run` keeps your {UCX_BOUND_NAME}={value}"
+    return "ucx", "ok", f"`epochalloc run` sets {UCX_BOUND_NAME}={UCX_BOUND}, to bound UCX's queue"
 
 
 def _probe(mode: str, environment: dict[str, str]) -> list[Row]:

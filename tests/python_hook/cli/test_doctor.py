@@ -26,9 +26,11 @@ def without_torch(tmp_path):
 
 
 def test_every_hook_is_proven():
-    status, states, _ = doctor()
+    status, states, _ = doctor(env={"EPOCHALLOC_LIMIT": "off"})
     assert states == {
         "environment": ["ok"],
+        "memory_limit": ["absent"],
+        "ucx": ["ok"],
         "malloc": ["ok"],
         "python": ["off" if FREE_THREADED else "ok"] * 2,
         "python_raw": ["ok"] * 2,
@@ -41,6 +43,14 @@ def test_every_hook_is_proven():
 def test_a_missing_torch_is_no_fault(without_torch):
     status, states, _ = doctor(env=without_torch)
     assert (status, states["torch"]) == (FREE_THREADED, ["absent"] * 2)
+
+
+@pytest.mark.parametrize(("bound", "words"), [(None, "sets {}=1024"), ("1G", "keeps your {}=1G")])
+def test_the_limit_and_the_bound_for_ucx_are_shown(without_torch, bound, words):
+    name = "UCX_RCACHE_MAX_UNRELEASED"
+    _, _, text = doctor(env=without_torch | {"EPOCHALLOC_LIMIT": "2G", name: bound})
+    assert re.search(r"memory_limit +ok +2048 MiB", text)
+    assert words.format(name) in text
 
 
 @pytest.mark.parametrize(

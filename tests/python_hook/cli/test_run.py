@@ -79,7 +79,7 @@ def test_the_environment_is_the_callers(ctype):
         set(run(*prefix, "env", "-0", env=env, errors="surrogateescape").stdout.split("\0"))
         for prefix in ((), LAUNCHER)
     )
-    assert plain ^ launched == {f"LD_PRELOAD={preload_library()}"}
+    assert plain ^ launched == {f"LD_PRELOAD={preload_library()}", "UCX_RCACHE_MAX_UNRELEASED=1024"}
 
 
 def test_the_existing_preload_is_kept_after_ours_and_nesting_adds_nothing():
