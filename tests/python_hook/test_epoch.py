@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import inspect
 import sys
 import threading
@@ -51,12 +52,15 @@ def test_unbalanced_and_out_of_order_ends_are_harmless(ended):
 
 
 def test_epochs_leave_reference_counts_alone():
-    watched = (None, epochalloc.Epoch)
-    before = [sys.getrefcount(value) for value in watched]
+    def counts():
+        gc.collect()  # a free-threaded build adds up its threads' references to a type only here
+        return [sys.getrefcount(None), sys.getrefcount(epochalloc.Epoch)]
+
+    before = counts()
     for _ in range(2000):
         with epoch():
             pass
-    assert [sys.getrefcount(value) for value in watched] == pytest.approx(before, abs=500)
+    assert counts() == pytest.approx(before, abs=500)
 
 
 def test_an_exit_stack_takes_an_epoch(ended):
