@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "alloc/base/relaxed.h"
 #include "alloc/override/backend.h"
 
 using namespace epochalloc;
@@ -20,6 +21,11 @@ void* refuse(int error) {
   return nullptr;
 }
 
+const void* library_of(const void* function) {
+  Dl_info info{};
+  return dladdr(function, &info) != 0 ? info.dli_fbase : nullptr;
+}
+
 size_t os_page_bytes() { return static_cast<size_t>(getpagesize()); }
 
 }  // namespace
@@ -30,7 +36,18 @@ extern "C" {
 void* epochalloc_private_next(const char* name) noexcept {
   // As a tail call, dlsym would search from our caller's library instead of ours.
   void* volatile found = dlsym(RTLD_NEXT, name);
-  return found;
+  // A program that is both preloaded and linked has a second override, which would call back here.
+  // Overrides define __register_atfork, so usually libc's is next and no failing lookup is made.
+  static constinit Relaxed<bool> is_last;
+  if (is_last.get()) return found;
+  if (library_of(dlsym(RTLD_NEXT, "__register_atfork")) ==
+      library_of(dlsym(RTLD_NEXT, "gnu_get_libc_version"))) {
+    is_last.set(true);
+    return found;
+  }
+  void* later = dlsym(RTLD_NEXT, "epochalloc_private_next");
+  if (later == nullptr || library_of(later) != library_of(found)) return found;
+  return reinterpret_cast<void* (*)(const char*)>(later)(name);
 }
 
 [[gnu::aligned(64)]] void* malloc(size_t size) noexcept { return c_malloc(size); }
