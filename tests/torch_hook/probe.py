@@ -5,9 +5,9 @@ import ctypes
 import pickle
 import threading
 
-import epochalloc
 import torch
 
+import epochalloc
 from tests.support.child import MIB, domain_of
 
 SIZES = (1, 63, 64, 1000, 4096, 70_000, MIB, 2 * MIB, 32 * MIB, 64 * MIB, 256 * MIB)

@@ -26,9 +26,10 @@ def test_the_preload_library_is_out_of_ldconfigs_sight(prefix):
 
 
 @pytest.mark.parametrize("preloaded", [False, True])
-def test_linking_malloc_is_enough(consumer, preloaded):
-    env = {"LD_PRELOAD": preload_library() if preloaded else None}
-    assert run(consumer / "names_no_symbol", env=env).stdout == "0\n"
+@pytest.mark.parametrize(("disable", "domain"), [("0", "0\n"), ("1", "-1\n")])
+def test_linking_malloc_is_enough(consumer, preloaded, disable, domain):
+    env = {"LD_PRELOAD": preload_library() if preloaded else None, "EPOCHALLOC_DISABLE": disable}
+    assert run(consumer / "names_no_symbol", env=env).stdout == domain
 
 
 @pytest.mark.parametrize("disable", ["0", "1"])
