@@ -21,7 +21,7 @@ class Round:
 
 @dataclass(frozen=True)
 class Figures:
-    """A setup's result. Sizes are above the baseline's size before its first message."""
+    """A setup's result. Sizes are above a start that all setups share."""
 
     between_mib: float
     peak_mib: float

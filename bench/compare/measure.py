@@ -44,6 +44,7 @@ class Trial:
     def __init__(self, workload: Workload, plan: Plan, cleanup: contextlib.ExitStack) -> None:
         self.workload, self.plan, self.cleanup = workload, plan, cleanup
         self.count = max(1, round(workload.messages * plan.scale))
+        self.reference_start_bytes = 0
         self.checksums: list[int] = []
         self.tape = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "tape")
         tape.record(self.tape, importlib.import_module(workload.module).frames(self.count))
@@ -71,6 +72,7 @@ class Trial:
     def count_live(self, worker: WorkerProcess) -> list[float]:
         """An untimed pass that reads the ledger, and learns the results that rounds must match."""
         worker.ask("start")
+        self.reference_start_bytes = memory.resident_bytes(worker.pid)
         origin, series = worker.ask("ledger")[0], []
         for _ in range(self.count):
             self.checksums.append(worker.ask("next")[0])
@@ -129,5 +131,6 @@ def compare(workload: Workload, plan: Plan, advance: Callable[[], object]) -> Co
                     advance()
 
     rounds = {name: [future.result() for future in futures] for name, futures in pending.items()}
-    origin = rounds[BASELINE.name][0].start_bytes
+    # Either worker may still hold memory from its warm-up that its purge could not release.
+    origin = min(rounds[BASELINE.name][0].start_bytes, trial.reference_start_bytes)
     return Comparison(live_series, {name: summarise(r, origin) for name, r in rounds.items()})

@@ -36,7 +36,7 @@ def _details(name: str, result: Comparison) -> str:
 def _overview(title: str, results: Mapping[str, Comparison], setups: Sequence[str]) -> str:
     def cell(result: Comparison, setup: str) -> str:
         row, base = result.setups[setup], result.setups[BASELINE.name]
-        return f"{row.between_mib:.0f} at {_ratio(row.seconds, base.seconds)}"
+        return f"{round(row.between_mib)} at {_ratio(row.seconds, base.seconds)}"
 
     rows = [["live bytes", *(f"{result.live_mib:.0f}" for result in results.values())]]
     rows += [[setup, *(cell(result, setup) for result in results.values())] for setup in setups]

@@ -1,6 +1,7 @@
 """A running worker, driven one command at a time and watched from outside."""
 
 import contextlib
+import select
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from bench import BenchError
 from bench.allocators import ROOT
+
+REPLY_SECONDS = 600  # long enough to download a model
 
 
 class WorkerProcess:
@@ -34,6 +37,8 @@ class WorkerProcess:
             self._commands.write(f"{command}\n".encode())
         reply = b""
         while not reply.endswith(b"\n"):
+            if not select.select([self._replies], [], [], REPLY_SECONDS)[0]:
+                raise BenchError(f"{self.name} gave no reply to {command!r} in {REPLY_SECONDS} s")
             if not (more := self._replies.read(4096)):
                 status = self._process.wait()
                 self._errors.seek(0)

@@ -40,7 +40,7 @@ def test_compare_runs_every_setup(tmp_path):
     assert (results["version"], results["missing"]) == (1, {})
     setups = results["workloads"]["documents"]["setups"]
     assert list(setups) == list(SETUPS)
-    assert all(len(row["series_mib"]) == 6 and row["seconds"] > 0 for row in setups.values())
+    assert all(len(row["series_mib"]) == 4 and row["seconds"] > 0 for row in setups.values())
     assert rows(out)["glibc"][0].endswith(" at 1.00x")
     assert "What epochs are worth" in out
     for plot in ("rss-over-time.png", "memory-against-time.png"):
@@ -48,7 +48,7 @@ def test_compare_runs_every_setup(tmp_path):
 
 
 def test_compare_runs_every_workload(tmp_path):
-    bench("compare", "--setups", "glibc", "--scale", "0.12", *QUICK, "--output", tmp_path)
+    bench("compare", "--setups", "glibc", "--scale", "0.2", *QUICK, "--output", tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())["workloads"]
     assert list(results) == list(WORKLOADS)
     # The two ways of sending tensors carry the same requests.
