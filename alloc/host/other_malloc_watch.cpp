@@ -50,9 +50,10 @@ std::optional<size_t> OtherMallocWatch::purge_within(TimeShare& share, size_t ke
   const OtherFigures figures = other()->figures();
   if (figures.live_bytes + figures.free_bytes >= kSizeableBytes) sizeable_.set(true);
   // Asking the kernel is a system call, which an epoch with nothing to release must not make.
-  const size_t cached = figures.free_bytes > keep_bytes
-                            ? cached_bytes(figures)
-                            : std::min(cached_bytes_.get(), figures.free_bytes);
+  const size_t cached =
+      figures.free_bytes > keep_bytes || figures.free_includes == FreeIncludes::kNothingElse
+          ? cached_bytes(figures)
+          : std::min(cached_bytes_.get(), figures.free_bytes);
   size_t released = 0;
   if (cached > keep_bytes) {
     const size_t before = anonymous_resident_bytes();

@@ -19,7 +19,7 @@ constexpr uint64_t kCallsBetweenLooks = 16;
 // Both change this number.
 uint64_t mark_of_madvise() {
   const auto* code = reinterpret_cast<const volatile unsigned char*>(&madvise);
-  uint64_t mark = reinterpret_cast<Address>(code);
+  auto mark = reinterpret_cast<uint64_t>(code);
   for (size_t index = 0; index < 16; ++index) mark = mark * 257 + code[index];
   return mark;
 }
