@@ -10,8 +10,22 @@ constexpr size_t kSizeableBytes = 16 * kMiB;
 constexpr uint64_t kShortestGapNs = kMillisecondNs;
 // Most of a purge's cost comes later, when the pages are faulted in again.
 constexpr uint64_t kRefaultNsPerPage = 2500;
+constexpr uint64_t kLongestForkWaitNs = 2 * kSecondNs;
+constexpr uint64_t kForkPollNs = 20'000;
 
 }  // namespace
+
+// It gives up, because a call may be waiting for a lock that the allocator's own handler has taken.
+void OtherMallocWatch::lock_for_fork() {
+  const uint64_t deadline_ns = os_.now_ns() + kLongestForkWaitNs;
+  while (!(locked_for_fork_ = lock_.try_lock()) && os_.now_ns() < deadline_ns) {
+    os_.sleep_ns(kForkPollNs);
+  }
+}
+
+void OtherMallocWatch::unlock_after_fork(bool in_child) {
+  if (locked_for_fork_ || in_child) lock_.unlock();
+}
 
 void OtherMallocWatch::measure() {
   const std::unique_lock guard(lock_, std::try_to_lock);

@@ -22,7 +22,10 @@ class OtherMallocWatch {
 
   void attach(OtherMalloc* other) { other_.store(other, std::memory_order_release); }
   bool is_attached() const { return other() != nullptr; }
-  void after_fork_in_child() { lock_.unlock(); }
+
+  // Not every allocator guards its own locks across fork, so no call of ours may be under way.
+  void lock_for_fork();
+  void unlock_after_fork(bool in_child);
 
   void measure();
   // As last measured. This one may be called from anywhere.
@@ -53,7 +56,8 @@ class OtherMallocWatch {
   Relaxed<size_t> live_bytes_;
   Relaxed<size_t> cached_bytes_;
 
-  Lock lock_;  // guards calls to the allocator, and what follows
+  Lock lock_;                     // guards calls to the allocator, and what follows
+  bool locked_for_fork_ = false;  // for the one thread that is forking
   // What was resident after the last purge, and was neither our pages nor its live blocks.
   std::optional<int64_t> baseline_bytes_;
   TimeShare measuring_{50, 5 * kSecondNs};

@@ -12,6 +12,7 @@ namespace {
 
 void before_fork() {
   forbid_idle_thread();
+  host::before_fork();
   lock_observer_for_fork();
   heap.lock_for_fork(existing_cache());
 }
@@ -19,7 +20,7 @@ void before_fork() {
 void after_fork(bool in_child) {
   heap.unlock_after_fork(in_child);
   unlock_observer_after_fork(in_child);
-  if (in_child) host::after_fork_in_child();
+  host::after_fork(in_child);
   allow_idle_thread(in_child);
 }
 

@@ -126,10 +126,13 @@ void describe(epochalloc_stats& stats) {
   stats.other_malloc_cached_bytes = ledger.cached_bytes;
 }
 
-void after_fork_in_child() {
-  // Threads that held these are gone. At worst they left a look unfinished, and the next mends it.
+void before_fork() { other.lock_for_fork(); }
+
+void after_fork(bool in_child) {
+  other.unlock_after_fork(in_child);
+  if (!in_child) return;
+  // A thread that held this is gone. At worst it left a look unfinished, and the next mends that.
   looking.unlock();
-  other.after_fork_in_child();
   ucx.after_fork_in_child();
 }
 

@@ -27,7 +27,8 @@ void measure();
 // Fills them in, as last measured. Safe anywhere.
 void describe(epochalloc_stats& stats);
 
-void after_fork_in_child();
+void before_fork();
+void after_fork(bool in_child);
 
 }  // namespace epochalloc::process::host
 #pragma GCC visibility pop

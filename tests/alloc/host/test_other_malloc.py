@@ -139,6 +139,29 @@ def test_idleness_purges_what_epochs_were_allowed_to_keep(observe_beside, name):
     assert observe_beside(code, name, "late", **env) > 0.9 * CACHE
 
 
+@pytest.mark.parametrize("name", ["glibc", *LIBRARIES])
+def test_a_child_forked_while_another_thread_purges_can_go_on(observe_beside, name):
+    code = """
+        import os, signal, threading
+        def purge_for_ever():
+            while True:
+                leave_cached(4 * MIB)
+                epochalloc.purge(), epochalloc.stats()
+        threading.Thread(target=purge_for_ever, daemon=True).start()
+        statuses = []
+        for _ in range(20):
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                leave_cached(2 * MIB)
+                epochalloc.purge()
+                os._exit(0)
+            statuses.append(os.waitpid(child, 0)[1])
+        report(statuses)
+        os._exit(0)
+    """
+    assert observe_beside(code, name, "late") == [0] * 20
+
+
 def test_a_rollback_leaves_the_other_malloc_alone(observe_beside):
     code = """
         leave_cached(64 * MIB)

@@ -6,7 +6,8 @@ from ctypes import c_size_t, c_void_p
 
 from tests.python_hook.pymem import Family, bind
 
-_libc = ctypes.CDLL(None)
+# These keep the GIL, so that no thread is inside malloc when another forks.
+_libc = ctypes.PyDLL(None)
 malloc = bind(_libc, "malloc", c_void_p, c_size_t)
 free = bind(_libc, "free", None, c_void_p)
 # The family that epochalloc serves in every mode, and on every build.
