@@ -33,7 +33,7 @@ def _draw_series(axes: Axes, result: Comparison) -> None:
             width = 1.8 if name == "epochalloc" else 1.1
             axes.plot(messages, row.series_mib, color=COLOURS[name], linewidth=width, label=name)
     axes.margins(x=0)
-    axes.set_ylim(bottom=min(0, *result.live_series_mib))
+    axes.set_ylim(bottom=min(0, axes.dataLim.ymin))
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
 
 

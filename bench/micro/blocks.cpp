@@ -14,11 +14,14 @@ namespace {
 constexpr int kBatch = 1024;
 using Batch = std::array<void*, kBatch>;
 
+// Keeps the compiler from removing the block, without hiding the pointer from the leak analyser.
+void escape(const void* block) { asm volatile("" : : "r"(block) : "memory"); }
+
 // The write makes an allocator pay for memory that it hands out unmapped.
 void* allocate(size_t bytes) {
   auto* block = static_cast<char*>(std::malloc(bytes));
   *block = 1;
-  benchmark::DoNotOptimize(block);
+  escape(block);
   return block;
 }
 
@@ -93,7 +96,7 @@ void realloc_growth(benchmark::State& state) {
       if (!grown) std::abort();
       buffer = grown;
       for (; written < bytes; written += 4096) buffer[written] = 1;
-      benchmark::DoNotOptimize(buffer);
+      escape(buffer);
     }
     std::free(buffer);
   }
