@@ -16,7 +16,9 @@ epochalloc_add_to(core epochalloc_host
 epochalloc_add_to(core epochalloc_diagnosis
   diagnosis/history.cpp diagnosis/mapping_watch.cpp diagnosis/native_frames.cpp
   diagnosis/publisher.cpp diagnosis/recorder.cpp diagnosis/sample_table.cpp diagnosis/sampler.cpp
-  diagnosis/snapshot.cpp diagnosis/stack_table.cpp)
+  diagnosis/snapshot.cpp diagnosis/stack_table.cpp
+  diagnosis/json.cpp diagnosis/sites.cpp diagnosis/text.cpp diagnosis/trend.cpp
+  diagnosis/verdict.cpp diagnosis/wording.cpp)
 # An older unwinder takes the loader's lock, and inside malloc that could deadlock.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgcc_eh.a
   OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -28,8 +30,9 @@ if(finds_without_lock)
 endif()
 
 epochalloc_add_to(core epochalloc_process
-  process/c_api.cpp process/entry.cpp process/fork.cpp process/host.cpp process/idle_thread.cpp
-  process/labels.cpp process/observer.cpp process/runtime.cpp process/system_malloc.cpp)
+  process/c_api.cpp process/diagnosis_api.cpp process/entry.cpp process/fork.cpp process/host.cpp
+  process/idle_thread.cpp process/labels.cpp process/observer.cpp process/runtime.cpp
+  process/system_malloc.cpp)
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}")
 
 set(override_sources

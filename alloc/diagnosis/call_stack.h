@@ -40,6 +40,8 @@ using FrameReader = void (*)(CallStack& stack, bool detect_imports);
 
 // Takes the loader's lock, so it is for start-up. Until it has run, no native frames are found.
 void prepare_native_frames();
+// Whether a frame's module is the program itself, which the loader knows by no path.
+bool is_program(std::string_view module);
 // Takes no lock. `caller` is the return address of the allocation function.
 void add_native_frames(CallStack& stack, const void* caller);
 

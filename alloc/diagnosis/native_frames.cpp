@@ -83,6 +83,8 @@ void prepare_native_frames() {
   find_object.store(found);
 }
 
+bool is_program(std::string_view module) { return module == program_path; }
+
 void add_native_frames(CallStack& stack, const void* caller) {
   if (find_object.load() == nullptr) return;
   stack.native = true;

@@ -133,7 +133,10 @@ void observe_release() {
   if (recorder.has_shrunk(heap)) record(Occasion::kSwing);
 }
 
-void observe_idle_tick(bool is_last) { record(is_last ? Occasion::kResting : Occasion::kIdle); }
+void observe_idle_tick(bool is_last) {
+  // A busy program takes its own readings.
+  if (is_last || recorder.is_due(tick_ns())) record(is_last ? Occasion::kResting : Occasion::kIdle);
+}
 
 void observe_rename(OpenEpochs::Handle epoch) {
   const ThreadCache* cache = existing_cache();
@@ -170,8 +173,6 @@ void unlock_observer_after_fork(bool in_child) {
 
 void epochalloc_private_exiting() noexcept {
   using namespace epochalloc::process;
-  // Without a cache the settings may be unread, and reading them is not safe in a signal handler.
-  bool used = false;
-  heap.caches().for_each([&](const epochalloc::ThreadCache& /*cache*/) { used = true; });
-  if (used && getpid() == owner_pid.get()) recorder.finish(settings());
+  const epochalloc::Settings* read = settings_if_read();
+  if (read != nullptr && getpid() == owner_pid.get()) recorder.finish(*read);
 }

@@ -20,4 +20,15 @@ EPOCHALLOC_API void epochalloc_private_epoch_rename(epochalloc_epoch* epoch,
                                                     epochalloc_label label) noexcept;
 // In the core: the label that the calling thread's allocations have now.
 EPOCHALLOC_API epochalloc_label epochalloc_private_open_label() noexcept;
+
+struct epochalloc_private_reading {
+  const char* file;  // what a process has published, or null for this process as it is now
+  size_t file_bytes;
+  int is_running;
+  void (*deliver)(void* context, const char* json, const epochalloc_stats* stats);
+  void* context;
+};
+// In the core: judges a snapshot and delivers it. Returns null, or else why it could not.
+EPOCHALLOC_API const char* epochalloc_private_explain(
+    const epochalloc_private_reading* reading) noexcept;
 }

@@ -28,6 +28,7 @@ struct ThreadState {
 [[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState this_thread;
 
 constinit Settings current_settings;
+constinit std::atomic<bool> settings_are_read{false};
 pthread_once_t settings_once = PTHREAD_ONCE_INIT;
 pthread_once_t exit_key_once = PTHREAD_ONCE_INIT;
 pthread_key_t exit_key;
@@ -44,6 +45,7 @@ void load_settings() {
       },
       nullptr);
   heap.reclaimer().configure(current_settings);
+  settings_are_read.store(true, std::memory_order_release);
 }
 
 void retire_own_cache(void* /*cache*/) {
@@ -68,6 +70,10 @@ const Settings& settings() {
   const KeepErrno keep;
   pthread_once(&settings_once, load_settings);
   return current_settings;
+}
+
+const Settings* settings_if_read() {
+  return settings_are_read.load(std::memory_order_acquire) ? &current_settings : nullptr;
 }
 
 bool enabled() { return !settings().disable; }

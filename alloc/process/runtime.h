@@ -14,6 +14,8 @@ extern constinit Heap heap;
 // Read from the environment at first use, with a warning for each fault. The heap works before
 // that is possible, on the defaults.
 const Settings& settings();
+// Null until then. Async-signal-safe.
+const Settings* settings_if_read();
 
 // The figures that can be had from inside malloc, with no call to another allocator.
 epochalloc_stats own_stats();

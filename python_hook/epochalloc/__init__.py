@@ -7,6 +7,7 @@ Importing this package changes nothing. Start the worker with `epochalloc run --
 # Workers import this for its memory savings, so these modules load neither `typing` nor
 # `dataclasses`, which cost more than all the rest.
 from epochalloc import _native
+from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site, Survivors, diagnose
 from epochalloc._epochs import epochs
 from epochalloc._hooks import Hook, Hooks, install
 from epochalloc._native import Epoch, epoch, purge
@@ -14,11 +15,17 @@ from epochalloc._stats import DomainStats, Stats, stats
 
 __version__: str = _native.VERSION
 __all__ = [
+    "Diagnosis",
     "DomainStats",
     "Epoch",
+    "Frame",
     "Hook",
     "Hooks",
+    "MappedRange",
+    "Site",
     "Stats",
+    "Survivors",
+    "diagnose",
     "epoch",
     "epochs",
     "install",

@@ -55,4 +55,6 @@ def _plain(value: object) -> object:
         return value.as_dict()
     if isinstance(value, MappingProxyType):
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
     return value

@@ -53,7 +53,10 @@ class Stats(Record):
 
 def stats() -> Stats:
     """Reads the ledger."""
-    totals, domains = _native.read_stats()
+    return stats_from(*_native.read_stats())
+
+
+def stats_from(totals: dict[str, int], domains: dict[str, int]) -> Stats:
     return Stats(
         **totals, domains={name: DomainStats(live_bytes=live) for name, live in domains.items()}
     )

@@ -9,6 +9,7 @@
 #include <cstring>
 #include <iterator>
 
+#include "alloc/process/private_api.h"
 #include "python_hook/extension/epoch.h"
 
 namespace epochalloc::extension {
@@ -57,11 +58,7 @@ bool put(PyObject* dict, const char* name, uint64_t number) {
   return stored;
 }
 
-PyObject* read_stats(PyObject* /*module*/, PyObject* /*unused*/) {
-  epochalloc_stats stats{};
-  stats.size = sizeof stats;
-  without_gil([&] { return epochalloc_get_stats(&stats); });
-
+PyObject* name_fields(const epochalloc_stats& stats) {
   PyObject* totals = PyDict_New();
   PyObject* domains = PyDict_New();
   bool filled = totals != nullptr && domains != nullptr;
@@ -74,6 +71,32 @@ PyObject* read_stats(PyObject* /*module*/, PyObject* /*unused*/) {
   PyObject* result = filled ? PyTuple_Pack(2, totals, domains) : nullptr;
   Py_XDECREF(totals);
   Py_XDECREF(domains);
+  return result;
+}
+
+PyObject* read_stats(PyObject* /*module*/, PyObject* /*unused*/) {
+  epochalloc_stats stats{};
+  stats.size = sizeof stats;
+  without_gil([&] { return epochalloc_get_stats(&stats); });
+  return name_fields(stats);
+}
+
+PyObject* explain(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* file = nullptr;
+  PyObject* result = nullptr;
+  epochalloc_private_reading reading{};
+  if (PyArg_ParseTuple(arguments, "|Sp", &file, &reading.is_running) == 0) return nullptr;
+  if (file != nullptr) {
+    reading.file = PyBytes_AsString(file);
+    reading.file_bytes = static_cast<size_t>(PyBytes_Size(file));
+  }
+  reading.context = static_cast<void*>(&result);
+  reading.deliver = [](void* context, const char* json, const epochalloc_stats* stats) {
+    *static_cast<PyObject**>(context) = Py_BuildValue("yN", json, name_fields(*stats));
+  };
+  if (const char* fault = epochalloc_private_explain(&reading)) {
+    PyErr_SetString(PyExc_ValueError, fault);
+  }
   return result;
 }
 
@@ -122,6 +145,7 @@ PyMethodDef functions[] = {
     {"purge", purge, METH_NOARGS,
      "purge()\n--\n\nReleases all cached memory to the system, and returns the bytes released."},
     {"read_stats", read_stats, METH_NOARGS, nullptr},
+    {"explain", explain, METH_VARARGS, nullptr},
     {"domain_of", domain_of, METH_O, nullptr},
     {"enabled", enabled, METH_NOARGS, nullptr},
     {"serves_malloc", serves_malloc, METH_NOARGS, nullptr},

@@ -108,6 +108,44 @@ typedef struct epochalloc_stats {
 /* Fills the first `stats->size` bytes. Returns 0, or EINVAL if `stats` or its size is unset. */
 EPOCHALLOC_API int epochalloc_get_stats(epochalloc_stats* stats) EPOCHALLOC_NOEXCEPT;
 
+/* Diagnosis: whether memory is growing, and why. Later releases only append to
+ * epochalloc_diagnosis, and may add verdicts. */
+
+typedef enum epochalloc_verdict {
+  EPOCHALLOC_VERDICT_UNKNOWN = 0, /* too little history */
+  EPOCHALLOC_VERDICT_STEADY = 1,
+  EPOCHALLOC_VERDICT_LEAK = 2,          /* live memory keeps growing */
+  EPOCHALLOC_VERDICT_FRAGMENTATION = 3, /* a few survivors pin much free memory */
+  EPOCHALLOC_VERDICT_CACHE = 4,         /* most of the heap is free, and kept for reuse */
+  EPOCHALLOC_VERDICT_OUTSIDE = 5        /* memory that is not epochalloc's keeps growing */
+} epochalloc_verdict;
+
+/* A place in the program that allocates. Its figures are estimates from samples. */
+typedef struct epochalloc_site {
+  char file[256];     /* a Python source file, or a native module */
+  char function[256]; /* empty if unknown; a native name is mangled */
+  char label[64];     /* of the epochs that it mostly allocated in */
+  uint32_t line;      /* 0 in a native module */
+  uint32_t offset;    /* into a native module, as addr2line takes it */
+  uint64_t live_bytes;
+  uint64_t growth_bytes;    /* 0 unless the verdict is a leak */
+  uint64_t domain_bytes[3]; /* splits the growth, or without any the live bytes */
+} epochalloc_site;
+
+typedef struct epochalloc_diagnosis {
+  uint64_t size; /* set to sizeof(epochalloc_diagnosis) by the caller */
+  epochalloc_verdict verdict;
+  uint32_t site_count;
+  double growth_bytes_per_message; /* 0 if no epochs are marked */
+  double growth_bytes_per_minute;
+  epochalloc_site sites[8]; /* the likeliest first */
+  char text[8192];          /* all of it in plain words, with what to do next */
+} epochalloc_diagnosis;
+
+/* Fills the first `diagnosis->size` bytes. Returns 0, ENOMEM, or EINVAL if `diagnosis` or its size
+ * is unset. */
+EPOCHALLOC_API int epochalloc_diagnose(epochalloc_diagnosis* diagnosis) EPOCHALLOC_NOEXCEPT;
+
 #ifdef __cplusplus
 }
 #endif

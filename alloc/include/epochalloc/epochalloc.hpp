@@ -57,6 +57,16 @@ inline Stats stats() noexcept {
   return result;
 }
 
+using Diagnosis = epochalloc_diagnosis;
+
+// Whether memory is growing, and why. `text` has it in plain words.
+inline Diagnosis diagnose() {
+  Diagnosis result{};
+  result.size = sizeof result;
+  if (epochalloc_diagnose(&result) != 0) throw std::bad_alloc();
+  return result;
+}
+
 // Releases everything that is cached, and returns the bytes released.
 inline std::size_t purge() noexcept { return epochalloc_purge(); }
 

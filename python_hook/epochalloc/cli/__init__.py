@@ -14,6 +14,12 @@ SUBCOMMANDS = {
     "run": "run a command with epochalloc preloaded",
     "path": "print the library's path, for LD_PRELOAD",
     "doctor": "allocate through each hook, and say why any is off",
+    "stats": "show a worker's ledger",
+    "diagnose": "say whether a worker's memory is growing, and where",
+    "top": "watch all of your workers",
+    "record": "write a worker's ledger and diagnosis to a file as it runs",
+    "report": "turn a recording or a snapshot into one HTML page",
+    "metrics": "give Prometheus the figures of all of your workers",
 }
 
 

@@ -1,0 +1,103 @@
+"""Whether this process's memory is growing, and why."""
+
+from __future__ import annotations
+
+from epochalloc import _native
+from epochalloc._record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Literal
+
+
+class Frame(Record):
+    """One call in a stack."""
+
+    file: str
+    """A source file, or for native code with no debug information "module+0xOFFSET"."""
+    line: int | None
+    function: str
+
+
+class Site(Record):
+    """A line of code that allocates. Its figures are estimates from samples."""
+
+    file: str
+    line: int | None
+    function: str
+    source: str | None
+    """The text of the line, if its file can be read."""
+    label: str | None
+    """Of the epochs that it mostly allocated in."""
+    live_bytes: int
+    growth_bytes: int
+    """0 unless the verdict is "leak"."""
+    domains: Mapping[str, int]
+    """Splits the growth, or without any the live bytes, into "python", "torch" and "malloc"."""
+    stack: tuple[Frame, ...]
+    """Innermost first. It begins with any library calls that the line made."""
+
+
+class Survivors(Record):
+    """Live blocks of about one age, of one label and one domain. An estimate from samples."""
+
+    min_age_epochs: int
+    """0, 1, 10, 100 and so on: at least this many epochs have ended since they were allocated."""
+    min_age_seconds: int
+    """Likewise."""
+    label: str | None
+    domain: str
+    live_bytes: int
+
+
+class MappedRange(Record):
+    """Neighbouring mappings of one kind that are not epochalloc's."""
+
+    kind: str
+    start: int
+    end: int
+    resident_bytes: int
+    growth_bytes: int
+
+
+class Diagnosis(Record):
+    """A verdict and its evidence. `str()` gives it in plain words."""
+
+    verdict: Literal["steady", "leak", "fragmentation", "cache", "outside", "unknown"]
+    summary: str
+    advice: str
+    growth_bytes_per_message: float | None
+    """None if no epochs are marked."""
+    growth_bytes_per_minute: float
+    sites: tuple[Site, ...]
+    """The likeliest first."""
+    survivors: tuple[Survivors, ...]
+    mappings: tuple[MappedRange, ...]
+    """Those that grew, if the verdict is "outside"."""
+
+    def __str__(self) -> str:
+        from epochalloc._observe.text import describe
+
+        return describe(self)
+
+
+def diagnose() -> Diagnosis:
+    """Judges this process's memory from its history and its samples."""
+    try:
+        # Before the import, which would otherwise be a part of what is judged.
+        explained = _native.explain()
+    except ValueError as turned_off:
+        return Diagnosis(
+            verdict="unknown",
+            summary=str(turned_off),
+            advice="Start the process without that setting.",
+            growth_bytes_per_message=None,
+            growth_bytes_per_minute=0.0,
+            sites=(),
+            survivors=(),
+            mappings=(),
+        )
+    from epochalloc._observe.snapshot import Snapshot
+
+    return Snapshot(*explained).diagnosis()

@@ -1,0 +1,82 @@
+"""Snapshots as Prometheus metric families, with every set of labels bounded."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from epochalloc._observe.snapshot import DOMAINS, VERDICTS, Snapshot
+from epochalloc._stats import Stats
+
+MOST_EPOCH_LABELS = 16
+OTHER = "(other)"
+
+# Each series is the sum over a group of workers, and is named by the values of its labels.
+Groups = dict[tuple[str, ...], list[Snapshot]]
+
+_GAUGES = {
+    "cached_bytes": "Free, resident, and releasable now.",
+    "fragmented_bytes": "Free, but on a page that a live block pins.",
+    "metadata_bytes": "The allocator's own records.",
+    "resident_bytes": "Live, cached, fragmented and metadata bytes together.",
+    "outside_bytes": "Anonymous resident memory that is not epochalloc's. An estimate.",
+}
+_COUNTERS = {
+    "epochs": ("epochs_ended", 1, "Epochs ended."),
+    "purges": ("purge_calls", 1, "System calls that released memory."),
+    "purged_bytes": ("purged_bytes", 1, "Memory released to the kernel."),
+    "purge_seconds": ("purge_nanoseconds", 1e-9, "Time spent releasing memory."),
+}
+
+
+def ledger_families(
+    names: Sequence[str], groups: dict[tuple[str, ...], list[Stats]], counters: bool
+) -> Iterator[Metric]:
+    """A sum of counters would fall when a worker ends, so they are for groups of one."""
+    live = GaugeMetricFamily(
+        "epochalloc_live_bytes", "In blocks not yet freed.", labels=[*names, "domain"]
+    )
+    for key, members in groups.items():
+        for domain in DOMAINS:
+            live.add_metric([*key, domain], sum(s.domains[domain].live_bytes for s in members))
+    yield live
+    for field, meaning in _GAUGES.items():
+        gauge = GaugeMetricFamily(f"epochalloc_{field}", meaning, labels=names)
+        for key, members in groups.items():
+            gauge.add_metric(key, sum(getattr(stats, field) for stats in members))
+        yield gauge
+    for name, (field, scale, meaning) in _COUNTERS.items() if counters else ():
+        counter = CounterMetricFamily(f"epochalloc_{name}", meaning, labels=names)
+        for key, (stats,) in groups.items():
+            counter.add_metric(key, getattr(stats, field) * scale)
+        yield counter
+
+
+def diagnosis_families(names: Sequence[str], groups: Groups) -> Iterator[Metric]:
+    verdicts = GaugeMetricFamily(
+        "epochalloc_workers", "Workers that have each verdict.", labels=[*names, "verdict"]
+    )
+    survivors = GaugeMetricFamily(
+        "epochalloc_survivor_bytes",
+        "Live bytes that have outlived an epoch, by its label. Estimated from samples.",
+        labels=[*names, "label"],
+    )
+    for key, members in groups.items():
+        for verdict in VERDICTS:
+            verdicts.add_metric([*key, verdict], sum(m.verdict == verdict for m in members))
+        for label, held in _survivors(members).items():
+            survivors.add_metric([*key, label], held)
+    yield verdicts
+    yield survivors
+
+
+def _survivors(members: list[Snapshot]) -> Counter[str]:
+    held: Counter[str] = Counter()
+    for snapshot in members:
+        for sample in snapshot.samples:
+            if sample.age_epochs and sample.label:
+                held[sample.label] += sample.weight_bytes
+    for label, _ in held.most_common()[MOST_EPOCH_LABELS:]:
+        moved = held.pop(label)
+        held[OTHER] += moved
+    return held

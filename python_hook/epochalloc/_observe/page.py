@@ -1,0 +1,157 @@
+"""A recording as one HTML page, with no script and nothing to fetch."""
+
+import html
+import time
+from collections import Counter
+from collections.abc import Iterable
+from importlib import resources
+
+from epochalloc._diagnosis import Diagnosis, Site
+from epochalloc._observe import chart, text
+from epochalloc._observe.recording import Recording
+from epochalloc._observe.text import size
+from epochalloc.cli import printable
+
+MOST_LABEL_COLUMNS = 6
+POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+
+
+def render(recording: Recording) -> str:
+    title = _escape(f"{recording.program}, process {recording.pid}")
+    style = resources.files("epochalloc._observe").joinpath("page.css").read_text(encoding="utf-8")
+    diagnosis = recording.diagnosis
+    sections = [
+        f"<h1>{title}</h1>",
+        _period(recording),
+        _verdict(diagnosis),
+        _ledger(recording),
+        *([_mappings(diagnosis), _sites(diagnosis), _survivors(diagnosis)] if diagnosis else []),
+    ]
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>epochalloc: {title}</title><style>\n{style}</style></head>\n<body>\n"
+        + "\n".join(sections)
+        + "\n</body></html>\n"
+    )
+
+
+def _escape(foreign: str) -> str:
+    return html.escape(printable(foreign))
+
+
+def _period(recording: Recording) -> str:
+    ending = recording.ending or "the recording was cut off, and is shown as far as it goes"
+    moments = [point.unix_seconds for point in recording.points]
+    try:
+        first, last = (time.gmtime(pick(moments)) for pick in (min, max))
+        period = time.strftime("%F %T to ", first) + time.strftime("%F %T UTC; ", last)
+    except (ValueError, OverflowError, OSError):
+        period = ""
+    return f'<p class="note">{period}{_escape(ending)}.</p>'
+
+
+def _verdict(diagnosis: Diagnosis | None) -> str:
+    if diagnosis is None:
+        return (
+            '<section class="verdict"><p>The recording ends before its first verdict.</p></section>'
+        )
+    verdict = _escape(diagnosis.verdict)
+    return (
+        f'<section class="verdict {verdict}"><h2>Verdict: {verdict}</h2>'
+        f"<p>{_escape(diagnosis.summary)}</p>"
+        f"<p><b>What to do:</b> {_escape(diagnosis.advice)}</p></section>"
+    )
+
+
+def _ledger(recording: Recording) -> str:
+    if not recording.points:
+        return ""
+    last = max(recording.points)
+    keys = [(name, name, getattr(last, f"{name}_bytes")) for name in chart.LAYERS]
+    legend = "".join(
+        f'<li><i class="{style}"></i>{name} <b>{size(amount)}</b></li>'
+        for style, name, amount in [*keys, ("rss", "RSS", last.kernel_bytes)]
+    )
+    return (
+        f'<h2>Memory over time</h2><ul class="legend">{legend}</ul>{chart.draw(recording.points)}'
+        '<p class="note">RSS is anonymous and shared memory, as the kernel counts it. The gap'
+        " between it and the stack is outside epochalloc's heap.</p>"
+    )
+
+
+def _mappings(diagnosis: Diagnosis) -> str:
+    rows = [
+        [
+            _figure(mapping.growth_bytes),
+            _figure(mapping.resident_bytes),
+            f"<td>{_escape(mapping.kind)} <code>{text.addresses(mapping)}</code></td>",
+        ]
+        for mapping in diagnosis.mappings
+    ]
+    return _table(
+        "Mappings that grew", [*_headings("Growth", "Resident"), "<th>Mapping</th>"], rows
+    )
+
+
+def _sites(diagnosis: Diagnosis) -> str:
+    grows = diagnosis.verdict == "leak"
+    rows = [
+        [
+            *([_figure(site.growth_bytes)] if grows else []),
+            _figure(site.live_bytes),
+            f"<td>{_site(site)}</td>",
+            f"<td>{_escape(site.label or '')}</td>",
+        ]
+        for site in diagnosis.sites
+    ]
+    figures = _headings("Growth", "Live") if grows else _headings("Live")
+    title = f"{text.sites_heading(diagnosis)} <small>estimated from samples</small>"
+    return _table(title, [*figures, "<th>Site</th><th>Label</th>"], rows)
+
+
+def _site(site: Site) -> str:
+    source = f"<pre>{_escape(site.source)}</pre>" if site.source else ""
+    frames = "".join(f"<li><code>{_escape(text.place(frame))}</code></li>" for frame in site.stack)
+    return (
+        f"<code>{_escape(text.place(site))}</code>{source}"
+        f'<div class="note">{text.split(site)}</div>'
+        f"<details><summary>Stack</summary><ol>{frames}</ol></details>"
+    )
+
+
+def _survivors(diagnosis: Diagnosis) -> str:
+    ages = text.survivors_by_age(diagnosis)
+    totals = sum(ages.values(), Counter[str]())
+    labels = [label for label, _ in totals.most_common(MOST_LABEL_COLUMNS)]
+    has_others = len(totals) > len(labels)
+    rows = []
+    for age, held in ages.items():
+        shown = [held[label] for label in labels]
+        others = [held.total() - sum(shown)] if has_others else []
+        share = 100 * held.total() / max(totals.total(), 1)
+        rows.append(
+            [
+                f'<td class="age">{age}</td>',
+                *map(_figure, [*shown, *others, held.total()]),
+                f'<td class="bar"><i class="live" style="width:{share:.1f}%"></i></td>',
+            ]
+        )
+    names = [*labels, *(["Other labels"] if has_others else []), "All"]
+    title = "Survivors by age and label <small>estimated from samples</small>"
+    return _table(title, ["<th>Age</th>", *_headings(*names), "<th></th>"], rows)
+
+
+def _figure(amount: int) -> str:
+    return f'<td class="figure">{size(amount) if amount else ""}</td>'
+
+
+def _headings(*names: str) -> list[str]:
+    return [f'<th class="figure">{_escape(name)}</th>' for name in names]
+
+
+def _table(title: str, headings: Iterable[str], rows: list[list[str]]) -> str:
+    body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in rows)
+    table = f'<div class="table"><table><tr>{"".join(headings)}</tr>\n{body}</table></div>'
+    return f"<h2>{title}</h2>{table}" if rows else ""

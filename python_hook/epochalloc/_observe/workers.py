@@ -1,0 +1,146 @@
+"""Finds what running processes publish. It needs no help from them, so it works on a hung one."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from epochalloc import _native
+from epochalloc._observe import UnreadableError
+from epochalloc._observe.snapshot import Snapshot
+
+MEMFD_LINK = "/memfd:epochalloc-snapshot (deleted)"
+LARGEST_SNAPSHOT_BYTES = 16 << 20
+# Both slots are torn only if the writer laps the reader, or has yet to finish its first.
+READ_ATTEMPTS = 5
+
+
+class EndedError(UnreadableError):
+    """The process is gone."""
+
+
+class Worker:
+    """One process. Should another take its PID, this says so and does not read that one."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._directory = Path(f"/proc/{pid}")
+        with self._explaining():
+            self._start_ticks = self._read_start_ticks()
+
+    def snapshot(self) -> Snapshot:
+        with self._explaining():
+            snapshot = self.published()
+            if snapshot is None:
+                raise UnreadableError(self._why_unpublished())
+            return snapshot
+
+    def published(self) -> Snapshot | None:
+        with self._explaining():
+            found = next(self._own_snapshots(), None)
+            if self._read_start_ticks() != self._start_ticks:
+                raise EndedError(f"process {self.pid} has ended, and another has reused its PID")
+            return found
+
+    def kernel_bytes(self) -> int | None:
+        """Its anonymous and shared resident memory now."""
+        with self._explaining():
+            status = self._status()
+        if "RssAnon" not in status:
+            return None
+        return 1024 * (int(status["RssAnon"][0]) + int(status["RssShmem"][0]))
+
+    def _own_snapshots(self) -> Iterator[Snapshot]:
+        for link in (self._directory / "fd").iterdir():
+            # Descriptors come and go as they are listed.
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(link) != MEMFD_LINK:
+                    continue
+                snapshot = self._read(link)
+                # One of a parent's may have been inherited. In a container the PID is the last.
+                if snapshot.pid == int(self._status().get("NSpid", [self.pid])[-1]):
+                    yield snapshot
+
+    def _read(self, link: Path) -> Snapshot:
+        for _ in range(READ_ATTEMPTS):
+            try:
+                return Snapshot(*_native.explain(_contents(link), True), f"{self._directory}/root/")
+            except ValueError as error:
+                fault = error
+            time.sleep(0.01)
+        raise UnreadableError(f"what process {self.pid} publishes {fault}")
+
+    def _why_unpublished(self) -> str:
+        if b"/libepochalloc" not in (self._directory / "maps").read_bytes():
+            return (
+                f"process {self.pid} does not use epochalloc: start it with `epochalloc run --`"
+                + self._earlier_snapshot("If its PID was reused: an earlier process")
+            )
+        return (
+            f"process {self.pid} has epochalloc loaded, but has published nothing.\n"
+            "A process publishes once it has ended an epoch or holds 16 MiB, unless"
+            " EPOCHALLOC_DIAGNOSIS is off, EPOCHALLOC_DISABLE is on, or `ulimit -f` is too low."
+        )
+
+    def _earlier_snapshot(self, who: str) -> str:
+        directory = os.environ.get("EPOCHALLOC_SNAPSHOT_DIR")
+        with contextlib.suppress(OSError):
+            files = Path(directory).glob(f"epochalloc-{self.pid}-*.snapshot") if directory else ()
+            if newest := max(files, key=os.path.getmtime, default=None):
+                return f".\n{who} left a snapshot, which can stand in for the PID: {newest}"
+        return ""
+
+    def _read_start_ticks(self) -> int:
+        fields = (self._directory / "stat").read_bytes().rpartition(b")")[2].split()
+        if fields[0] in (b"Z", b"X"):
+            raise ProcessLookupError
+        return int(fields[19])
+
+    def _status(self) -> dict[str, list[str]]:
+        lines = (self._directory / "status").read_bytes().decode(errors="replace").split("\n")
+        return {name: rest.split() for name, _, rest in (line.partition(":") for line in lines)}
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except PermissionError:
+                # The files of a process that has just died become root's.
+                self._read_start_ticks()
+                raise UnreadableError(
+                    f"process {self.pid} cannot be read: it is another user's, or has changed user"
+                ) from None
+        except (FileNotFoundError, ProcessLookupError):
+            raise EndedError(
+                f"process {self.pid} is not running" + self._earlier_snapshot("It")
+            ) from None
+
+
+def all_workers() -> list[tuple[Worker, Snapshot]]:
+    """Every process that publishes and may be read: for root, those of all users."""
+    found = []
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        with contextlib.suppress(UnreadableError):
+            if pid != os.getpid() and (snapshot := (worker := Worker(pid)).published()):
+                found.append((worker, snapshot))
+    return found
+
+
+def read_snapshot_file(path: str) -> Snapshot:
+    try:
+        return Snapshot(*_native.explain(_contents(Path(path)), False))
+    except OSError as error:
+        raise UnreadableError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as fault:
+        raise UnreadableError(f"{path} {fault}") from None
+
+
+def _contents(path: Path) -> bytes:
+    """Never waits, as it would on a pipe."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise ValueError("is not a regular file")
+        return file.read(LARGEST_SNAPSHOT_BYTES)

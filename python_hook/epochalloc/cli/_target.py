@@ -1,0 +1,91 @@
+"""What the commands that read a worker share."""
+
+import argparse
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from epochalloc._observe import UnreadableError, recording
+from epochalloc._observe.snapshot import Snapshot
+from epochalloc._observe.workers import Worker, read_snapshot_file
+from epochalloc.cli import CommandError, printable
+
+JSON_VERSION = 1
+
+
+def add_target(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "target",
+        metavar="PID|FILE",
+        help="a running process, or the snapshot of one that was killed",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def seconds(text: str) -> float:
+    """For argparse."""
+    with contextlib.suppress(ValueError):
+        if math.isfinite(value := float(text.strip().removesuffix("s"))) and 0 < value < 1e9:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    try:
+        yield
+    except UnreadableError as error:
+        raise CommandError(str(error)) from None
+
+
+def read_target(target: str) -> tuple[Snapshot, Worker | None]:
+    with reading():
+        if target.strip().isdecimal():
+            worker = Worker(int(target))
+            return worker.snapshot(), worker
+        if os.path.isfile(target) and recording.is_recording(target):
+            raise CommandError(f"{target} is a recording: open it with `epochalloc report`")
+        return read_snapshot_file(target), None
+
+
+def heading(snapshot: Snapshot, worker: Worker | None) -> str:
+    if worker is None:
+        when = time.strftime("%F %T %Z", time.localtime(snapshot.unix_seconds))
+        return printable(f"{snapshot.program}, process {snapshot.pid}, as it was at {when}")
+    age = max(time.time() - snapshot.unix_seconds, 0)
+    return printable(f"{snapshot.program}, process {worker.pid}, as it was {age:.1f} s ago")
+
+
+def json_heading(snapshot: Snapshot, worker: Worker | None) -> dict[str, Any]:
+    return {
+        "version": JSON_VERSION,
+        "pid": worker.pid if worker else snapshot.pid,
+        "program": snapshot.program,
+        "unix_seconds": snapshot.unix_seconds,
+    }
+
+
+@contextlib.contextmanager
+def writing(path: str, replace: bool = True) -> Iterator[BinaryIO]:
+    """A new file is its owner's alone. One that may not be replaced is also unbuffered."""
+    try:
+        with open(
+            path,
+            "wb" if replace else "xb",
+            buffering=-1 if replace else 0,
+            opener=lambda name, flags: os.open(name, flags, 0o600),
+        ) as file:
+            yield file
+    except FileExistsError:
+        raise CommandError(f"{path} exists already: remove it, or choose another name") from None
+    except OSError as error:
+        raise CommandError(f"cannot write {path}: {error.strerror}") from None
+
+
+def refuse_to_overwrite(source: str, output: str) -> None:
+    with contextlib.suppress(OSError):
+        if os.path.samefile(source, output):
+            raise CommandError(f"{output} is the file being read: choose another name")

@@ -1,0 +1,24 @@
+"""epochalloc report"""
+
+import argparse
+
+from epochalloc._observe import page, recording
+from epochalloc.cli import _target, printable
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a recording, or a snapshot")
+    parser.add_argument("-o", "--output", metavar="PAGE", help="default: FILE.html")
+
+
+def execute(options: argparse.Namespace) -> int:
+    with _target.reading():
+        loaded = recording.load(options.file)
+    output = options.output or f"{options.file}.html"
+    _target.refuse_to_overwrite(options.file, output)
+    text = page.render(loaded)
+    with _target.writing(output) as file:
+        file.write(text.encode())
+    remark = "" if loaded.ending else " The recording was cut off, and is shown as far as it goes."
+    print(printable(f"Wrote {output}.{remark}"))
+    return 0

@@ -1,0 +1,174 @@
+"""Each model worker gets the right verdict, with the right site first."""
+
+import json
+import textwrap
+
+import pytest
+
+from tests.python_hook.diagnosis import workers
+from tests.python_hook.diagnosis.workers import KIB, MIB, site_line
+from tests.support.processes import Mode, observe
+from tests.support.ucx import CURE, ucx_environment
+
+PRELUDE = "from tests.python_hook.diagnosis.workers import *\n"
+
+
+def watch(code, mode=Mode.PRELOADED, **options):
+    return observe(PRELUDE + textwrap.dedent(code), mode, **options)
+
+
+def diagnose(worker, messages, mode=Mode.PRELOADED, **options):
+    code = f"""
+        worker = serve({worker.__name__}, {messages})
+        diagnosis = epochalloc.diagnose()
+        report(diagnosis.as_dict() | {{"text": str(diagnosis)}})
+    """
+    return watch(code, mode, **options)
+
+
+def first_site(diagnosis, verdict, worker):
+    assert diagnosis["verdict"] == verdict, json.dumps(diagnosis)
+    site = diagnosis["sites"][0]
+    assert (site["file"], site["line"]) == (workers.__file__, site_line(worker))
+    return site
+
+
+def test_cycles_that_own_tensors_are_a_leak():
+    diagnosis = diagnose(workers.jobs_in_cycles, 200)
+    site = first_site(diagnosis, "leak", workers.jobs_in_cycles)
+    assert site["domains"]["torch"] > 0.9 * site["growth_bytes"]
+    assert diagnosis["growth_bytes_per_message"] == pytest.approx(MIB, rel=0.2)
+    assert "gc.collect()" in diagnosis["advice"]
+
+
+def test_a_malloc_through_ctypes_is_traced_to_its_python_line():
+    diagnosis = diagnose(workers.forgotten_free, 1200)
+    site = first_site(diagnosis, "leak", workers.forgotten_free)
+    assert site["domains"]["malloc"] > 0.9 * site["growth_bytes"]
+    assert diagnosis["growth_bytes_per_message"] == pytest.approx(64 * KIB, rel=0.2)
+    assert diagnosis["growth_bytes_per_minute"] > diagnosis["growth_bytes_per_message"]
+
+
+def test_kept_messages_leak_at_pickle_loads_split_by_domain(mode):
+    diagnosis = diagnose(workers.kept_messages, 400, mode)
+    site = first_site(diagnosis, "leak", workers.kept_messages)
+    assert site["label"] == "handle"
+    assert site["domains"]["python"] > 0.1 * site["growth_bytes"]
+    assert site["domains"]["torch"] > 0.1 * site["growth_bytes"]
+    for words in (
+        "pickle.loads(wire)",
+        "Python objects",
+        "tensor storage",
+        '"handle"',
+        "estimated",
+    ):
+        assert words in diagnosis["text"]
+
+    old = [group for group in diagnosis["survivors"] if group["min_age_epochs"] == 100]
+    tensors = [g for g in old if (g["label"], g["domain"]) == ("handle", "torch")]
+    assert sum(g["live_bytes"] for g in tensors) == pytest.approx(300 * 256 * KIB, rel=0.7)
+
+
+@pytest.mark.parametrize(
+    "worker", [workers.growing_log, workers.backlog, workers.leak_beside_a_busy_cache]
+)
+def test_growth_is_told_from_youth(worker):
+    first_site(diagnose(worker, 600), "leak", worker)
+
+
+def test_a_leak_is_found_with_no_epochs_marked():
+    diagnosis = watch("""
+        worker = serve(forgotten_free, 0)
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline:
+            for _ in range(100):
+                resume(worker, 3, marked=False)
+                time.sleep(0.005)
+            diagnosis = epochalloc.diagnose()
+            if diagnosis.verdict == "leak":
+                break
+        report(diagnosis.as_dict())
+    """)
+    assert first_site(diagnosis, "leak", workers.forgotten_free)["label"] is None
+    assert diagnosis["growth_bytes_per_message"] is None
+
+
+def test_scattered_survivors_are_fragmentation():
+    first_site(
+        diagnose(workers.scattered_survivors, 40), "fragmentation", workers.scattered_survivors
+    )
+
+
+@pytest.mark.parametrize(
+    ("worker", "kind"),
+    [(workers.private_maps, "anonymous"), (workers.shared_maps, "shared anonymous")],
+)
+def test_direct_mmaps_are_outside(worker, kind):
+    diagnosis = diagnose(worker, 400)
+    assert diagnosis["verdict"] == "outside"
+    assert diagnosis["growth_bytes_per_message"] == pytest.approx(256 * KIB, rel=0.2)
+    grown = [mapping for mapping in diagnosis["mappings"] if mapping["kind"] == kind]
+    assert sum(mapping["growth_bytes"] for mapping in grown) > 20 * MIB
+    assert f"{grown[0]['start']:x}-" in diagnosis["text"]
+    assert CURE not in diagnosis["advice"]
+
+
+def test_the_queue_of_real_ucx_is_outside_and_has_a_cure():
+    diagnosis = diagnose(workers.ucx_queue, 300, env=ucx_environment("1.19") | {CURE: "inf"})
+    assert diagnosis["verdict"] == "outside"
+    assert sum(mapping["growth_bytes"] for mapping in diagnosis["mappings"]) > 8 * MIB
+    assert f"{CURE}=1024" in diagnosis["advice"]
+
+
+def test_a_cache_that_a_setting_keeps_is_named():
+    env = {"EPOCHALLOC_RETAIN": "1G", "EPOCHALLOC_IDLE": "off"}
+    diagnosis = diagnose(workers.one_large_message, 100, env=env)
+    assert diagnosis["verdict"] == "cache"
+    assert "EPOCHALLOC_RETAIN" in diagnosis["advice"]
+
+
+@pytest.mark.parametrize(
+    ("worker", "warm_up"), [("bounded_cache", 280), ("bursts", 150), ("buffer_touched_slowly", 40)]
+)
+def test_sound_workers_are_steady_whenever_they_are_asked(worker, warm_up):
+    verdicts = watch(f"""
+        worker = serve({worker}, {warm_up})
+        verdicts = []
+        for _ in range(50):
+            resume(worker, 7)
+            verdicts.append(epochalloc.diagnose().verdict)
+        report(verdicts)
+    """)
+    assert verdicts == ["steady"] * 50
+
+
+def test_too_little_history_is_unknown_and_imports_are_no_history():
+    verdicts = watch("""
+        import torch
+        verdicts = [epochalloc.diagnose().verdict]
+        worker = serve(growing_log, 10)
+        report([*verdicts, epochalloc.diagnose().verdict])
+    """)
+    assert verdicts[0] in ("unknown", "steady")
+    assert verdicts[1] == "unknown"
+
+
+@pytest.mark.parametrize("setting", ["EPOCHALLOC_DIAGNOSIS=0", "EPOCHALLOC_DISABLE=1"])
+def test_turned_off_it_says_so(setting):
+    name, value = setting.split("=")
+    diagnosis = diagnose(workers.growing_log, 100, env={name: value})
+    assert (diagnosis["verdict"], diagnosis["survivors"]) == ("unknown", [])
+    assert name in diagnosis["text"]
+
+
+def test_a_forked_child_has_a_history_of_its_own():
+    assert watch("""
+        import os
+        leaking = serve(growing_log, 300)
+        if os.fork() == 0:
+            first = epochalloc.diagnose().verdict
+            sound = serve(bursts, 200)
+            report([first, epochalloc.diagnose().verdict])
+            os._exit(0)
+        os.wait()
+    """) == ["unknown", "steady"]
