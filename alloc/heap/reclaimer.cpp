@@ -18,6 +18,7 @@ constexpr uint64_t kTidyEveryNs = 10 * kMillisecondNs;
 // Small programs never reach these, and so never gain a thread.
 constexpr size_t kReleasedPagesToWake = pages_for(2 * kMiB);
 constexpr size_t kColdPagesInEpochToWake = pages_for(1 * kMiB);
+constexpr size_t kColdPagesToWakeForFixedBudget = pages_for(8 * kMiB);
 
 // At a new peak, warm pages may add this much to it, and a tenth of the large blocks' own peak.
 constexpr size_t kPeakAllowancePages = pages_for(2 * kMiB);
@@ -101,15 +102,18 @@ void Reclaimer::release_after_free() {
   if (!awake_.get()) released_at_rest_pages_.add_shared(released);
 }
 
+bool Reclaimer::is_worth_waking(const ThreadCache* cache) const {
+  const size_t cold_pages = pages_.total(&PagePool::cold_pages_this_cycle);
+  const bool in_epoch = cache != nullptr && cache->epochs.any();
+  const bool has_fixed_budget = retain_pages_.get() != kAutomatic && retain_pages_.get() != 0;
+  return released_at_rest_pages_.get() >= kReleasedPagesToWake ||
+         (in_epoch && cold_pages >= kColdPagesInEpochToWake) ||
+         (has_fixed_budget && cold_pages >= kColdPagesToWakeForFixedBudget);
+}
+
 void Reclaimer::after_growth(const ThreadCache* cache) {
   grown_.set(true);
-  if (!awake_.get()) {
-    const bool in_epoch = cache != nullptr && cache->epochs.any();
-    if (released_at_rest_pages_.get() >= kReleasedPagesToWake ||
-        (in_epoch && pages_.total(&PagePool::cold_pages_this_cycle) >= kColdPagesInEpochToWake)) {
-      wants_waking_.set(true);
-    }
-  }
+  if (!awake_.get() && is_worth_waking(cache)) wants_waking_.set(true);
   peak_used_pages_.raise_to(pages_.total(&PagePool::used_pages));
   const size_t ceiling = peak_used_pages_.get() + kPeakAllowancePages +
                          pages_.pool(true).peak_used_pages() / kPeakAllowanceDivisor;

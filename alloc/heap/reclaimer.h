@@ -73,6 +73,7 @@ class Reclaimer {
   }
   void set_awake(bool awake);
   bool any_epoch_is_open() const;
+  bool is_worth_waking(const ThreadCache* cache) const;
   void release_after_free();
   void release_at_epoch_end();
   size_t release(bool large, size_t keep_pages, uint64_t deadline_ns = UINT64_MAX);
