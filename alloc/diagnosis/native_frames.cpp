@@ -45,7 +45,7 @@ bool add_frame(CallStack& stack, Address return_address) {
   const std::string_view path = *found.module->l_name != '\0' ? found.module->l_name : program_path;
   if (contains(path, "/libepochalloc")) return true;
   const bool in_library =
-      std::ranges::any_of(kLibraries, [&](std::string_view name) { return contains(path, name); });
+      std::ranges::any_of(kLibraries, [&](std::string_view part) { return contains(path, part); });
   if (stack.has_room(in_library)) {
     stack.add({path, "", static_cast<uint32_t>(call - found.module->l_addr)}, in_library);
   }

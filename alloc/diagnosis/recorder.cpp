@@ -162,7 +162,7 @@ bool Recorder::should_publish(const Point& point, Occasion occasion) const {
          point.epochs >= life_.published.epochs * 5 / 4 + kEpochsBetweenPublications;
 }
 
-void Recorder::describe(const Subject& subject) {
+void Recorder::describe(const Subject& subject) const {
   Snapshot& snapshot = subject.sampler.snapshot();
   // Each time, because workers change their names.
   identify_process(snapshot);

@@ -61,7 +61,7 @@ class Recorder {
   void mark(const Subject& subject, const Point& point);
   void scan(const Subject& subject, Occasion occasion);
   bool should_publish(const Point& point, Occasion occasion) const;
-  void describe(const Subject& subject);
+  void describe(const Subject& subject) const;
   void publish(const Subject& subject, const Point& point);
 
   Lock lock_;  // comes before the sampler's, and guards all that follows

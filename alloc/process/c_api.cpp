@@ -46,7 +46,7 @@ int epochalloc_check_settings(char* text, size_t capacity) noexcept {
         found = {found.text + length, found.room - length, found.count + 1};
       },
       &faults);
-  if (text != nullptr && capacity > 0) *faults.text = '\0';
+  if (text != nullptr && capacity > 0) text[faults.text - text] = '\0';
   return faults.count;
 }
 

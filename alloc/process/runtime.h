@@ -37,7 +37,7 @@ class OwnCache {
   OwnCache(const OwnCache&) = delete;
   OwnCache& operator=(const OwnCache&) = delete;
   ~OwnCache() {
-    if (borrowed_) [[unlikely]] {
+    if (borrowed_ && cache_ != nullptr) [[unlikely]] {
       heap.caches().retire(*cache_);
     }
   }

@@ -30,7 +30,8 @@ struct SystemMalloc {
 constinit SystemMalloc system_malloc;
 
 void* look_up(const char* name) {
-  return system_malloc.displaced.get() ? epochalloc_private_next(name) : dlsym(RTLD_DEFAULT, name);
+  const bool displaced = &epochalloc_private_next != nullptr && system_malloc.displaced.get();
+  return displaced ? epochalloc_private_next(name) : dlsym(RTLD_DEFAULT, name);
 }
 
 template <class Function>
@@ -57,8 +58,7 @@ void find_system_malloc() {
   if (looking_up || system_malloc.found.load(std::memory_order_acquire)) return;
   const KeepErrno keep;
   looking_up = true;
-  system_malloc.displaced.set(&epochalloc_private_next != nullptr &&
-                              epochalloc_serves_malloc() != 0);
+  system_malloc.displaced.set(epochalloc_serves_malloc() != 0);
   look_up(system_malloc.free, "free");
   look_up(system_malloc.malloc, "malloc");
   look_up(system_malloc.calloc, "calloc");
