@@ -139,7 +139,7 @@ void Heap::deallocate(ThreadCache* cache, void* block) {
     pages_.map().set_tag(address_of(block), {});
     pages_.give({address_of(block), info.usable_bytes});
   }
-  reclaimer_.after_free();
+  reclaimer_.after_free(cache);
 }
 
 void* Heap::reallocate(ThreadCache& cache, void* block, size_t size) {

@@ -84,7 +84,7 @@ bool Reclaimer::any_epoch_is_open() const {
   return any;
 }
 
-void Reclaimer::release_after_free() {
+void Reclaimer::release_after_free(ThreadCache* cache) {
   if (awake_.get() && any_epoch_is_open()) {
     deferring_.set(true);
     // Had the heap just come to rest, no tick would follow to lift this.
@@ -92,6 +92,8 @@ void Reclaimer::release_after_free() {
     if (awake_.get()) return;
     deferring_.set(false);
   }
+  // At rest no tick will empty the cache, and after scattered frees each block in it pins a page.
+  if (!awake_.get() && has_excess(false, slack_pages(false))) empty_own(cache);
   size_t released = 0;
   for (const bool large : {false, true}) {
     if (!has_excess(large, slack_pages(large))) continue;

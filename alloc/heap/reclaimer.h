@@ -30,10 +30,10 @@ class Reclaimer {
     floor_pages_.set(sparing ? floor_bytes / kPageBytes : 0);
   }
 
-  void after_free() {
+  void after_free(ThreadCache* cache = nullptr) {
     if (!deferring_.get() && (has_excess(false, slack_pages(false)) ||
                               has_excess(true, slack_pages(true)))) [[unlikely]] {
-      release_after_free();
+      release_after_free(cache);
     }
   }
   void after_growth(const ThreadCache* cache);
@@ -50,6 +50,7 @@ class Reclaimer {
   bool wants_waking() const { return wants_waking_.get(); }
   bool at_rest() const { return !awake_.get(); }
   void wake();
+  void decline_waking() { wants_waking_.set(false); }
   // Forgets recent demand, and purges.
   void rest(ThreadCache* cache);
   // False once demand has been absent for the idle time, and the heap is at rest.
@@ -74,7 +75,7 @@ class Reclaimer {
   void set_awake(bool awake);
   bool any_epoch_is_open() const;
   bool is_worth_waking(const ThreadCache* cache) const;
-  void release_after_free();
+  void release_after_free(ThreadCache* cache);
   void release_at_epoch_end();
   size_t release(bool large, size_t keep_pages, uint64_t deadline_ns = UINT64_MAX);
   void empty_own(ThreadCache* cache);

@@ -86,8 +86,11 @@ void Os::unmap(Extent extent) {
 
 bool Os::address_space_is_limited() {
   const KeepErrno keep;
-  rlimit limit{};
-  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  const auto is_set = [](auto resource) {
+    rlimit limit{};
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  };
+  return is_set(RLIMIT_AS) || is_set(RLIMIT_DATA);
 }
 
 bool Os::release(Extent extent) { return advise(extent, MADV_DONTNEED); }

@@ -13,6 +13,7 @@ constexpr size_t kFirstLargeSpan = 256 * kMiB;
 constexpr size_t kLargestUsualSpan = kGiB;
 // RLIMIT_AS counts reservations, so under it the heap reserves little more than it uses.
 constexpr size_t kLimitedSpan = 8 * kMiB;
+constexpr size_t kLimitedGrowthDivisor = 16;
 
 }  // namespace
 
@@ -33,9 +34,11 @@ bool PagePool::add_region(PageRequest request) {
       round_up((request.pages + request.alignment_pages - 1) * kPageBytes, kChunkBytes);
   const size_t usual_bytes = std::clamp(
       reserved_bytes_.get(), holds_large_ ? kFirstLargeSpan : kFirstSmallSpan, kLargestUsualSpan);
+  const size_t limited_bytes =
+      std::max(kLimitedSpan, round_up(reserved_bytes_.get() / kLimitedGrowthDivisor, kChunkBytes));
   // Twice the need leaves a block of any size room to grow in place.
   const size_t wanted_bytes = os_.address_space_is_limited()
-                                  ? std::max(needed_bytes, kLimitedSpan)
+                                  ? std::max(needed_bytes, limited_bytes)
                                   : std::max(2 * needed_bytes, usual_bytes);
   Region* region = map_region(wanted_bytes, needed_bytes);
   if (region == nullptr && wanted_bytes > needed_bytes) {

@@ -16,6 +16,7 @@ enum class Pass : uint8_t { kWholeChunks, kLoosePages, kHugePagesToSplit };
 constexpr size_t kMostPagesPerBatch = pages_for(32 * kMiB);
 // Below this, a range's tags are too few to be worth a second system call.
 constexpr size_t kFewestChunksToUntag = 4;
+constexpr size_t kFewestPagesToUnmap = pages_for(16 * kMiB);
 
 // Where a pass has got to. It goes from the newest region's top to the oldest one's bottom, the
 // reverse of the order in which pages are taken. It holds no pointer, as regions may be unmapped.
@@ -210,6 +211,10 @@ size_t PagePool::release(ReleaseLimits limits) {
   cold_streak_.set(0);
   released_.bytes.add_shared(batch.released_pages() * kPageBytes);
   released_.nanoseconds.add_shared(now_ns - start_ns);
+  // Under a limit, the program needs the address space back too, for stacks and mappings.
+  if (batch.released_pages() >= kFewestPagesToUnmap && os_.address_space_is_limited()) {
+    unmap_unused_regions();
+  }
   return batch.released_pages();
 }
 

@@ -86,7 +86,8 @@ bool thread_exists() {
 
 void start_with_control() {
   Reclaimer& reclaimer = heap.reclaimer();
-  if (!reclaimer.at_rest() || ticking.load() || os.now_ns() < next_attempt_ns) return;
+  if (!reclaimer.at_rest() || os.now_ns() < next_attempt_ns) return reclaimer.decline_waking();
+  if (ticking.load()) return;
   reclaimer.wake();
   if (!settings().idle_ns) return;
   stop_asked.store(0);
@@ -131,6 +132,8 @@ void forbid_idle_thread() {
     futex_wake_one(stop_asked);
     const uint64_t deadline_ns = os.now_ns() + kLongestExitWaitNs;
     while (thread_exists() && os.now_ns() < deadline_ns) os.sleep_ns(kExitPollNs);
+    // If it is still there, the number has gone to another thread, which must not be awaited again.
+    if (!ticking.load()) thread_id.store(kNoThread);
   }
   // Nothing will watch the cache now, and a child has no use for its parent's.
   if (!heap.reclaimer().at_rest() && settings().idle_ns) heap.reclaimer().rest(existing_cache());

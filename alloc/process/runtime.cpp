@@ -34,6 +34,9 @@ pthread_once_t exit_key_once = PTHREAD_ONCE_INIT;
 pthread_key_t exit_key;
 bool has_exit_key = false;
 
+constinit Relaxed<bool> libc_has_started;
+[[gnu::constructor]] void note_libc_has_started() { libc_has_started.set(true); }
+
 void load_settings() {
   // A set-uid program takes no orders from its caller's environment.
   if (getauxval(AT_SECURE) != 0) return;
@@ -62,10 +65,9 @@ void retire_own_cache(void* /*cache*/) {
 const Settings& settings() {
   static constexpr Settings kDefaults;
   // Until libc has started there is no environment, though the loader may already allocate.
-  static constinit Relaxed<bool> seen_environment;
-  if (!seen_environment.get()) {
+  if (!libc_has_started.get()) {
     if (environ == nullptr) return kDefaults;
-    seen_environment.set(true);
+    note_libc_has_started();
   }
   const KeepErrno keep;
   pthread_once(&settings_once, load_settings);
@@ -106,7 +108,8 @@ void OwnCache::obtain() {
   if (cache_ == nullptr) return;
   pthread_once(&exit_key_once,
                [] { has_exit_key = pthread_key_create(&exit_key, retire_own_cache) == 0; });
-  borrowed_ = this_thread.exiting || !has_exit_key;
+  // A thread that kept a cache from before the settings could be read would never read them.
+  borrowed_ = this_thread.exiting || !has_exit_key || !libc_has_started.get();
   if (borrowed_) return;
   // In this order, because setting a key may allocate.
   this_thread_cache = cache_;
