@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 
+add_subdirectory(alloc)
 add_subdirectory(torch_hook)
 if(EPOCHALLOC_BUILD_EXTENSION)
   add_subdirectory(python_hook)

@@ -1,0 +1,31 @@
+# The layers below the process, over a fake OS. Like them, it is built without RTTI.
+add_library(test_heap OBJECT support/fake_os.cpp support/model.cpp support/test_heap.cpp)
+target_include_directories(test_heap PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/alloc/include)
+target_compile_options(test_heap PUBLIC -fno-rtti)
+target_link_libraries(test_heap PUBLIC GTest::gtest)
+
+# The cases spend their time in the heap, and compile several times faster unoptimised.
+add_compile_options(-O0)
+
+add_executable(heap_test
+  heap/ledger_test.cpp heap/model_test.cpp heap/os_failure_test.cpp heap/placement_test.cpp
+  heap/release_test.cpp heap/settings_test.cpp heap/threads_test.cpp
+  $<TARGET_OBJECTS:epochalloc_heap>)
+target_link_libraries(heap_test PRIVATE test_heap GTest::gmock GTest::gtest_main)
+add_test(NAME heap COMMAND heap_test --gtest_brief=1)
+
+# The process's own heap, through the core library. The compiler must not fold calls to malloc.
+add_compile_options(-fno-builtin $<$<COMPILE_LANGUAGE:CXX>:-fsized-deallocation>)
+add_library(test_process OBJECT support/process.cpp)
+target_include_directories(test_process PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(test_process PUBLIC epochalloc::core GTest::gmock GTest::gtest_main)
+
+add_executable(process_test
+  process/api_test.cpp process/faults_test.cpp process/from_c.c process/idle_test.cpp
+  process/misuse_test.cpp process/threads_test.cpp)
+set_source_files_properties(process/from_c.c PROPERTIES COMPILE_OPTIONS "-std=c99;-pedantic")
+target_link_libraries(process_test PRIVATE test_process)
+add_test(NAME process COMMAND process_test --gtest_brief=1)
+
+add_subdirectory(override)
+add_subdirectory(host)

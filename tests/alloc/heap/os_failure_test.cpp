@@ -1,0 +1,161 @@
+// An OS that refuses, and one whose calls are hooked by code that allocates.
+#include "tests/alloc/support/test_heap.h"
+
+namespace epochalloc::test {
+namespace {
+
+// Uses every kind of page and of OS call. Whatever it is granted must be sound.
+class Workout {
+ public:
+  explicit Workout(TestHeap& heap) : heap_(heap), cache_(heap.new_thread()) {}
+
+  void run() {
+    if (cache_ == nullptr) return;
+    for (int round = 0; round < 2; ++round) {
+      const auto epoch = heap_.begin_epoch(cache_);
+      for (const size_t size : {40, 3000, 60'000, 1'200'000}) {
+        for (const Domain domain : {Domain::kPython, Domain::kMalloc}) churn(domain, size);
+      }
+      heap_.end_epoch(epoch, cache_);
+      heap_.purge(cache_);
+      check();
+    }
+    heap_.free_all(std::exchange(kept_, {}), cache_);
+    heap_.wait(2 * kSecondNs);
+    check();
+  }
+
+ private:
+  void churn(Domain domain, size_t size) {
+    Blocks blocks;
+    for (int count = 0; count < 3; ++count) {
+      void* block = heap_.allocate({.domain = domain, .size = size, .zeroed = true}, cache_);
+      if (block == nullptr) continue;
+      EXPECT_TRUE(holds_only(block, size, 0));
+      blocks.push_back(filled(block, size));
+    }
+    if (blocks.empty()) return;
+    kept_.push_back(blocks.back());
+    blocks.pop_back();
+    if (void* grown = heap_.reallocate(kept_.back().data, 2 * size, cache_)) {
+      kept_.back().data = grown;
+    }
+    heap_.free_all(blocks, cache_);
+  }
+
+  void check() {
+    size_t live_bytes = 0;
+    for (const Block& block : kept_) live_bytes += heap_.usable_size(block.data);
+    EXPECT_TRUE(all_intact(kept_));
+    EXPECT_EQ(heap_.ledger().live_bytes, live_bytes);
+    EXPECT_GE(heap_.ledger().resident_bytes, heap_.os.resident_bytes());
+  }
+
+  TestHeap& heap_;
+  ThreadCache* cache_;
+  Blocks kept_;
+};
+
+class Failing : public testing::TestWithParam<std::tuple<Call, bool>> {};
+INSTANTIATE_TEST_SUITE_P(, Failing,
+                         testing::Combine(testing::Values(Call::kReserve, Call::kCommit, Call::kMap,
+                                                          Call::kRelease, Call::kPopulate),
+                                          testing::Bool()));
+
+// The nth call fails, for every n: that one alone, or it and all that follow.
+TEST_P(Failing, EachCallInTurnLeavesTheHeapSound) {
+  const Call failing = std::get<0>(GetParam());
+  const bool for_good = std::get<1>(GetParam());
+  size_t nth = 0;
+  for (bool reached = true; reached && !HasFailure(); ++nth) {
+    SCOPED_TRACE(nth);
+    TestHeap heap;
+    size_t count = 0;
+    heap.os.fails = [&](Call call) {
+      return call == failing && (for_good ? count++ >= nth : count++ == nth);
+    };
+    Workout(heap).run();
+    reached = count > nth;
+
+    heap.os.fails = nullptr;
+    heap.free(heap.make(kMiB).data);
+    heap.purge();
+    EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
+  }
+  EXPECT_GT(nth, 1U) << "the workout never made this call";
+}
+
+TEST(RefusedRelease, StaysInTheLedgerAndIsNotRetriedAtEveryEpoch) {
+  TestHeap heap(retaining(0));
+  heap.os.fails = [](Call call) { return call == Call::kRelease; };
+  heap.serve(8 * kMiB, kMiB);
+  EXPECT_EQ(heap.purge(), 0U);
+  EXPECT_GE(heap.ledger().cached_bytes, 8 * kMiB);
+  const size_t before = heap.os.call_count();
+  for (int epoch = 0; epoch < 100; ++epoch) heap.end_epoch(heap.begin_epoch());
+  EXPECT_EQ(heap.os.call_count(), before);
+}
+
+TEST(RefusedBarrier, PurgeStillEmptiesASleepingThreadsCache) {
+  TestHeap heap;
+  heap.os.fails = [](Call call) { return call == Call::kBarrier; };
+  ThreadCache* sleeper = heap.new_thread();
+  heap.free_all(heap.make_many(kMiB, 2000, Domain::kMalloc, sleeper), sleeper);
+  heap.purge();
+  EXPECT_EQ(heap.ledger().fragmented_bytes, 0U);
+}
+
+TEST(Exhaustion, WhatOnePoolHasFreedServesTheOther) {
+  TestHeap heap(retaining(kGiB));
+  heap.os.limits_address_space = true;
+  heap.os.fails = [&](Call call) {
+    return call == Call::kReserve && heap.os.reserved_bytes() > 64 * kMiB;
+  };
+  for (const size_t size : {4000, 1'000'000, 4000}) {
+    Blocks blocks;
+    while (void* block = heap.allocate({.size = size})) blocks.push_back({block});
+    EXPECT_GE(blocks.size() * size, 40 * kMiB) << size;
+    heap.free_all(blocks);
+  }
+}
+
+TEST(LimitedAddressSpace, IsGivenBackForTheProgramsOwnMappings) {
+  TestHeap heap;
+  heap.os.limits_address_space = true;
+  heap.free(heap.allocate({.size = 600 * kMiB, .zeroed = true}));
+  EXPECT_LE(heap.os.reserved_bytes(), 32 * kMiB);
+}
+
+// The kernel allows a process 65,530 mappings, and every search visits each region.
+TEST(LimitedAddressSpace, ALargeHeapStillNeedsFewMappings) {
+  TestHeap heap;
+  heap.os.limits_address_space = true;
+  size_t reservations = 0;
+  heap.os.fails = [&](Call call) {
+    reservations += call == Call::kReserve ? 1 : 0;
+    return false;
+  };
+  for (int count = 0; count < 1024; ++count) {
+    ASSERT_NE(heap.allocate({.size = 4 * kMiB, .zeroed = true}), nullptr);
+  }
+  EXPECT_LE(reservations, 200U);
+  EXPECT_LE(heap.os.reserved_bytes(), 4 * kGiB * 5 / 4);
+}
+
+TEST(HookedRelease, MayAllocateAndIsNeverGivenThePagesInFlight) {
+  TestHeap heap(retaining(0));
+  Blocks queued;
+  bool in_hook = false;
+  heap.os.after_release = [&](Extent /*extent*/) {
+    if (std::exchange(in_hook, true)) return;
+    for (const size_t size : {100, 30'000, 300'000}) queued.push_back(heap.make(size));
+    in_hook = false;
+  };
+  for (const size_t size : {500, 500'000}) heap.serve(8 * kMiB, size);
+  heap.purge();
+  EXPECT_FALSE(queued.empty());
+  EXPECT_TRUE(all_intact(queued));
+}
+
+}  // namespace
+}  // namespace epochalloc::test

@@ -1,0 +1,213 @@
+// When memory goes back to the kernel, and in what ranges.
+#include <random>
+
+#include "tests/alloc/support/test_heap.h"
+
+namespace epochalloc::test {
+namespace {
+
+// What a heap may hold beyond its blocks and still count as having released its cache.
+constexpr size_t kLittle = 2 * kMiB;
+
+class Ranges : public testing::TestWithParam<size_t> {};
+INSTANTIATE_TEST_SUITE_P(, Ranges, os_page_sizes());
+
+TEST_P(Ranges, NeighboursAreReleasedTogether) {
+  TestHeap heap(retaining(0), GetParam());
+  heap.serve(16 * kMiB, 256);
+  EXPECT_LE(heap.os.resident_bytes(), 4 * GetParam() + heap.ledger().metadata_bytes);
+  // Page by page, it would take 4096.
+  EXPECT_LE(heap.os.take_releases().size(), 64U);
+}
+
+TEST_P(Ranges, EveryOsPageWithoutASurvivorIsReleased) {
+  const size_t os_page_bytes = GetParam();
+  TestHeap heap(retaining(0), os_page_bytes);
+  const auto epoch = heap.begin_epoch();
+  Blocks dying = heap.make_many(16 * kMiB, 1024);
+  const Blocks survivors = take_every(257, dying);
+  heap.free_all(dying);
+  heap.end_epoch(epoch);
+
+  EXPECT_TRUE(all_intact(survivors));
+  EXPECT_EQ(heap.ledger().cached_bytes, 0U);
+  const size_t record_pages = pages_for(heap.ledger().metadata_bytes);
+  EXPECT_LE(heap.os.resident_bytes(), (survivors.size() + record_pages) * os_page_bytes);
+}
+
+// With small blocks and with large ones.
+class Budget : public testing::TestWithParam<size_t> {};
+INSTANTIATE_TEST_SUITE_P(, Budget, testing::Values(1000, 1'000'000));
+
+void settle(TestHeap& heap, size_t total_bytes, size_t size) {
+  for (int message = 0; message < 40; ++message) heap.serve(total_bytes, size);
+}
+
+TEST_P(Budget, ASteadyWorkingSetStaysWarm) {
+  TestHeap heap;
+  settle(heap, 8 * kMiB, GetParam());
+  heap.os.take_releases();
+  for (int message = 0; message < 10; ++message) heap.serve(8 * kMiB, GetParam());
+  EXPECT_EQ(heap.os.take_releases().size(), 0U);
+  EXPECT_GE(heap.ledger().cached_bytes, 6 * kMiB);
+  EXPECT_LE(heap.ledger().cached_bytes, 12 * kMiB);
+}
+
+TEST_P(Budget, ALoneSpikeGoesAtOnce) {
+  TestHeap heap;
+  settle(heap, 2 * kMiB, GetParam());
+  const auto epoch = heap.begin_epoch();
+  heap.free_all(heap.make_many(64 * kMiB, GetParam()));
+  heap.end_epoch(epoch);
+  EXPECT_LE(heap.os.resident_bytes(), 4 * kMiB + kLittle);
+}
+
+TEST_P(Budget, FollowsDemandDown) {
+  TestHeap heap;
+  settle(heap, 16 * kMiB, GetParam());
+  for (int spell = 0; spell < 3; ++spell) settle(heap, kMiB, GetParam());
+  EXPECT_LE(heap.os.resident_bytes(), 2 * kMiB + kLittle);
+}
+
+TEST_P(Budget, ZeroReleasesEverythingAtEveryEnd) {
+  TestHeap heap(retaining(0));
+  for (int message = 0; message < 20; ++message) {
+    const auto epoch = heap.begin_epoch();
+    heap.free_all(heap.make_many(4 * kMiB, GetParam()));
+    heap.end_epoch(epoch);
+    ASSERT_EQ(heap.ledger().cached_bytes, 0U);
+    ASSERT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
+  }
+}
+
+TEST_P(Budget, AFixedOneIsFilledAndNotExceeded) {
+  TestHeap heap(retaining(6 * kMiB));
+  for (int message = 0; message < 6; ++message) {
+    heap.serve(16 * kMiB, GetParam());
+    ASSERT_LE(heap.ledger().cached_bytes, 6 * kMiB);
+  }
+  EXPECT_GE(heap.ledger().cached_bytes, 4 * kMiB);
+  EXPECT_EQ(heap.heap.reclaimer().budget_bytes(), 6 * kMiB);
+}
+
+TEST_P(Budget, WhatIsFreedAfterItsEpochDoesNotWaitForAnother) {
+  TestHeap heap;
+  settle(heap, kMiB, GetParam());
+  const auto epoch = heap.begin_epoch();
+  const Blocks message = heap.make_many(64 * kMiB, GetParam());
+  heap.end_epoch(epoch);
+  heap.free_all(message);
+  EXPECT_LE(heap.os.resident_bytes(), 4 * kMiB + kLittle);
+}
+
+TEST_P(Budget, PurgeReleasesAllOfItAndSaysHowMuch) {
+  TestHeap heap;
+  settle(heap, 8 * kMiB, GetParam());
+  const size_t before = heap.ledger().resident_bytes;
+  const size_t released = heap.purge();
+  EXPECT_GE(released, 7 * kMiB);
+  EXPECT_NEAR(before - heap.ledger().resident_bytes, released, 64 * kKiB);
+  EXPECT_EQ(heap.ledger().cached_bytes, 0U);
+  EXPECT_EQ(heap.purge(), 0U);
+}
+
+class Idle : public Budget {};
+INSTANTIATE_TEST_SUITE_P(, Idle, testing::Values(1000, 1'000'000));
+
+TEST_P(Idle, TheCacheGoesAfterTheIdleTimeAndNotBefore) {
+  Settings settings;
+  settings.idle_ns = 10 * kSecondNs;
+  TestHeap heap(settings);
+  settle(heap, 8 * kMiB, GetParam());
+  heap.wait(8 * kSecondNs);
+  EXPECT_GE(heap.ledger().cached_bytes, 6 * kMiB);
+  heap.wait(4 * kSecondNs);
+  EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
+  EXPECT_TRUE(heap.heap.reclaimer().at_rest());
+}
+
+TEST_P(Idle, AnOpenEpochDoesNotHoldTheCache) {
+  TestHeap heap;
+  heap.begin_epoch();
+  heap.free_all(heap.make_many(64 * kMiB, GetParam()));
+  heap.wait(2 * kSecondNs);
+  EXPECT_LE(heap.os.resident_bytes(), kLittle);
+}
+
+TEST_P(Idle, ATrickleOfDemandDoesNotHoldALargeCache) {
+  TestHeap heap(retaining(kGiB));
+  settle(heap, 16 * kMiB, GetParam());
+  for (int beat = 0; beat < 50; ++beat) {
+    heap.free(heap.make(40'000).data);
+    heap.wait(100 * kMillisecondNs);
+  }
+  EXPECT_LE(heap.os.resident_bytes(), kLittle);
+}
+
+TEST_P(Idle, AWorkerThatMarksNoEpochsGetsItsMemoryBack) {
+  TestHeap heap;
+  for (int message = 0; message < 20; ++message) {
+    heap.free_all(heap.make_many(8 * kMiB, GetParam()));
+    heap.wait(20 * kMillisecondNs);
+  }
+  heap.wait(2 * kSecondNs);
+  EXPECT_LE(heap.os.resident_bytes(), kLittle);
+}
+
+TEST_P(Idle, BlocksFreedWhileTheirThreadSleepsComeBack) {
+  TestHeap heap;
+  const Blocks blocks = heap.make_many(64 * kMiB, GetParam(), Domain::kMalloc, heap.new_thread());
+  heap.wait(5 * kSecondNs);
+  heap.free_all(blocks);
+  heap.wait(2 * kSecondNs);
+  EXPECT_LE(heap.os.resident_bytes(), kLittle);
+}
+
+// The last blocks to be freed stay in the thread's cache, and each is on a page of its own.
+TEST(ScatteredFrees, LeaveLittleBehindInAProgramThatThenSleeps) {
+  for (const Domain domain : {Domain::kMalloc, Domain::kPython}) {
+    TestHeap heap;
+    Blocks blocks;
+    std::mt19937 random(1);
+    for (int count = 0; count < 200'000; ++count) {
+      blocks.push_back(heap.make(16 + random() % 500, domain));
+    }
+    heap.wait(5 * kSecondNs);
+    std::ranges::shuffle(blocks, random);
+    heap.free_all(blocks);
+    heap.wait(2 * kSecondNs);
+    EXPECT_LE(heap.os.resident_bytes(), 2 * kLittle);
+  }
+}
+
+TEST(EmptyEpoch, AsksNothingOfTheOs) {
+  for (const Settings& settings : {Settings{}, retaining(0), retaining(4 * kMiB)}) {
+    TestHeap heap(settings);
+    for (const size_t earlier_bytes : {size_t{0}, 8 * kMiB}) {
+      settle(heap, earlier_bytes, 1000);
+      const size_t before = heap.os.call_count();
+      for (int epoch = 0; epoch < 1000; ++epoch) heap.end_epoch(heap.begin_epoch());
+      EXPECT_EQ(heap.os.call_count(), before);
+    }
+  }
+}
+
+TEST(LongRelease, IsSpreadOutSoThatItCannotStallOneMessage) {
+  TestHeap heap;
+  settle(heap, 2 * kMiB, kMiB);
+  // A kernel that takes 2 ms for each MiB, and so four seconds for the whole message.
+  heap.os.after_release = [&](Extent extent) { heap.os.advance(2 * extent.bytes); };
+  const auto epoch = heap.begin_epoch();
+  std::vector<void*> blocks(256);
+  for (void*& block : blocks) block = heap.allocate({.size = 8 * kMiB, .zeroed = true});
+  for (void* block : blocks) heap.free(block);
+  const uint64_t start_ns = heap.os.now_ns();
+  heap.end_epoch(epoch);
+  EXPECT_LE(heap.os.now_ns() - start_ns, 250 * kMillisecondNs);
+  EXPECT_LE(heap.heap.reclaimer().longest_pause_ns(), 250 * kMillisecondNs);
+  heap.wait(10 * kSecondNs);
+  EXPECT_EQ(heap.ledger().cached_bytes, 0U);
+}
+
+}  // namespace
+}  // namespace epochalloc::test

@@ -1,0 +1,146 @@
+// Real threads on one heap: frees from afar, the handshake, and fork.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <latch>
+#include <random>
+#include <thread>
+
+#include "tests/alloc/support/test_heap.h"
+
+namespace epochalloc::test {
+namespace {
+
+// Threads swap blocks through shared slots, so most are freed far from where they were made.
+class Exchange {
+ public:
+  explicit Exchange(TestHeap& heap) : heap_(heap) {}
+
+  void trade(unsigned seed, int count) {
+    std::mt19937 random(seed);
+    ThreadCache* cache = heap_.new_thread();
+    const auto epoch = heap_.begin_epoch(cache);
+    while (count-- > 0) {
+      const size_t size = 1 + random() % (random() % 64 == 0 ? 400'000 : 1000);
+      Block block = heap_.make(size, static_cast<Domain>(random() % kDomainCount), cache);
+      Slot& slot = slots_[random() % std::size(slots_)];
+      {
+        const std::lock_guard guard(slot.mutex);
+        std::swap(block, slot.block);
+      }
+      drop(block, cache);
+    }
+    heap_.end_epoch(epoch, cache);
+    heap_.heap.caches().retire(*cache);
+  }
+
+  void clear() {
+    for (Slot& slot : slots_) drop(std::exchange(slot.block, {}), nullptr);
+  }
+
+ private:
+  struct Slot {
+    std::mutex mutex;
+    Block block;
+  };
+
+  void drop(Block block, ThreadCache* cache) {
+    if (block.data == nullptr) return;
+    ASSERT_TRUE(block.intact());
+    heap_.free(block.data, cache);
+  }
+
+  TestHeap& heap_;
+  Slot slots_[512];
+};
+
+class Racing : public testing::TestWithParam<size_t> {};
+INSTANTIATE_TEST_SUITE_P(, Racing, os_page_sizes());
+
+TEST_P(Racing, ThreadsTradeBlocksWhileTheirCachesAreEmptied) {
+  TestHeap heap({}, GetParam());
+  Exchange exchange(heap);
+  {
+    const std::jthread reclaimer([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        heap.heap.reclaimer().purge(nullptr);
+        heap.wait(300 * kMillisecondNs);
+        heap.ledger();
+        std::this_thread::yield();
+      }
+    });
+    std::jthread traders[4];
+    for (unsigned index = 0; index < std::size(traders); ++index) {
+      traders[index] = std::jthread([&, index] {
+        for (unsigned life = 0; life < 10; ++life) exchange.trade(index * 100 + life, 2000);
+      });
+    }
+  }
+  exchange.clear();
+  heap.purge();
+  EXPECT_EQ(heap.ledger().live_bytes, 0U);
+  EXPECT_EQ(heap.ledger().cached_bytes, 0U);
+  // Only the caches themselves still pin anything.
+  EXPECT_LE(heap.ledger().fragmented_bytes, 16 * (GetParam() - kPageBytes));
+}
+
+TEST(ThreadExit, LosesNothingAndLeavesItsBlocksValid) {
+  TestHeap heap;
+  ThreadCache* cache = heap.new_thread();
+  Blocks dying = heap.make_many(kMiB, 80, Domain::kPython, cache);
+  const Blocks survivors = take_every(100, dying);
+  heap.free_all(dying, cache);
+  heap.heap.caches().retire(*cache);
+  heap.purge();
+  EXPECT_TRUE(all_intact(survivors));
+  EXPECT_EQ(heap.ledger().live_bytes, survivors.size() * 80);
+
+  for (const Block& block : survivors) heap.heap.deallocate(nullptr, block.data);
+  heap.purge();
+  EXPECT_EQ(heap.ledger().resident_bytes, heap.ledger().metadata_bytes);
+}
+
+TEST(SharedPages, WhatOneThreadFreedServesAnother) {
+  TestHeap heap(retaining(kGiB));
+  heap.heap.reclaimer().wake();
+  for (int thread = 0; thread < 8; ++thread) {
+    ThreadCache* cache = heap.new_thread();
+    heap.free_all(heap.make_many(8 * kMiB, 700, Domain::kMalloc, cache), cache);
+  }
+  EXPECT_LE(heap.os.resident_bytes(), 12 * kMiB);
+}
+
+TEST(Fork, AChildGetsBackThePagesThatALostThreadWasReleasing) {
+  TestHeap heap(retaining(kGiB));
+  heap.heap.reclaimer().wake();
+  heap.free_all(heap.make_many(16 * kMiB, kMiB));
+  std::latch in_flight(1);
+  std::latch forked(1);
+  std::atomic<bool> first{true};
+  heap.os.after_release = [&](Extent /*extent*/) {
+    if (!first.exchange(false)) return;
+    in_flight.count_down();
+    forked.wait();
+  };
+  const std::jthread releaser([&] { heap.heap.reclaimer().purge(nullptr); });
+  in_flight.wait();
+
+  ThreadCache* own = heap.new_thread();
+  heap.heap.lock_for_fork(own);
+  const pid_t child = fork();
+  heap.heap.unlock_after_fork(child == 0);
+  if (child == 0) {
+    void* zeroed = heap.allocate({.size = 16 * kMiB, .zeroed = true}, own);
+    const bool clean = holds_only(zeroed, 16 * kMiB, 0);
+    heap.free(zeroed, own);
+    heap.purge(own);
+    _exit(clean && heap.ledger().resident_bytes == heap.ledger().metadata_bytes ? 0 : 1);
+  }
+  forked.count_down();
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+}  // namespace
+}  // namespace epochalloc::test
