@@ -75,9 +75,11 @@ Trend trend_of(const Window& window, Figure figure) {
   const auto rises = [&](double from, double to, int64_t share) {
     return (window.floor(figure, to) - window.floor(figure, from)) * share > trend.growth_bytes;
   };
-  // A cache that has just filled fails the first test, and noise the second.
-  trend.persistent = rises(kSettled, (kSettled + 1) / 2, 16 * kSteps) &&
-                     window.floor(figure, kSettled) > window.typical(figure, kSettled / kSteps);
+  // A cache that has just filled has stopped. A buffer that grows in steps may only have paused.
+  const bool goes_on =
+      rises(kSettled, (kSettled + 1) / 2, 16 * kSteps) || rises(kSettled, 1, 2 * kSteps);
+  const bool is_noise = window.floor(figure, kSettled) <= window.typical(figure, kSettled / kSteps);
+  trend.persistent = goes_on && !is_noise;
   trend.steep = 4 * trend.growth_bytes >= window.floor(figure, 0);
   for (int step = 0; step < kSteps; ++step) {
     const double from = kSettled * step / kSteps;

@@ -83,10 +83,10 @@ void write_summary(Text& text, const Snapshot& snapshot, const Finding& finding)
                Size(now.live_bytes).text());
       break;
     case EPOCHALLOC_VERDICT_STEADY:
-      text.add("No lasting growth of any size that matters. %s is live, and its floor moved by %s",
+      text.add("Nothing keeps growing. %s is live, and its floor rose by %s",
                Size(now.live_bytes).text(), Size(finding.trend.growth_bytes).text());
       write_span(text, finding.trend);
-      text.add(".");
+      text.add(": too little or too unevenly for a leak, or it has stopped.");
       break;
     case EPOCHALLOC_VERDICT_LEAK:
       write_growth(text, "Live memory", finding);

@@ -11,6 +11,7 @@ from epochalloc._stats import stats_from
 
 DOMAINS = ("malloc", "python", "torch")
 VERDICTS = ("steady", "leak", "fragmentation", "cache", "outside", "unknown")
+SLIGHT_BYTES = 4 << 20
 
 
 class Point(NamedTuple):
@@ -72,20 +73,30 @@ class Snapshot:
 
     def diagnosis(self) -> Diagnosis:
         """It may run a symboliser, which `verdict` and the rates do not need."""
-        stacks = self.stacks(stack for stack, *_ in self._fields["sites"])
+        sites = self._fields["sites"]
+        # A symboliser can take seconds, which the interpreter's own start-up is not worth.
+        slight = {
+            stack
+            for stack, _, live_bytes, *_ in sites
+            if live_bytes < SLIGHT_BYTES and self.verdict in ("steady", "unknown")
+        }
+        stacks = self.stacks({stack for stack, *_ in sites} - slight)
+        stacks |= self.stacks(slight, symbolise=False)
         return Diagnosis(
             verdict=self._fields["verdict"],
             summary=self._fields["summary"],
             advice=self._fields["advice"],
             growth_bytes_per_message=self.growth_bytes_per_message,
             growth_bytes_per_minute=self.growth_bytes_per_minute,
-            sites=tuple(self._site(stacks[row[0]], *row) for row in self._fields["sites"]),
+            sites=tuple(self._site(stacks[row[0]], *row) for row in sites),
             survivors=self._survivors(),
             mappings=self._grown_mappings() if self.verdict == "outside" else (),
         )
 
-    def stacks(self, numbers: Iterable[int]) -> dict[int, tuple[Frame, ...]]:
-        """The frames of each of these stacks, symbolised."""
+    def stacks(
+        self, numbers: Iterable[int], symbolise: bool = True
+    ) -> dict[int, tuple[Frame, ...]]:
+        """The frames of each of these stacks."""
         wanted = {number: self._stacks[number] for number in numbers}
         native = symbols.symbolise(
             {
@@ -94,7 +105,7 @@ class Snapshot:
                 if stack.native
                 for module, _, offset in stack.frames
             },
-            self._root,
+            self._root if symbolise else None,
         )
         return {
             number: tuple(

@@ -12,12 +12,17 @@ LARGEST_SOURCE_BYTES = 8 << 20
 LONGEST_SOURCE_LINE = 200
 
 
-def symbolise(addresses: Collection[tuple[str, int]], root: str) -> dict[tuple[str, int], Frame]:
-    """Each (module, offset) gets a frame. What cannot be resolved keeps its module and offset."""
+def symbolise(
+    addresses: Collection[tuple[str, int]], root: str | None
+) -> dict[tuple[str, int], Frame]:
+    """Each (module, offset) gets a frame.
+
+    One that cannot be resolved keeps its module and offset, as all do if `root` is None.
+    """
     frames = {}
     for module, group in itertools.groupby(sorted(addresses), key=lambda address: address[0]):
         offsets = [offset for _, offset in group]
-        answers = _ask(root + module, offsets)
+        answers = _ask("" if root is None else root + module, offsets)
         for offset, function, place in zip(offsets, answers[::2], answers[1::2], strict=True):
             file, _, line = place.partition(" (discriminator")[0].rpartition(":")
             known = line.isdecimal() and int(line) > 0
