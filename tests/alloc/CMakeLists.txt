@@ -29,3 +29,4 @@ add_test(NAME process COMMAND process_test --gtest_brief=1)
 
 add_subdirectory(override)
 add_subdirectory(host)
+add_subdirectory(diagnosis)
