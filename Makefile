@@ -4,16 +4,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= $(shell nproc)
+VLLM ?= 0.35.0
 
 python := $(VENV)/bin/python
 stamps := $(VENV)/stamps
 native := build/native
+vllm_venv := $(VENV)/vllm-$(VLLM)
 files = $(shell find $(wildcard $(1)) -name __pycache__ -prune -o $(2) -print)
 # Folders are listed too, so that removing a file counts as a change.
 package_sources := CMakeLists.txt pyproject.toml $(call files,alloc cmake python_hook torch_hook)
 native_sources := $(call files,alloc bench python_hook tests torch_hook,-regex '.*\.\(c\|cpp\|h\|hpp\)')
 
 .PHONY: help demo bench test lint lint-python lint-native test-native test-python format native clean
+.PHONY: test-integrations bench-vllm
 .NOTPARALLEL:
 
 help:
@@ -21,6 +24,8 @@ help:
 	@echo 'make test    run the linters, GoogleTest and pytest'
 	@echo 'make lint    run the linters alone; `make format` mends what it can'
 	@echo 'make bench   compare with glibc, jemalloc, mimalloc and tcmalloc'
+	@echo 'make test-integrations   test against vLLM and Ray (9 GB); VLLM=0.20.1 for that release'
+	@echo 'make bench-vllm          measure a vLLM worker under glibc and under epochalloc'
 	@echo 'make clean   remove build/ and $(VENV)/'
 	@echo 'ARGS="..." goes to the demo, the comparison or pytest.'
 
@@ -48,6 +53,15 @@ test-native: native
 
 test-python: $(stamps)/dev $(stamps)/package
 	$(python) -m pytest $(ARGS)
+
+# uv compiles no bytecode, and without it every process takes far longer to import vLLM.
+test-integrations bench-vllm: export PYTHONDONTWRITEBYTECODE :=
+
+test-integrations: $(vllm_venv)/package.stamp
+	$(vllm_venv)/bin/python -m pytest tests/python_hook/integrations/heavy $(ARGS)
+
+bench-vllm: $(vllm_venv)/package.stamp
+	$(vllm_venv)/bin/python -m bench.vllm_queue $(ARGS)
 
 format: $(stamps)/dev
 	$(python) -m ruff check --fix-only
@@ -83,4 +97,21 @@ $(stamps)/demo $(stamps)/bench $(stamps)/dev: pyproject.toml system-packages.txt
 
 $(stamps)/package: $(package_sources) $(stamps)/venv
 	$(pip_install) --quiet --no-deps --force-reinstall .
+	@touch $@
+
+# vLLM pins torch and much else, so each release has its own environment. uv fills it far faster
+# than pip; UV_NATIVE_TLS has it trust the system's certificates.
+uv_install = UV_NATIVE_TLS=1 $(python) -m uv pip install --quiet --python $(vllm_venv)/bin/python
+
+$(vllm_venv)/requirements.stamp: pyproject.toml $(stamps)/venv
+	$(python) -m pip install --quiet uv
+	$(PYTHON) -m venv --without-pip $(vllm_venv)
+	$(uv_install) -r pyproject.toml --extra test-integrations 'vllm==$(VLLM)'
+	@touch $@
+
+$(vllm_venv)/package.stamp: $(package_sources) $(vllm_venv)/requirements.stamp
+	rm -f $(vllm_venv)/*.whl
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(python) -m pip wheel --quiet --no-deps \
+	  --no-build-isolation -C 'build-dir=$(abspath $(VENV))/build' -w $(vllm_venv) .
+	$(uv_install) --no-deps --reinstall $(vllm_venv)/*.whl
 	@touch $@
