@@ -34,25 +34,34 @@ class Session:
         return result
 
 
+def _close(queue: Any) -> None:
+    """Left to the collector, a queue's ZeroMQ context can wait for ever for its own sockets."""
+    (queue.local_socket or queue.remote_socket).context.destroy(linger=0)
+
+
 @contextlib.contextmanager
 def session(transport: str, environment: Mapping[str, str]) -> Iterator[Session]:
     local_readers = int(transport == "ring")
-    requests = MessageQueue(1, local_readers, max_chunk_bytes=CHUNK_BYTES, connect_ip="127.0.0.1")
-    ours, theirs = Pipe()
-    command = [sys.executable, "-m", "bench.vllm_queue.worker", str(theirs.fileno())]
-    with (
-        ours,
-        subprocess.Popen(command, env=environment, cwd=ROOT, pass_fds=[theirs.fileno()]) as worker,
-    ):
-        theirs.close()
+    with contextlib.ExitStack() as stack:
+        requests = MessageQueue(
+            1, local_readers, max_chunk_bytes=CHUNK_BYTES, connect_ip="127.0.0.1"
+        )
+        stack.callback(_close, requests)
+        ours, theirs = Pipe()
+        stack.enter_context(ours)
+        with theirs:
+            command = [sys.executable, "-m", "bench.vllm_queue.worker", str(theirs.fileno())]
+            worker = subprocess.Popen(
+                command, env=environment, cwd=ROOT, pass_fds=[theirs.fileno()]
+            )
+        stack.enter_context(worker)
+        stack.callback(worker.kill)
         try:
             ours.send(requests.export_handle())
-            try:
-                replies = MessageQueue.create_from_handle(ours.recv(), 0)
-            except (EOFError, ConnectionError):
-                raise BenchError("the worker stopped as it started") from None
-            requests.wait_until_ready()
-            replies.wait_until_ready()
-            yield Session(worker.pid, requests, replies)
-        finally:
-            worker.kill()
+            replies = MessageQueue.create_from_handle(ours.recv(), 0)
+        except (EOFError, ConnectionError):
+            raise BenchError("the worker stopped as it started") from None
+        stack.callback(_close, replies)
+        requests.wait_until_ready()
+        replies.wait_until_ready()
+        yield Session(worker.pid, requests, replies)
