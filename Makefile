@@ -35,7 +35,7 @@ demo: $(stamps)/demo $(stamps)/package
 bench: $(stamps)/bench $(stamps)/package
 	$(python) -m bench.compare $(ARGS)
 
-test: lint test-native test-python
+test: lint test-native test-sanitizers test-python
 
 lint: lint-python lint-native
 
@@ -115,3 +115,5 @@ $(vllm_venv)/package.stamp: $(package_sources) $(vllm_venv)/requirements.stamp
 	  --no-build-isolation -C 'build-dir=$(abspath $(VENV))/build' -w $(vllm_venv) .
 	$(uv_install) --no-deps --reinstall $(vllm_venv)/*.whl
 	@touch $@
+
+include tests/alloc/checks.mk
