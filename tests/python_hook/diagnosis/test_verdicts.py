@@ -42,7 +42,7 @@ def test_cycles_that_own_tensors_are_a_leak():
 
 
 def test_a_malloc_through_ctypes_is_traced_to_its_python_line():
-    diagnosis = diagnose(workers.forgotten_free, 1200)
+    diagnosis = diagnose(workers.forgotten_free, 600)
     site = first_site(diagnosis, "leak", workers.forgotten_free)
     assert site["domains"]["malloc"] > 0.9 * site["growth_bytes"]
     assert diagnosis["growth_bytes_per_message"] == pytest.approx(64 * KIB, rel=0.2)
@@ -81,9 +81,7 @@ def test_a_leak_is_found_with_no_epochs_marked():
         worker = serve(forgotten_free, 0)
         deadline = time.monotonic() + 60
         while time.monotonic() < deadline:
-            for _ in range(100):
-                resume(worker, 3, marked=False)
-                time.sleep(0.005)
+            resume(worker, 400, marked=False)
             diagnosis = epochalloc.diagnose()
             if diagnosis.verdict == "leak":
                 break

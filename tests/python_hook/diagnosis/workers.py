@@ -13,6 +13,7 @@ import json
 import mmap
 import pickle
 import random
+import time
 
 import epochalloc
 
@@ -32,6 +33,8 @@ def resume(steps, messages, label="handle", marked=True):
     for _ in range(messages):
         with epochalloc.epoch(label) if marked else contextlib.nullcontext():
             next(steps)
+        # At full speed the samples would thin out, and leave the order of sites to chance.
+        time.sleep(0.002)
 
 
 def site_line(worker):
