@@ -45,11 +45,33 @@ ThreadCache* CacheRegistry::acquire() {
 
 void CacheRegistry::retire(ThreadCache& cache) {
   const Guard guard(lock_);
-  blocks_.empty(cache);
   make_spare(cache);
 }
 
+bool CacheRegistry::retire_unless_forking(ThreadCache& cache) {
+  while (!lock_.try_lock()) {
+    if (forking_.get()) {
+      cache.abandoned.store(true, std::memory_order_release);
+      return false;
+    }
+    os_.sleep_ns(kForkPollNs);
+  }
+  make_spare(cache);
+  lock_.unlock();
+  return true;
+}
+
+void CacheRegistry::reopen(ThreadCache& cache) {
+  if (cache.abandoned.load(std::memory_order_acquire)) {
+    make_spare(cache);
+  } else {
+    open(cache);
+  }
+}
+
 void CacheRegistry::make_spare(ThreadCache& cache) {
+  blocks_.empty(cache);
+  cache.abandoned.store(false, std::memory_order_relaxed);
   cache.epochs.clear();
   cache.arena = cache.contention = 0;
   cache.owned = false;
@@ -80,12 +102,13 @@ void CacheRegistry::empty_others(const ThreadCache* own, bool may_sleep) {
   for_each([&](ThreadCache& cache) {
     if (!is_closed(cache)) return;
     if (synchronised && !is_busy(cache)) blocks_.empty(cache);
-    open(cache);
+    reopen(cache);
   });
 }
 
 void CacheRegistry::lock_for_fork(const ThreadCache* own) {
   lock_.lock();
+  forking_.set(true);
   if (!close_others(own, false)) return;
   synchronise(true);
   const uint64_t deadline_ns = os_.now_ns() + kLongestForkWaitNs;
@@ -103,15 +126,15 @@ void CacheRegistry::unlock_after_fork(bool in_child) {
   for_each([&](ThreadCache& cache) {
     if (!is_closed(cache)) return;
     if (!in_child) {
-      open(cache);
+      reopen(cache);
     } else if (cache.whole_at_fork) {
-      blocks_.empty(cache);
       make_spare(cache);
     } else {
       cache.owned = false;  // caught half way through a change, so it is never used again
       cache.epochs.clear();
     }
   });
+  forking_.set(false);
   lock_.unlock();
 }
 

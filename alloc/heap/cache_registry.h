@@ -14,6 +14,9 @@ class CacheRegistry {
   // Null if memory is exhausted.
   ThreadCache* acquire();
   void retire(ThreadCache& cache);
+  // For a thread that is exiting, which a fork handler that runs after ours may be waiting to join.
+  // So during a fork it leaves the cache for the forking thread to retire, and returns false.
+  bool retire_unless_forking(ThreadCache& cache);
 
   // Like ThreadCache::enter(), but waits while another thread has the cache closed.
   void enter(ThreadCache& cache) {
@@ -47,12 +50,14 @@ class CacheRegistry {
 
   bool close_others(const ThreadCache* own, bool only_with_blocks);
   bool synchronise(bool may_sleep);
+  void reopen(ThreadCache& cache);
   void make_spare(ThreadCache& cache);
 
   Os& os_;
   PageHeap& pages_;
   SmallBlocks& blocks_;
-  Lock lock_;  // held for as long as any owned cache is closed; guards the spares
+  Lock lock_;              // held for as long as any owned cache is closed; guards the spares
+  Relaxed<bool> forking_;  // `lock_` is held until after a fork
   std::atomic<ThreadCache*> first_{nullptr};
   ThreadCache* spares_ = nullptr;
   Relaxed<size_t> count_;

@@ -65,7 +65,8 @@ struct alignas(kCacheLineBytes) ThreadCache {
   uint32_t contention = 0;        // a decaying count of waits for the arena's lock
   uint32_t arena = 0;
 
-  Relaxed<bool> holds_blocks;  // false from being emptied until the owner's next slow path
+  Relaxed<bool> holds_blocks;          // false from being emptied until the owner's next slow path
+  std::atomic<bool> abandoned{false};  // its thread has gone, but could not retire it
   OpenEpochs epochs;
   Relaxed<uint64_t> epochs_ended;  // by whichever thread has owned the cache
   SamplingState sampling;

@@ -55,9 +55,8 @@ void retire_own_cache(void* /*cache*/) {
   this_thread.exiting = true;
   ThreadCache* cache = existing_cache();
   this_thread_cache = &OwnCache::no_cache;
-  if (cache == nullptr) return;
-  heap.caches().retire(*cache);
-  heap.reclaimer().after_free();
+  if (cache != nullptr && heap.caches().retire_unless_forking(*cache))
+    heap.reclaimer().after_free();
 }
 
 }  // namespace

@@ -110,6 +110,21 @@ TEST(SharedPages, WhatOneThreadFreedServesAnother) {
   EXPECT_LE(heap.os.resident_bytes(), 12 * kMiB);
 }
 
+TEST(Fork, AThreadCanExitWhileTheHeapIsLockedAndLosesNothing) {
+  TestHeap heap;
+  ThreadCache* own = heap.new_thread();
+  ThreadCache* exiting = heap.new_thread();
+  heap.free_all(heap.make_many(64 * kKiB, 100, Domain::kMalloc, exiting), exiting);
+
+  heap.heap.lock_for_fork(own);
+  std::thread([&] { EXPECT_FALSE(heap.heap.caches().retire_unless_forking(*exiting)); }).join();
+  heap.heap.unlock_after_fork(false);
+
+  EXPECT_FALSE(exiting->holds_blocks.get());
+  EXPECT_EQ(heap.new_thread(), exiting);
+  EXPECT_TRUE(heap.heap.caches().retire_unless_forking(*exiting));
+}
+
 TEST(Fork, AChildGetsBackThePagesThatALostThreadWasReleasing) {
   TestHeap heap(retaining(kGiB));
   heap.heap.reclaimer().wake();
