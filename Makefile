@@ -35,7 +35,13 @@ demo: $(stamps)/demo $(stamps)/package
 bench: $(stamps)/bench $(stamps)/package
 	$(python) -m bench.compare $(ARGS)
 
-test: lint test-native test-sanitizers test-python
+# pytest keeps one core busy, so the native checks run beside it, and print when it has finished.
+test: lint-python $(stamps)/package
+	@mkdir -p build
+	@$(MAKE) --no-print-directory lint-native test-native test-sanitizers >build/native.log 2>&1 & \
+	  $(MAKE) --no-print-directory test-python; python_status=$$?; \
+	  wait $$!; native_status=$$?; cat build/native.log; \
+	  test $$python_status -eq 0 && test $$native_status -eq 0
 
 lint: lint-python lint-native
 

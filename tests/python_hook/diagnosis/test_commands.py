@@ -24,7 +24,9 @@ def test_stats_add_up_and_agree_with_the_kernel(hung):
     assert stats["domains"]["python"]["live_bytes"] > stats["epochs_ended"] * 300_000
     parts = ("live", "cached", "fragmented", "metadata")
     assert sum(stats[f"{part}_bytes"] for part in parts) == stats["resident_bytes"]
-    assert stats["resident_bytes"] == pytest.approx(stats["rss_bytes"], rel=0.2)
+    # The kernel's figure is of now, and so includes what leaked after the last snapshot.
+    since = (300 - stats["epochs_ended"]) * 300_000
+    assert stats["resident_bytes"] + since == pytest.approx(stats["rss_bytes"], rel=0.1)
     text = command("stats", hung.pid).stdout
     assert "fragmented" in text
     assert "\x1b" not in text
