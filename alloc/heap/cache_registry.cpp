@@ -79,7 +79,7 @@ void CacheRegistry::make_spare(ThreadCache& cache) {
 }
 
 // False if there was none to close.
-bool CacheRegistry::close_others(const ThreadCache* own, bool only_with_blocks) {
+bool CacheRegistry::close_others(const ThreadCache* own, bool only_with_blocks) const {
   bool any = false;
   for_each([&](ThreadCache& cache) {
     if (&cache == own || !cache.owned || (only_with_blocks && !cache.holds_blocks.get())) return;

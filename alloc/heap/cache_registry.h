@@ -48,7 +48,7 @@ class CacheRegistry {
  private:
   static constexpr size_t kCachePages = pages_for(sizeof(ThreadCache));
 
-  bool close_others(const ThreadCache* own, bool only_with_blocks);
+  bool close_others(const ThreadCache* own, bool only_with_blocks) const;
   bool synchronise(bool may_sleep);
   void reopen(ThreadCache& cache);
   void make_spare(ThreadCache& cache);

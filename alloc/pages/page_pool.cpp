@@ -16,6 +16,8 @@ constexpr size_t kMostPagesAhead = 64;
 constexpr size_t kFewestPagesToPopulate = 4;
 // Until then a new slab, of which one block may be all that is wanted, is left to fault by itself.
 constexpr size_t kStreakToPopulate = 32;
+// A program that is only starting makes a slab of every size, and fills few of them.
+constexpr size_t kFirstStreakToPopulate = pages_for(4 * kMiB);
 // Larger runs are left to the threads that fill them, which keeps those parallel and NUMA-local.
 constexpr size_t kMostPagesToPopulate = pages_for(16 * kMiB);
 
@@ -169,7 +171,9 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request) {
     const size_t limit = std::min(range.end + ahead, round_up(range.end, kChunkPages));
     cold.end = next_set(range.end, limit, region.dirty_words());
   }
-  const bool in_earnest = cold_streak_.get() + request.pages >= kStreakToPopulate;
+  const bool starting = !holds_large_ && !overshoot_allowed_.get();
+  const bool in_earnest =
+      cold_streak_.get() + request.pages >= (starting ? kFirstStreakToPopulate : kStreakToPopulate);
   if (in_earnest && is_dense(request) && cold.count() >= kFewestPagesToPopulate &&
       cold.count() <= kMostPagesToPopulate) {
     faults.populate = region.extent_of(cold);

@@ -9,6 +9,7 @@
 
 // glibc's. The flag is there from 2.32.
 extern "C" {
+// NOLINTNEXTLINE(readability-redundant-declaration): this one makes it weak
 [[gnu::weak]] extern char __libc_single_threaded;
 void _IO_list_lock();
 void _IO_list_unlock();

@@ -18,7 +18,8 @@ int deletes = 0;
 [[gnu::noinline]] void* operator new(size_t size) {
   if (size > 1000) throw std::bad_alloc();
   ++news;
-  return static_cast<char*>(std::malloc(kHeaderBytes + size)) + kHeaderBytes;
+  auto* header = static_cast<char*>(std::malloc(kHeaderBytes + size));
+  return header + kHeaderBytes;
 }
 
 [[gnu::noinline]] void operator delete(void* block) noexcept {
