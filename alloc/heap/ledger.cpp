@@ -15,7 +15,7 @@ void add_cache(const ThreadCache& cache, int64_t (&live)[kDomainCount]) {
   if (!cache.holds_blocks.get()) return;
 
   Bitmap<kAllBinCount> active;
-  for (size_t index = 0; index < active.kWords; ++index) {
+  for (size_t index = 0; index < std::size(active.words); ++index) {
     active.words[index] = peek(cache.active_bins.words[index]);
   }
   active.for_each_set([&](size_t bin) {
