@@ -24,13 +24,13 @@ size_t search_chunk(Chunk& chunk, View view, size_t pages, size_t carried) {
   Chunk::Runs runs{};
   for (size_t first = next_set(0, kChunkPages, words); first < kChunkPages;) {
     const size_t wanted_end = first + pages - (first == 0 ? carried : 0);
-    const size_t end = next_clear(first, std::min(wanted_end, kChunkPages), words);
-    if (end == wanted_end) return end;
-    const auto length = static_cast<uint16_t>(end - first);
+    const size_t past = next_clear(first, std::min(wanted_end, kChunkPages), words);
+    if (past == wanted_end) return past;
+    const auto length = static_cast<uint16_t>(past - first);
     if (first == 0) runs.prefix = length;
-    if (end == kChunkPages) runs.suffix = length;
+    if (past == kChunkPages) runs.suffix = length;
     runs.longest = std::max(runs.longest, length);
-    first = next_set(end, kChunkPages, words);
+    first = next_set(past, kChunkPages, words);
   }
   chunk.runs[static_cast<size_t>(view)] = runs;
   chunk.runs_known |= static_cast<uint8_t>(bit(static_cast<size_t>(view)));
@@ -159,7 +159,7 @@ void Region::note_change(size_t chunk_index) {
 void Region::forget_failed_searches() { std::ranges::fill(no_run_of_, 0); }
 
 uint64_t Region::whole_os_pages(uint64_t pages) const {
-  if (os_page_pages_ == 1) return pages;
+  if (os_page_pages_ <= 1) return pages;
   for (size_t width = 1; width < os_page_pages_; width *= 2) pages &= pages >> width;
   const uint64_t group = low_bits(os_page_pages_);
   return (pages & (kAllBits / group)) * group;
