@@ -24,7 +24,6 @@ constexpr size_t kColdPagesToWakeForFixedBudget = pages_for(8 * kMiB);
 constexpr size_t kPeakAllowancePages = pages_for(2 * kMiB);
 constexpr size_t kPeakAllowanceDivisor = 10;
 
-constexpr size_t kSparingKeepPages = pages_for(16 * kMiB);
 constexpr size_t kSparingRangePages = pages_for(256 * kKiB);
 
 }  // namespace
@@ -41,41 +40,23 @@ void Reclaimer::cap_budget(std::optional<size_t> bytes) {
   for (const bool large : {true, false}) release(large, keep_pages(large));
 }
 
-// Where the two pools share one figure, small pages come first: they cost more to fault in again.
-size_t Reclaimer::keep_pages(bool large) const {
-  const size_t retain = retain_pages_.get();
-  size_t shared = cap_pages_.get();
-  size_t own = awake_.get() ? SIZE_MAX : 0;
-  if (retain == kAutomatic) {
-    own = std::min(own, pages_.pool(large).budget_pages());
-  } else {
-    shared = std::min(shared, retain);
-  }
-  if (sparing_.get()) {
-    const size_t least = std::max(kSparingKeepPages, floor_pages_.get());
-    own = std::max(own, least);
-    shared = std::min(cap_pages_.get(), std::max(shared, 2 * least));
-  }
-  if (large && shared != SIZE_MAX) {
-    shared -= std::min(keep_pages(false), pages_.pool(false).releasable_pages());
-  }
-  return std::min(own, shared);
+Allowance Reclaimer::allowance() const {
+  const size_t retain_pages = retain_pages_.get();
+  return {.retain_pages = retain_pages == kAutomatic ? std::nullopt : std::optional(retain_pages),
+          .cap_pages = cap_pages_.get(),
+          .awake = awake_.get(),
+          .sparing = sparing_.get(),
+          .floor_pages = floor_pages_.get(),
+          .small_demand_pages = pages_.pool(false).budget_pages(),
+          .large_demand_pages = pages_.pool(true).budget_pages(),
+          .small_warm_pages = pages_.pool(false).releasable_pages()};
 }
 
-size_t Reclaimer::budget_bytes() const {
-  const size_t small = keep_pages(false);
-  const size_t small_in_use = std::min(small, pages_.pool(false).releasable_pages());
-  const bool automatic = retain_pages_.get() == kAutomatic;
-  return std::min((automatic ? small : small_in_use) + keep_pages(true), cap_pages_.get()) *
-         kPageBytes;
-}
+size_t Reclaimer::keep_pages(bool large) const { return allowance().keep_pages(large); }
 
 size_t Reclaimer::release(bool large, size_t keep_pages, uint64_t deadline_ns) {
-  if (const size_t floor = floor_pages_.get(); floor != 0) {
-    keep_pages = std::max(keep_pages, std::min(floor, this->keep_pages(large)));
-  }
-  return pages_.pool(large).release(
-      {keep_pages, deadline_ns, sparing_.get() ? kSparingRangePages : 1});
+  return pages_.pool(large).release({std::max(keep_pages, allowance().least_pages(large)),
+                                     deadline_ns, sparing_.get() ? kSparingRangePages : 1});
 }
 
 bool Reclaimer::any_epoch_is_open() const {
@@ -185,7 +166,7 @@ size_t Reclaimer::purge(ThreadCache* cache) {
 
 void Reclaimer::set_awake(bool awake) {
   awake_.set(awake);
-  for (PagePool& pool : pages_.pools()) pool.allow_overshoot(awake);
+  for (PagePool& pool : pages_.pools()) pool.set_watched(awake);
 }
 
 void Reclaimer::wake() {

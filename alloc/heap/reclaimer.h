@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "alloc/heap/cache_registry.h"
+#include "alloc/policy/allowance.h"
 #include "alloc/settings/settings.h"
 
 namespace epochalloc {
@@ -57,7 +58,7 @@ class Reclaimer {
   bool tick();
   uint64_t tick_interval_ns() const;
 
-  size_t budget_bytes() const;
+  size_t budget_bytes() const { return allowance().total_pages() * kPageBytes; }
   size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
   uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }
 
@@ -66,6 +67,7 @@ class Reclaimer {
   static constexpr size_t kSlackPages = pages_for(512 * kKiB);
   static constexpr size_t kAutomatic = SIZE_MAX;
 
+  Allowance allowance() const;
   size_t keep_pages(bool large) const;
   size_t slack_pages(bool large) const { return kSlackPages + pages_.pool(large).pages_ahead(); }
   bool has_excess(bool large, size_t slack_pages) const {

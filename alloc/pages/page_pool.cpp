@@ -16,8 +16,8 @@ constexpr size_t kMostPagesAhead = 64;
 constexpr size_t kFewestPagesToPopulate = 4;
 // Until then a new slab, of which one block may be all that is wanted, is left to fault by itself.
 constexpr size_t kStreakToPopulate = 32;
-// A program that is only starting makes a slab of every size, and fills few of them.
-constexpr size_t kFirstStreakToPopulate = pages_for(4 * kMiB);
+// An unwatched program may only be starting: it makes a slab of every size, and fills few of them.
+constexpr size_t kUnwatchedStreakToPopulate = pages_for(4 * kMiB);
 // Larger runs are left to the threads that fill them, which keeps those parallel and NUMA-local.
 constexpr size_t kMostPagesToPopulate = pages_for(16 * kMiB);
 
@@ -107,7 +107,7 @@ bool PagePool::is_dense(PageRequest request) const {
 
 bool PagePool::wants_huge(PageRequest request) {
   const size_t streak = holds_large_ ? kLargeHugeStreak : kSmallHugeStreak;
-  if (!overshoot_allowed_.get() && request.pages < kChunkPages) return false;
+  if (!watched_.get() && request.pages < kChunkPages) return false;
   if (!huge_allowed_.get() || !is_dense(request) || cold_streak_.get() + request.pages < streak) {
     return false;
   }
@@ -156,8 +156,7 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request) {
   Faults faults;
 
   size_t first_chunk = range.first / kChunkPages;
-  size_t end_chunk =
-      (overshoot_allowed_.get() ? round_up(range.end, kChunkPages) : range.end) / kChunkPages;
+  size_t end_chunk = (watched_.get() ? round_up(range.end, kChunkPages) : range.end) / kChunkPages;
   while (first_chunk < end_chunk && !is_cold(region.chunk(first_chunk))) ++first_chunk;
   while (first_chunk < end_chunk && !is_cold(region.chunk(end_chunk - 1))) --end_chunk;
   if (first_chunk < end_chunk && wants_huge(request)) {
@@ -171,9 +170,9 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request) {
     const size_t limit = std::min(range.end + ahead, round_up(range.end, kChunkPages));
     cold.end = next_set(range.end, limit, region.dirty_words());
   }
-  const bool starting = !holds_large_ && !overshoot_allowed_.get();
   const bool in_earnest =
-      cold_streak_.get() + request.pages >= (starting ? kFirstStreakToPopulate : kStreakToPopulate);
+      cold_streak_.get() + request.pages >=
+      (holds_large_ || watched_.get() ? kStreakToPopulate : kUnwatchedStreakToPopulate);
   if (in_earnest && is_dense(request) && cold.count() >= kFewestPagesToPopulate &&
       cold.count() <= kMostPagesToPopulate) {
     faults.populate = region.extent_of(cold);

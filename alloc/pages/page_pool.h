@@ -71,9 +71,9 @@ class alignas(kCacheLineBytes) PagePool {
   // The fewest releasable pages since the last call: nobody needed that many.
   size_t take_low_water();
 
-  // Whether a huge page may reach past the run that it is faulted in for. Someone must then release
-  // the rest in time.
-  void allow_overshoot(bool allowed) { overshoot_allowed_.set(allowed); }
+  // Whether someone will release in time what goes unused. Only then may a huge page reach past the
+  // run that it is faulted in for, or a modest streak of small runs be faulted in ahead.
+  void set_watched(bool watched) { watched_.set(watched); }
   void allow_huge_pages(bool allowed) { huge_allowed_.set(allowed); }
 
   size_t dirty_pages() const { return tally_.dirty.get(); }
@@ -126,7 +126,7 @@ class alignas(kCacheLineBytes) PagePool {
   PageMap& map_;
   const bool holds_large_;
   Relaxed<bool> huge_allowed_{true};
-  Relaxed<bool> overshoot_allowed_;
+  Relaxed<bool> watched_;
 
   Lock lock_;  // guards the regions, and all writes to what follows
   Region* regions_ = nullptr;
