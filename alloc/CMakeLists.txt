@@ -7,7 +7,8 @@ epochalloc_add_to(core epochalloc_heap
   pages/page_map.cpp pages/page_pool.cpp pages/page_regions.cpp pages/page_release.cpp
   pages/region.cpp
   arena/birth_shelves.cpp arena/slab.cpp arena/slab_shelves.cpp
-  heap/cache_registry.cpp heap/heap.cpp heap/ledger.cpp heap/reclaimer.cpp heap/small_blocks.cpp)
+  heap/cache_registry.cpp heap/checking.cpp heap/heap.cpp heap/ledger.cpp heap/quarantine.cpp
+  heap/reclaimer.cpp heap/small_blocks.cpp)
 
 epochalloc_add_to(core epochalloc_host
   host/cgroup.cpp host/limit_watch.cpp host/other_malloc.cpp host/other_malloc_watch.cpp

@@ -8,6 +8,7 @@
 
 #include "alloc/base/keep_errno.h"
 #include "alloc/base/layout.h"
+#include "alloc/base/report.h"
 
 namespace epochalloc {
 namespace {
@@ -25,11 +26,12 @@ void pause_briefly() {
 
 }  // namespace
 
-void futex_wait(std::atomic<uint32_t>& word, uint32_t expected, uint64_t timeout_ns) {
+bool futex_wait(std::atomic<uint32_t>& word, uint32_t expected, uint64_t timeout_ns) {
   const KeepErrno keep;
   const timespec timeout{static_cast<time_t>(timeout_ns / kSecondNs),
                          static_cast<long>(timeout_ns % kSecondNs)};
-  syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, &timeout);
+  return syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, expected, &timeout) == 0 ||
+         errno != ETIMEDOUT;
 }
 
 void futex_wake_one(std::atomic<uint32_t>& word) {
@@ -43,7 +45,7 @@ void Lock::lock_contended() {
     if (state_.load(std::memory_order_relaxed) == kFree && try_lock()) return;
   }
   while (state_.exchange(kWaitedFor, std::memory_order_acquire) != kFree) {
-    futex_wait(state_, kWaitedFor, kSecondNs);
+    if (!futex_wait(state_, kWaitedFor, kSecondNs)) finish_stopping();
   }
 }
 

@@ -11,8 +11,8 @@
 
 namespace epochalloc {
 
-// Sleeps while `word` equals `expected`, for at most `timeout_ns`. May return early.
-void futex_wait(std::atomic<uint32_t>& word, uint32_t expected, uint64_t timeout_ns);
+// Sleeps while `word` equals `expected`, for at most `timeout_ns`. False if that time ran out.
+bool futex_wait(std::atomic<uint32_t>& word, uint32_t expected, uint64_t timeout_ns);
 void futex_wake_one(std::atomic<uint32_t>& word);
 
 class Lock {

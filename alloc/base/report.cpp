@@ -3,13 +3,20 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 
 #include "alloc/base/keep_errno.h"
 #include "alloc/base/layout.h"
+#include "alloc/base/relaxed.h"
 
 namespace epochalloc {
+namespace {
+
+constinit Relaxed<bool> stopping;
+
+}  // namespace
 
 size_t format_line(TextParts parts, char* line, size_t capacity) {
   if (capacity == 0) return 0;
@@ -42,6 +49,13 @@ void stop_on_misuse(std::string_view what, const void* block) {
     digits[--first] = "0123456789abcdef"[rest % 16];
   }
   warn({what, " at 0x", {digits + first, sizeof digits - first}});
+  stopping.set(true);
+  std::abort();
+}
+
+void finish_stopping() {
+  if (!stopping.get()) return;
+  std::signal(SIGABRT, SIG_DFL);
   std::abort();
 }
 

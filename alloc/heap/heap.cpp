@@ -29,6 +29,11 @@ size_t bin_of(BlockRequest request) {
 
 }  // namespace
 
+void Heap::configure(const Settings& settings) {
+  reclaimer_.configure(settings);
+  checking_.set(settings.check);
+}
+
 std::optional<BlockInfo> Heap::describe(const void* block) const {
   const Address address = address_of(block);
   const Tag tag = pages_.map().tag(address);
@@ -58,11 +63,19 @@ BlockInfo Heap::describe_or_stop(const void* block) const {
   return *info;
 }
 
+BlockInfo Heap::describe_live(const void* block) const {
+  const BlockInfo info = describe_or_stop(block);
+  if (checking() && Quarantine::is_marked_free(block)) stop_on_misuse("double free", block);
+  return info;
+}
+
 void* Heap::allocate(ThreadCache& cache, BlockRequest request) {
   if (request.size > kMaxBlockBytes || request.alignment > kMaxBlockBytes) return nullptr;
   if (const size_t bin = bin_of(request); bin != 0) {
     void* block = allocate_small(cache, bin);
-    if (block != nullptr && request.zeroed) std::memset(block, 0, block_bytes_of(bin));
+    if (block == nullptr) return nullptr;
+    if (request.zeroed) std::memset(block, 0, block_bytes_of(bin));
+    if (checking()) Quarantine::clear_mark(block);
     return block;
   }
   return allocate_run(cache, request.domain,
@@ -96,6 +109,7 @@ Grant Heap::take_pages(ThreadCache& cache, PageRequest request) {
   Grant grant = pages_.take(request);
   if (grant.start == 0 && !request.warm_only) {
     // Under a limit, what is cached or reserved elsewhere may be just what is missing.
+    empty_quarantine();
     reclaimer_.purge(&cache);
     for (PagePool& pool : pages_.pools()) pool.unmap_unused_regions();
     grant = pages_.take(request);
@@ -110,6 +124,7 @@ void* Heap::allocate_run(ThreadCache& cache, Domain domain, PageRequest request)
   pages_.map().set_tag(grant.start, Tag::run(domain, request.pages));
   count_run(&cache, domain, 0, request.pages);
   if (request.touch == Touch::kLazy) zero(grant);
+  if (checking()) Quarantine::clear_mark(pointer_to(grant.start));
   return pointer_to(grant.start);
 }
 
@@ -130,7 +145,16 @@ void Heap::count_run(ThreadCache* cache, Domain domain, size_t from_pages, size_
 }
 
 void Heap::deallocate(ThreadCache* cache, void* block) {
-  const BlockInfo info = describe_or_stop(block);
+  const BlockInfo info = describe_live(block);
+  if (checking()) [[unlikely]] {
+    hold_back(cache, block, info);
+  } else {
+    give_back(cache, block, info);
+  }
+  reclaimer_.after_free(cache);
+}
+
+void Heap::give_back(ThreadCache* cache, void* block, BlockInfo info) {
   if (info.bin != 0) {
     const CacheVisit visit(caches_, cache);
     blocks_.deallocate(cache, info.bin, block);
@@ -139,11 +163,10 @@ void Heap::deallocate(ThreadCache* cache, void* block) {
     pages_.map().set_tag(address_of(block), {});
     pages_.give({address_of(block), info.usable_bytes});
   }
-  reclaimer_.after_free(cache);
 }
 
 void* Heap::reallocate(ThreadCache& cache, void* block, size_t size) {
-  const BlockInfo info = describe_or_stop(block);
+  const BlockInfo info = describe_live(block);
   if (size > kMaxBlockBytes) return nullptr;
   if (info.bin != 0 && fits_snugly(size, info.usable_bytes)) return block;
   if (info.bin == 0 && size > kLargestSlabBlock) {
@@ -166,26 +189,33 @@ void* Heap::resize_run(ThreadCache& cache, void* block, BlockInfo info, size_t p
                            : pages > 2 * PageHeap::kLargePages) {
     return nullptr;
   }
-  if (pages > old_pages) {
-    const PageRequest more{.pages = pages - old_pages, .touch = touch_of(info.domain)};
-    const std::optional<size_t> cold = pool.cold_pages_after(region, end, more.pages);
-    if (!cold) return nullptr;
-    if (*cold * kCopiesPerFault > old_pages) {
-      if (void* warm = allocate_run(cache, info.domain, {.pages = pages, .warm_only = true})) {
-        return move(cache, block, warm, info.usable_bytes);
-      }
-    }
-    const Grant grant = pool.extend(region, end, more);
-    if (grant.start == 0) return nullptr;
-    if (grant.has_cold) reclaimer_.after_growth(&cache);
+  if (pages == old_pages) return block;
+  if (pages < old_pages) {
+    shrink_run(&cache, block, info, pages);
+    reclaimer_.after_free();
+    return block;
   }
+  const PageRequest more{.pages = pages - old_pages, .touch = touch_of(info.domain)};
+  const std::optional<size_t> cold = pool.cold_pages_after(region, end, more.pages);
+  if (!cold) return nullptr;
+  if (*cold * kCopiesPerFault > old_pages) {
+    if (void* warm = allocate_run(cache, info.domain, {.pages = pages, .warm_only = true})) {
+      return move(cache, block, warm, info.usable_bytes);
+    }
+  }
+  const Grant grant = pool.extend(region, end, more);
+  if (grant.start == 0) return nullptr;
+  if (grant.has_cold) reclaimer_.after_growth(&cache);
   pages_.map().set_tag(start, Tag::run(info.domain, pages));
   count_run(&cache, info.domain, old_pages, pages);
-  if (pages < old_pages) {
-    pages_.give({start + pages * kPageBytes, (old_pages - pages) * kPageBytes});
-    reclaimer_.after_free();
-  }
   return block;
+}
+
+void Heap::shrink_run(ThreadCache* cache, void* block, BlockInfo info, size_t pages) {
+  const size_t bytes = pages * kPageBytes;
+  pages_.map().set_tag(address_of(block), Tag::run(info.domain, pages));
+  count_run(cache, info.domain, info.usable_bytes / kPageBytes, pages);
+  pages_.give({address_of(block) + bytes, info.usable_bytes - bytes});
 }
 
 void* Heap::move(ThreadCache& cache, void* from, void* to, size_t bytes) {

@@ -1,6 +1,7 @@
 // One whole heap. A process has one; tests make their own over a fake OS.
 #pragma once
 
+#include "alloc/heap/quarantine.h"
 #include "alloc/heap/reclaimer.h"
 
 namespace epochalloc {
@@ -9,6 +10,7 @@ namespace epochalloc {
 struct HeapTables {
   PageMap map;
   Arena arenas[kMostArenas];
+  Quarantine quarantine;
 };
 
 struct BlockRequest {
@@ -49,7 +51,10 @@ class Heap {
         blocks_(pages_, handed_out_, tables.arenas),
         caches_(os, pages_, blocks_),
         reclaimer_(os, pages_, blocks_, caches_),
+        quarantine_(tables.quarantine),
         os_(os) {}
+
+  void configure(const Settings& settings);
 
   // Null if memory is exhausted, or the size is absurd.
   void* allocate(ThreadCache& cache, BlockRequest request);
@@ -61,6 +66,12 @@ class Heap {
   bool owns(const void* block) const { return pages_.map().region(address_of(block)) != nullptr; }
   // None if no block of this heap starts there.
   std::optional<BlockInfo> describe(const void* block) const;
+
+  // Under EPOCHALLOC_CHECK=1, when callers must leave the fast path alone.
+  bool checking() const { return checking_.get(); }
+  // Stops the process if a block in quarantine has been written to.
+  void verify_freed_blocks();
+  void empty_quarantine();
 
   // Exact while other threads rest. While they run, each may be a batch out.
   Ledger ledger();
@@ -74,20 +85,27 @@ class Heap {
 
  private:
   BlockInfo describe_or_stop(const void* block) const;
+  BlockInfo describe_live(const void* block) const;
   void* allocate_small(ThreadCache& cache, size_t bin);
   void* allocate_run(ThreadCache& cache, Domain domain, PageRequest request);
   Grant take_pages(ThreadCache& cache, PageRequest request);
   void zero(const Grant& grant);
   void* resize_run(ThreadCache& cache, void* block, BlockInfo info, size_t pages);
+  void shrink_run(ThreadCache* cache, void* block, BlockInfo info, size_t pages);
   void* move(ThreadCache& cache, void* from, void* to, size_t bytes);
   void count_run(ThreadCache* cache, Domain domain, size_t from_pages, size_t to_pages);
+  void give_back(ThreadCache* cache, void* block, BlockInfo info);
+  void hold_back(ThreadCache* cache, void* block, BlockInfo info);
+  void let_go(void* block);
 
   HandedOutBytes handed_out_;
   PageHeap pages_;
   SmallBlocks blocks_;
   CacheRegistry caches_;
   Reclaimer reclaimer_;
+  Quarantine& quarantine_;
   Os& os_;
+  Relaxed<bool> checking_;
   Relaxed<size_t> peak_resident_bytes_;
 };
 

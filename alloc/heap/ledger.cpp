@@ -35,8 +35,10 @@ void add_cache(const ThreadCache& cache, int64_t (&live)[kDomainCount]) {
 Ledger Heap::ledger() {
   Ledger ledger{};
   int64_t live[kDomainCount];
-  for (size_t domain = 0; domain < kDomainCount; ++domain)
+  for (size_t domain = 0; domain < kDomainCount; ++domain) {
     live[domain] = handed_out_.reported(domain);
+    if (checking()) live[domain] -= static_cast<int64_t>(quarantine_.held_bytes[domain].get());
+  }
   caches_.for_each([&](const ThreadCache& cache) {
     add_cache(cache, live);
     ledger.epochs_ended += cache.epochs_ended.get();

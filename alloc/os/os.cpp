@@ -127,4 +127,11 @@ bool Os::barrier_all_threads() {
           membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED));
 }
 
+bool is_mapped(Address address) {
+  const KeepErrno keep;
+  const Address page = round_down(address, static_cast<size_t>(getpagesize()));
+  // msync() is a cancellation point, and free must not be one.
+  return syscall(SYS_msync, page, 1, MS_ASYNC) == 0 || errno != ENOMEM;
+}
+
 }  // namespace epochalloc

@@ -43,4 +43,7 @@ class Os {
   Relaxed<bool> populate_refused_;
 };
 
+// True unless the kernel says that nothing is mapped there.
+bool is_mapped(Address address);
+
 }  // namespace epochalloc

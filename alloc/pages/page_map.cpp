@@ -20,6 +20,7 @@ bool PageMap::cover(Extent extent, Os& os) {
 void PageMap::set_region(Extent extent, Region* region) {
   for (Address chunk = extent.start; chunk < extent.end(); chunk += kChunkBytes) {
     find_leaf(chunk)->regions[chunk_index(chunk)].set(region);
+    if (region == nullptr) find_leaf(chunk)->vacated[chunk_index(chunk)].set(true);
   }
 }
 

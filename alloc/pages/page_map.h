@@ -29,6 +29,12 @@ class PageMap {
     return leaf == nullptr ? nullptr : leaf->regions[chunk_index(address)].get();
   }
 
+  // Whether a region has ever been taken away from there.
+  bool was_vacated(Address address) const {
+    const Leaf* leaf = find_leaf(address);
+    return leaf != nullptr && leaf->vacated[chunk_index(address)].get();
+  }
+
   // The caller owns the page, or a live block on it.
   void set_tag(Address address, Tag tag) {
     find_leaf(address)->tags[page_index(address)].set(tag.bits());
@@ -50,6 +56,7 @@ class PageMap {
   struct Leaf {
     Relaxed<uint64_t> tags[kLeafSpan / kPageBytes];
     Relaxed<Region*> regions[kLeafSpan / kChunkBytes];
+    Relaxed<bool> vacated[kLeafSpan / kChunkBytes];
   };
 
   static size_t page_index(Address address) { return address % kLeafSpan / kPageBytes; }

@@ -111,6 +111,7 @@ epochalloc_label epochalloc_private_open_label() noexcept {
 }
 
 size_t epochalloc_purge() noexcept {
+  heap.verify_freed_blocks();
   const size_t released = heap.reclaimer().purge(existing_cache());
   return released + host::purge();
 }

@@ -9,6 +9,10 @@
 namespace epochalloc::process {
 namespace {
 
+void follow_growth() {
+  if (heap.reclaimer().has_grown()) host::after_growth();
+}
+
 void* finish(ThreadCache* cache, const NewBlock& made) {
   if (made.block == nullptr) {
     errno = ENOMEM;
@@ -33,7 +37,7 @@ void* allocate_slowly(size_t size, Domain domain, const void* caller) {
 void* allocate_slowly(BlockRequest request, const void* caller) {
   const OwnCache own;
   if (own.get() == nullptr && !enabled()) return system_allocate(request);
-  if (heap.reclaimer().has_grown()) host::after_growth();
+  follow_growth();
   void* block = own.get() != nullptr ? heap.allocate(*own.get(), request) : nullptr;
   return finish(own.get(), {block, request.size, caller});
 }
@@ -49,13 +53,17 @@ void* reallocate_slowly(void* block, size_t size, const void* caller) {
     return moved;
   }
   if (tables.map.tag(address_of(block)).sampled()) forget_sample(block);
+  follow_growth();
   void* resized = own.get() != nullptr ? heap.reallocate(*own.get(), block, size) : nullptr;
   return finish(own.get(), {resized, size, caller, true});
 }
 
 void deallocate_slowly(void* block, ForeignFree foreign) {
   if (block == nullptr) return;
-  if (!owns(block)) return foreign(block);
+  if (!owns(block)) {
+    expect_foreign(block);
+    return foreign(block);
+  }
   const Tag tag = tables.map.tag(address_of(block));
   if (tag.sampled()) {
     forget_sample(block);
@@ -63,6 +71,14 @@ void deallocate_slowly(void* block, ForeignFree foreign) {
   }
   heap.deallocate(cache_for_free(), block);
   if (tag.kind() == Tag::Kind::kRun) observe_release();
+}
+
+void expect_foreign(const void* block) {
+  // Only a run can have been freed with so little left of it, and runs start on a page.
+  const Address address = address_of(block);
+  if (address % kPageBytes == 0 && tables.map.was_vacated(address) && !is_mapped(address)) {
+    stop_on_misuse("double free", block);
+  }
 }
 
 size_t usable_size(void* block) {

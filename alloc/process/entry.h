@@ -9,8 +9,8 @@ namespace epochalloc::process {
 
 extern constinit HeapTables tables;
 
-// Never null: a thread without a cache points at one that is always closed. It is a single pointer
-// because initial-exec storage is scarce, and any other kind would call malloc.
+// Never null: without a cache, or under EPOCHALLOC_CHECK=1, it points at one that is always closed.
+// It is a single pointer because initial-exec storage is scarce, and any other would call malloc.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadCache* this_thread_cache;
 
 using ForeignFree = void (*)(void*);
@@ -64,6 +64,9 @@ EPOCHALLOC_INLINE void deallocate(void* block, ForeignFree foreign) {
 EPOCHALLOC_INLINE bool owns(const void* block) {
   return tables.map.region(address_of(block)) != nullptr;
 }
+
+// For a pointer that the heap does not own. Stops the process if the heap has unmapped it.
+void expect_foreign(const void* block);
 
 // The block is the heap's, and keeps its domain, of which `likely` is a guess. Size 0 gives a
 // minimal block. On failure the block stays valid.

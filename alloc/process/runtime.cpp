@@ -22,6 +22,7 @@ namespace {
 constexpr uint8_t kFreesToEarnCache = 64;
 
 struct ThreadState {
+  ThreadCache* cache = nullptr;  // the fast path has it too, unless the heap is checking
   uint8_t frees_without_cache = 0;
   bool exiting = false;
 };
@@ -47,17 +48,20 @@ void load_settings() {
         warn({{line, format_line(fault, line, sizeof line) - 1}, "; ignoring it"});
       },
       nullptr);
-  heap.reclaimer().configure(current_settings);
+  heap.configure(current_settings);
   settings_are_read.store(true, std::memory_order_release);
 }
 
 void retire_own_cache(void* /*cache*/) {
   this_thread.exiting = true;
-  ThreadCache* cache = existing_cache();
+  ThreadCache* cache = std::exchange(this_thread.cache, nullptr);
   this_thread_cache = &OwnCache::no_cache;
-  if (cache != nullptr && heap.caches().retire_unless_forking(*cache))
+  if (cache != nullptr && heap.caches().retire_unless_forking(*cache)) {
     heap.reclaimer().after_free();
+  }
 }
+
+[[gnu::destructor]] void verify_at_exit() { heap.verify_freed_blocks(); }
 
 }  // namespace
 
@@ -88,9 +92,7 @@ bool is_primary() {
          first.dli_fbase == own.dli_fbase;
 }
 
-ThreadCache* existing_cache() {
-  return this_thread_cache == &OwnCache::no_cache ? nullptr : this_thread_cache;
-}
+ThreadCache* existing_cache() { return this_thread.cache; }
 
 ThreadCache* cache_for_free() {
   if (existing_cache() == nullptr && !this_thread.exiting &&
@@ -102,6 +104,8 @@ ThreadCache* cache_for_free() {
 }
 
 void OwnCache::obtain() {
+  cache_ = this_thread.cache;
+  if (cache_ != nullptr) return;
   const KeepErrno keep;
   cache_ = enabled() ? heap.caches().acquire() : nullptr;
   if (cache_ == nullptr) return;
@@ -111,7 +115,8 @@ void OwnCache::obtain() {
   borrowed_ = this_thread.exiting || !has_exit_key || !libc_has_started.get();
   if (borrowed_) return;
   // In this order, because setting a key may allocate.
-  this_thread_cache = cache_;
+  this_thread.cache = cache_;
+  if (!heap.checking()) this_thread_cache = cache_;
   pthread_setspecific(exit_key, cache_);
 }
 

@@ -79,7 +79,10 @@ void* system_allocate(BlockRequest request) {
   return block;
 }
 
-void* system_reallocate(void* block, size_t size) { return functions().realloc.get()(block, size); }
+void* system_reallocate(void* block, size_t size) {
+  expect_foreign(block);
+  return functions().realloc.get()(block, size);
+}
 
 void system_free(void* block) {
   const KeepErrno keep;

@@ -63,6 +63,10 @@ constexpr Option kOptions[] = {
        *std::ranges::copy(value, settings.snapshot_directory).out = '\0';
        return true;
      }},
+    {"EPOCHALLOC_CHECK", kSwitchHint,
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.check, parse_switch(value));
+     }},
     {"EPOCHALLOC_DISABLE", kSwitchHint,
      [](Settings& settings, std::string_view value) {
        return assign(settings.disable, parse_switch(value));

@@ -15,6 +15,7 @@ struct Settings {
   std::optional<uint64_t> limit_bytes;          // none: the cgroup's; 0: there is no limit
   bool huge_pages = true;
   bool disable = false;
+  bool check = false;
   bool diagnosis = true;
   char snapshot_directory[256] = {};  // terminated; empty: no file is kept
 };

@@ -25,6 +25,7 @@ void* hook_realloc(void* context, void* block, size_t size) {
   // Every list's first append comes this way.
   if (block == nullptr) return hook_malloc(context, size);
   if (process::owns(block)) return process::reallocate(Domain::kPython, block, size);
+  process::expect_foreign(block);
   return replaced[D].realloc(replaced[D].context, block, size);
 }
 

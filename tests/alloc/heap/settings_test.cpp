@@ -48,6 +48,7 @@ TEST(Settings, HaveDefaultsThatAnEmptyValueKeeps) {
   EXPECT_EQ(reading.settings.retain_bytes, std::nullopt);
   EXPECT_EQ(reading.settings.idle_ns, kSecondNs);
   EXPECT_FALSE(reading.settings.disable);
+  EXPECT_FALSE(reading.settings.check);
 }
 
 TEST(Settings, Sizes) {

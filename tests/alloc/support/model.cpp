@@ -23,7 +23,9 @@ Model::Model(Choose choose, size_t os_page_bytes)
 
 Settings Model::choose_settings() {
   const Settings choices[] = {{}, retaining(0), retaining(3 * kMiB), {}};
-  return choices[choose_(std::size(choices))];
+  Settings settings = choices[choose_(std::size(choices))];
+  settings.check = choose_(5) == 1;
+  return settings;
 }
 
 // Mostly small, and often just either side of a power of two.
@@ -158,6 +160,7 @@ void Model::finish() {
   EXPECT_GE(heap_.ledger().resident_bytes, heap_.os.resident_bytes());
   failing_ = false;
   while (!entries_.empty()) free(entries_.begin(), true);
+  heap_.heap.empty_quarantine();
   heap_.purge(caches_[current_]);
   check_ledger();
   // With large OS pages, each thread's cache pins the rest of the one or two that it is on.

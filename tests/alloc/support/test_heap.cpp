@@ -6,7 +6,7 @@ namespace epochalloc::test {
 
 TestHeap::TestHeap(const Settings& settings, size_t os_page_bytes)
     : os(os_page_bytes), ticks_(settings.idle_ns.has_value()) {
-  heap.reclaimer().configure(settings);
+  heap.configure(settings);
 }
 
 ThreadCache& TestHeap::own(ThreadCache* cache) {
@@ -24,7 +24,7 @@ void TestHeap::wake_if_wanted() {
 }
 
 void* TestHeap::allocate(BlockRequest request, ThreadCache* cache) {
-  if (!request.zeroed && request.alignment <= kGranuleBytes) {
+  if (!heap.checking() && !request.zeroed && request.alignment <= kGranuleBytes) {
     if (void* block = try_allocate(own(cache), request.domain, request.size)) return block;
   }
   void* block = heap.allocate(own(cache), request);
@@ -41,7 +41,8 @@ void* TestHeap::reallocate(void* block, size_t size, ThreadCache* cache) {
 
 void TestHeap::free(void* block, ThreadCache* cache) {
   const Tag tag = tables_->map.tag(address_of(block));
-  if (!try_free(own(cache), Domain::kPython, tag, block)) heap.deallocate(&own(cache), block);
+  if (!heap.checking() && try_free(own(cache), Domain::kPython, tag, block)) return;
+  heap.deallocate(&own(cache), block);
 }
 
 OpenEpochs::Handle TestHeap::begin_epoch(ThreadCache* cache) { return own(cache).epochs.begin(0); }
