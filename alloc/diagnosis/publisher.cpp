@@ -1,5 +1,6 @@
 #include "alloc/diagnosis/publisher.h"
 
+#include <linux/memfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -20,6 +21,10 @@ namespace {
 // Clear of the standard descriptors and of those that scripts pick, yet inside the kernel's first
 // table: growing that stalls a threaded process for milliseconds.
 constexpr int kLowestDescriptor = 59;
+
+// F_ADD_SEALS, and F_SEAL_SHRINK with F_SEAL_GROW. glibc names them only from 2.27.
+constexpr int kAddSeals = 1033;
+constexpr int kSealedSize = 0x2 | 0x4;
 
 // Passing the limit would raise SIGXFSZ.
 bool size_is_allowed() {
@@ -106,7 +111,7 @@ void SharedSlots::create() {
   void* mapping = MAP_FAILED;
   if (syscall(SYS_fchmod, number, 0600) == 0 &&
       syscall(SYS_fallocate, number, 0, off_t{0}, kPublishedBytes) == 0 &&
-      syscall(SYS_fcntl, number, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0 &&
+      syscall(SYS_fcntl, number, kAddSeals, kSealedSize) == 0 &&
       syscall(SYS_fstat, number, &status) == 0) {
     mapping = mmap(nullptr, kPublishedBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
                    static_cast<int>(number), 0);

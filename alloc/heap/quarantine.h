@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <iterator>
 
 #include "alloc/base/layout.h"
 #include "alloc/base/relaxed.h"
