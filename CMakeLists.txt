@@ -27,7 +27,7 @@ add_subdirectory(torch_hook)
 add_subdirectory(python_hook)
 
 if(NOT SKBUILD)
-  include(cmake/install.cmake)
+  include(alloc/install.cmake)
 endif()
 if(EPOCHALLOC_BUILD_BENCHMARKS)
   add_subdirectory(bench)
