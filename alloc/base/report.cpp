@@ -16,6 +16,29 @@ namespace {
 
 constinit Relaxed<bool> stopping;
 
+// Writing to a closed pipe, or past `ulimit -f`, raises a signal that would kill the host. These
+// are raw system calls because write() and sigtimedwait() are cancellation points, and malloc is
+// not.
+void write_without_signal(std::string_view line) {
+  sigset_t signals;
+  sigset_t before;
+  sigset_t pending;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGPIPE);
+  sigaddset(&signals, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &signals, &before);
+  sigpending(&pending);
+  if (syscall(SYS_write, STDERR_FILENO, line.data(), line.size()) < 0) {
+    // One that was pending already is the program's own.
+    for (const int signal : {SIGPIPE, SIGXFSZ}) {
+      if (sigismember(&pending, signal) == 1) sigdelset(&signals, signal);
+    }
+    const timespec no_wait{};
+    syscall(SYS_rt_sigtimedwait, &signals, nullptr, &no_wait, _NSIG / 8);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
 }  // namespace
 
 size_t format_line(TextParts parts, char* line, size_t capacity) {
@@ -38,8 +61,7 @@ void warn(TextParts parts) {
   std::memcpy(line, kPrefix.data(), kPrefix.size());
   const size_t length =
       kPrefix.size() + format_line(parts, line + kPrefix.size(), sizeof line - kPrefix.size());
-  // write() is a cancellation point, and malloc must not be one.
-  syscall(SYS_write, STDERR_FILENO, line, length);
+  write_without_signal({line, length});
 }
 
 void stop_on_misuse(std::string_view what, const void* block) {

@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "tests/alloc/support/busy_threads.h"
 
 namespace epochalloc::test {
@@ -66,6 +68,19 @@ void expect_clean_calloc(size_t size) {
   epochalloc_free(filled(block, size).data);
 }
 
+TEST(MemoryLimit, IsKeptWhenOnlyReallocGrowsTheHeap) {
+  IN_NEW_PROCESS("EPOCHALLOC_LIMIT=300M", "EPOCHALLOC_RETAIN=1G", "EPOCHALLOC_IDLE=off");
+  void* block = epochalloc_malloc(kMiB);
+  free_all(make_many(100 * kMiB, 50'000));
+  ASSERT_GT(status_bytes("RssAnon"), 90 * kMiB);
+  size_t size = 220 * kMiB;
+  EXPECT_TRUE(eventually([&] {
+    size += kPageBytes;
+    block = std::memset(epochalloc_realloc(block, size), 1, size);
+    return status_bytes("RssAnon") < 280 * kMiB;
+  }));
+}
+
 TEST(LockedMemory, StaysInTheLedgerAndIsZeroedForCalloc) {
   IN_NEW_PROCESS("EPOCHALLOC_IDLE=1h");
   const Block block = make_many(4 * kMiB, 4 * kMiB).front();
@@ -116,6 +131,26 @@ TEST_P(Refused, TheHeapWorksWithoutTheCall) {
   if (GetParam() == SYS_openat) {
     EXPECT_EQ(stats().outside_bytes, 0U);
   }
+}
+
+TEST(Warning, ToAPipeThatNobodyReadsIsHarmless) {
+  IN_NEW_PROCESS("EPOCHALLOC_UNKNOWN=1");
+  std::signal(SIGPIPE, SIG_DFL);
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  close(ends[0]);
+  dup2(ends[1], STDERR_FILENO);
+  EXPECT_TRUE(all_intact(make_many(kKiB, 64)));
+}
+
+TEST(Warning, PastTheLimitOnFileSizeIsHarmless) {
+  IN_NEW_PROCESS("EPOCHALLOC_UNKNOWN=1");
+  EXPECT_TRUE(passes_in_child([] {
+    std::signal(SIGXFSZ, SIG_DFL);
+    const rlimit nothing{0, 0};
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &nothing), 0);
+    EXPECT_TRUE(all_intact(make_many(kKiB, 64)));
+  }));
 }
 
 TEST(ClosedDescriptors, NothingIsLeftOpenInTheirPlace) {
