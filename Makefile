@@ -123,3 +123,4 @@ $(vllm_venv)/package.stamp: $(package_sources) $(vllm_venv)/requirements.stamp
 	@touch $@
 
 include tests/alloc/checks.mk
+include tests/fuzz/fuzz.mk
