@@ -14,6 +14,14 @@ def resident_bytes(pid: int) -> int:
     return _status_bytes(pid, "RssAnon", "RssShmem", "VmSwap", "VmPTE")
 
 
+def page_table_bytes(pid: int) -> int:
+    return _status_bytes(pid, "VmPTE")
+
+
+def mapping_count(pid: int) -> int:
+    return Path(f"/proc/{pid}/maps").read_bytes().count(b"\n")
+
+
 def restart_peak(pid: int) -> None:
     Path(f"/proc/{pid}/clear_refs").write_text("5")
 

@@ -1,0 +1,1 @@
+"""A long run of one worker, which fails if anything creeps upward."""
