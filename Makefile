@@ -25,6 +25,7 @@ help:
 	@echo 'make lint    run the linters alone; `make format` mends what it can'
 	@echo 'make bench   compare with glibc, jemalloc, mimalloc and tcmalloc'
 	@echo 'make test-integrations   test against vLLM and Ray (9 GB); VLLM=0.20.1 for that release'
+	@echo 'make test-suites         run the tests of CPython and numpy, preloaded and under glibc'
 	@echo 'make bench-vllm          measure a vLLM worker under glibc and under epochalloc'
 	@echo 'make clean   remove build/ and $(VENV)/'
 	@echo 'ARGS="..." goes to the demo, the comparison or pytest.'
@@ -124,3 +125,4 @@ $(vllm_venv)/package.stamp: $(package_sources) $(vllm_venv)/requirements.stamp
 
 include tests/alloc/checks.mk
 include tests/fuzz/fuzz.mk
+include tests/suites/suites.mk
