@@ -57,8 +57,7 @@ def check(suite, modules, options):
     jobs = options.jobs or suite.jobs_per_core * len(os.sched_getaffinity(0))
     with ThreadPoolExecutor(jobs) as pool:
         futures = [
-            pool.submit(compare, module, partial(runner.run, module), KNOWN, options.quick)
-            for module in modules
+            pool.submit(compare, module, partial(runner.run, module), KNOWN) for module in modules
         ]
         try:
             for done, future in enumerate(as_completed(futures), 1):

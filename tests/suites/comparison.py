@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from tests.suites.results import ABSENT, FAILED, GLIBC, PASSED, PRELOADED
+from tests.suites.results import ABSENT, FAILED, GLIBC, PRELOADED
 
 RUNS_AT_MOST = 3  # on each side
 
@@ -50,11 +50,11 @@ class Comparison:
         return not self.unexplained and not self.faults()
 
 
-def compare(module, run, known, quick=False):
-    """`run(side, number)` gives a Run. With `quick`, glibc runs only to explain a failure."""
+def compare(module, run, known):
+    """`run(side, number)` gives a Run."""
     first = run(PRELOADED, 1)
     result = Comparison(module, {GLIBC: [], PRELOADED: [first]})
-    if first.fault or (quick and not _needs_glibc(first, known)):
+    if first.fault:
         return result
     result.runs[GLIBC].append(run(GLIBC, 1))
     if result.faults():
@@ -71,13 +71,6 @@ def compare(module, run, known, quick=False):
     if result.unexplained:
         _rerun(result, run)
     return result
-
-
-def _needs_glibc(preloaded, known):
-    return PASSED not in preloaded.cases.values() or any(
-        outcome == FAILED and not any(one.explains(case, FAILED) for one in known)
-        for case, outcome in preloaded.cases.items()
-    )
 
 
 def _rerun(result, run):

@@ -28,8 +28,8 @@ def summarise(results, each_must_pass_a_case=False):
         errors.append("no case passed in any module")
 
     for side in (GLIBC, PRELOADED):
-        if modules := sum(bool(result.runs[side]) for result in results):
-            print(f"{side}: {modules} modules, {_counts(results, side)}")
+        modules = sum(bool(result.runs[side]) for result in results)
+        print(f"{side}: {modules} modules, {_counts(results, side)}")
     for error in errors:
         print(f"ERROR: {error}")
     return not errors

@@ -14,10 +14,10 @@ def runs(*outcomes):
     return [Run({"steady": PASSED} | ({"x": one} if one else {})) for one in outcomes]
 
 
-def judge(glibc, preloaded, known=(), quick=False):
+def judge(glibc, preloaded, known=()):
     """Compares, and checks that exactly these runs were asked for."""
     offered = {GLIBC: glibc, PRELOADED: preloaded}
-    result = compare("module", lambda side, number: offered[side][number - 1], known, quick)
+    result = compare("module", lambda side, number: offered[side][number - 1], known)
     assert result.runs == offered
     assert report.summarise([result]) == result.is_good()
     return result
@@ -70,13 +70,6 @@ def test_an_entry_explains_only_its_own_case_and_outcome(entry):
 )
 def test_a_crash_is_neither_rerun_nor_excused(glibc, preloaded):
     assert not judge(glibc, preloaded, [Known("steady", "cause")]).is_good()
-
-
-def test_the_quick_part_runs_glibc_only_to_explain_a_failure():
-    assert judge([], runs(PASSED), quick=True).is_good()
-    assert judge([], runs(FAILED), [Known("x", "cause")], quick=True).is_good()
-    assert judge(runs(FAILED), runs(FAILED), quick=True).is_good()
-    assert not judge(runs(PASSED) * 3, runs(FAILED) * 3, quick=True).is_good()
 
 
 def test_running_nothing_is_an_error():
