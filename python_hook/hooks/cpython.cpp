@@ -3,10 +3,12 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <climits>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <string_view>
 
 namespace epochalloc::python {
 namespace {
@@ -24,14 +26,11 @@ const void* library_of(const void* address) {
   return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
 }
 
-// Asks the kernel, because workers overwrite argv[0] with a title.
+// Asks the kernel if it can, because workers overwrite argv[0] with a title.
 bool program_is_python() {
-  char path[PATH_MAX];
-  const ssize_t length = readlink("/proc/self/exe", path, sizeof path - 1);
-  if (length <= 0) return false;
-  path[length] = '\0';
-  const char* name = std::strrchr(path, '/');
-  return name != nullptr && std::strncmp(name, "/python", std::strlen("/python")) == 0;
+  char path[PATH_MAX] = {};
+  const bool known = readlink("/proc/self/exe", path, sizeof path - 1) > 0;
+  return std::string_view(basename(known ? path : program_invocation_name)).starts_with("python");
 }
 
 }  // namespace

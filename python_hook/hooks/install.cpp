@@ -51,6 +51,11 @@ const char* obstacle(const CPython& python, epochalloc_python_hook hook) {
   if (!process::enabled()) return "EPOCHALLOC_DISABLE is set";
   // The arena hook waits too: serving pymalloc meanwhile would bar the object hooks for good.
   if (python.is_tracemalloc_tracing()) return "tracemalloc is tracing";
+  // Once CPython forgets the hooks it passes their blocks to free(), which then has to be ours.
+  if (hook != EPOCHALLOC_PYTHON_ARENA && python.may_forget_hooks() &&
+      epochalloc_serves_malloc() == 0) {
+    return "this program embeds Python and may restart it, so epochalloc has to be its malloc";
+  }
   switch (hook) {
     case EPOCHALLOC_PYTHON_OBJECTS:
       if (python.is_free_threaded()) {

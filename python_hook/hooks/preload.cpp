@@ -14,8 +14,6 @@ namespace {
   if (!python || python->is_initialized()) return;
 
   install(*python, EPOCHALLOC_PYTHON_ARENA);
-  // Once CPython forgets the hooks it passes their blocks to free(), which then has to be ours.
-  if (python->may_forget_hooks() && !epochalloc_serves_malloc()) return;
   install(*python, EPOCHALLOC_PYTHON_RAW);
   install(*python, EPOCHALLOC_PYTHON_OBJECTS);
 }

@@ -2,53 +2,76 @@
 
 import json
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 
+import epochalloc
+from tests.python_hook.pymem import FREE_THREADED
+from tests.support.conda import conda_prefix
 from tests.support.processes import preload_library, run, system_library
 
-RESETS = sys.version_info >= (3, 12)
 WORK = """
 import epochalloc, json
 from epochalloc import _native
 {first}
 rows = {{n: [str(n) * (n % 200)] for n in range(50_000)}}
-print(json.dumps(_native.check_python_hook(_native.RAW) is None), flush=True)
+print(json.dumps(_native.check_python_hook(_native.RAW)), flush=True)
+"""
+BUILD_FACTS = """
+import json, sys, sysconfig
+facts = sysconfig.get_config_vars("INCLUDEPY", "LIBDIR", "LDVERSION")
+print(json.dumps([*facts, sys.version_info >= (3, 12)]))
 """
 
 
-@pytest.fixture(scope="module")
-def host(tmp_path_factory):
-    program = tmp_path_factory.mktemp("embedding") / "host"
-    folder, version = sysconfig.get_config_vars("LIBDIR", "LDVERSION")
-    source = Path(__file__).with_name("restarting_host.c")
-    link = [f"-L{folder}", f"-Wl,-rpath,{folder}", f"-lpython{version}"]
-    run("cc", source, f"-I{sysconfig.get_path('include')}", "-o", program, *link)
-    return program
+class Host:
+    def __init__(self, python, folder):
+        self.python, self.program = python, folder / "host"
+        include, libraries, version, self.resets = json.loads(run(python, "-c", BUILD_FACTS).stdout)
+        source = Path(__file__).with_name("restarting_host.c")
+        link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", f"-lpython{version}"]
+        run("cc", source, f"-I{include}", "-o", self.program, *link)
+        (folder / "epochalloc").symlink_to(Path(epochalloc.__file__).parent)
+
+    def why_off_in_each_run(self, first="", **env):
+        env["PYTHONPATH"] = self.program.parent
+        result = run(self.program, self.python, *[WORK.format(first=first)] * 3, env=env)
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    def hooked_in_each_run(self, first="", **env):
+        return [reason is None for reason in self.why_off_in_each_run(first, **env)]
 
 
-def hooked_in_each_run(host, first="", **env):
-    result = run(host, sys.executable, *[WORK.format(first=first)] * 3, env=env)
-    return [json.loads(line) for line in result.stdout.splitlines()]
+# Whichever Python runs the tests, one that resets is among those tested.
+@pytest.fixture(scope="module", params=["own"] if FREE_THREADED else ["own", "conda-3.13"])
+def host(request, tmp_path_factory):
+    is_own = request.param == "own"
+    python = sys.executable if is_own else conda_prefix("python=3.13") / "bin" / "python"
+    return Host(python, tmp_path_factory.mktemp("embedding"))
 
 
 def test_coverage_is_read_back_after_a_restart(host):
-    assert hooked_in_each_run(host, LD_PRELOAD=preload_library()) == [True, not RESETS, not RESETS]
+    hooked = host.hooked_in_each_run(LD_PRELOAD=preload_library())
+    assert hooked == [True, not host.resets, not host.resets]
 
 
-@pytest.mark.parametrize("preloaded", [False, True])
-def test_install_brings_the_hooks_back(host, preloaded):
-    library = preload_library() if preloaded else None
-    assert hooked_in_each_run(host, "epochalloc.install()", LD_PRELOAD=library) == [True] * 3
+def test_install_brings_the_hooks_back(host):
+    hooked = host.hooked_in_each_run("epochalloc.install()", LD_PRELOAD=preload_library())
+    assert hooked == [True] * 3
 
 
 def test_restart_with_pymalloc_over_the_arena_hook(host):
-    hooked = hooked_in_each_run(host, LD_PRELOAD=preload_library(), PYTHONMALLOC="default")
+    hooked = host.hooked_in_each_run(LD_PRELOAD=preload_library(), PYTHONMALLOC="default")
     assert hooked == [False] * 3
 
 
-def test_hooks_that_a_restart_would_orphan_are_not_set_over_another_malloc(host):
-    libraries = f"{system_library('libjemalloc.so.2')}:{preload_library()}"
-    assert hooked_in_each_run(host, LD_PRELOAD=libraries) == [not RESETS] * 3
+@pytest.mark.parametrize("way", ["late", "behind-jemalloc"])
+def test_hooks_that_a_restart_would_orphan_are_not_set_over_another_malloc(host, way):
+    if way == "late":
+        reasons = host.why_off_in_each_run("epochalloc.install()")
+    else:
+        libraries = f"{system_library('libjemalloc.so.2')}:{preload_library()}"
+        reasons = host.why_off_in_each_run(LD_PRELOAD=libraries)
+    assert len(reasons) == 3
+    assert all("may restart" in reason if host.resets else reason is None for reason in reasons)
