@@ -15,18 +15,14 @@ epochalloc_add_to(core epochalloc_host
   host/text.cpp host/ucx_watch.cpp)
 
 epochalloc_add_to(core epochalloc_diagnosis
-  diagnosis/history.cpp diagnosis/mapping_watch.cpp diagnosis/native_frames.cpp
+  diagnosis/history.cpp diagnosis/mapping_watch.cpp diagnosis/modules.cpp
+  diagnosis/native_frames.cpp
   diagnosis/publisher.cpp diagnosis/recorder.cpp diagnosis/sample_table.cpp diagnosis/sampler.cpp
   diagnosis/snapshot.cpp diagnosis/stack_table.cpp
   diagnosis/json.cpp diagnosis/sites.cpp diagnosis/text.cpp diagnosis/trend.cpp
   diagnosis/verdict.cpp diagnosis/wording.cpp)
-# An older unwinder takes the loader's lock, and inside malloc that could deadlock.
-execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgcc_eh.a
-  OUTPUT_VARIABLE unwinder OUTPUT_STRIP_TRAILING_WHITESPACE)
-if(EXISTS "${unwinder}")
-  file(STRINGS "${unwinder}" finds_without_lock REGEX _dl_find_object LIMIT_COUNT 1)
-endif()
-if(finds_without_lock)
+# Any unwinder but libgcc's takes the loader's lock, and inside malloc that could deadlock.
+if("gcc" IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
   target_compile_definitions(epochalloc_diagnosis PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
 endif()
 

@@ -1,17 +1,13 @@
-// Unwinds with libgcc, in a way that cannot deadlock. The libraries link a private copy of it, with
-// which no program can register frames, so its registration lock is never taken. Modules are found
-// with _dl_find_object, which unlike dl_iterate_phdr takes none of the loader's locks, and so is
-// safe in a forked child too. Where libgcc would use the latter, only the direct caller is
-// recorded.
-#include <dlfcn.h>
-#include <link.h>
+// Unwinds with libgcc, in a way that cannot deadlock. The libraries link a private copy of it,
+// whose lookup of frames modules.cpp replaces with one that takes no lock, and so is safe in a
+// forked child too. With a toolchain that has no libgcc, only the direct caller is recorded.
 #include <unistd.h>
 #include <unwind.h>
 
 #include <algorithm>
-#include <atomic>
 
 #include "alloc/diagnosis/call_stack.h"
+#include "alloc/diagnosis/modules.h"
 
 namespace epochalloc::diagnosis {
 namespace {
@@ -20,18 +16,7 @@ constexpr int kMostSteps = 40;
 constexpr std::string_view kLibraries[] = {"/libc.so", "/libstdc++.so", "/libc++.so",
                                            "/libc++abi.so", "/libc10.so"};
 
-// struct dl_find_object, which older headers lack.
-struct FoundObject {
-  uint64_t flags;
-  void* start;
-  void* end;
-  const link_map* module;
-  uint64_t rest[12];
-};
-using FindObject = int (*)(void* address, FoundObject* result);
-
-constinit std::atomic<FindObject> find_object{nullptr};
-constinit char program_path[256] = {};  // written before `find_object`
+constinit char program_path[256] = {};  // written before any module can be found
 
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
@@ -40,14 +25,14 @@ bool contains(std::string_view text, std::string_view part) {
 // False once there is no point in going on.
 bool add_frame(CallStack& stack, Address return_address) {
   const Address call = return_address - 1;
-  FoundObject found;
-  if (find_object.load()(pointer_to(call), &found) != 0) return false;
-  const std::string_view path = *found.module->l_name != '\0' ? found.module->l_name : program_path;
+  Module found;
+  if (!find_module(call, found)) return false;
+  const std::string_view path = *found.link->l_name != '\0' ? found.link->l_name : program_path;
   if (contains(path, "/libepochalloc")) return true;
   const bool in_library =
       std::ranges::any_of(kLibraries, [&](std::string_view part) { return contains(path, part); });
   if (stack.has_room(in_library)) {
-    stack.add({path, "", static_cast<uint32_t>(call - found.module->l_addr)}, in_library);
+    stack.add({path, "", static_cast<uint32_t>(call - found.link->l_addr)}, in_library);
   }
   return stack.depth < kMostFrames;
 }
@@ -74,19 +59,16 @@ void unwind(CallStack& /*stack*/) {}
 }  // namespace
 
 void prepare_native_frames() {
-  const auto found = reinterpret_cast<FindObject>(dlsym(RTLD_DEFAULT, "_dl_find_object"));
-  // The host's next dlerror() must not see our failure.
-  if (found == nullptr) dlerror();
   if (readlink("/proc/self/exe", program_path, sizeof program_path - 1) <= 0) {
     std::ranges::copy("(program)", program_path);
   }
-  find_object.store(found);
+  prepare_modules();
 }
 
 bool is_program(std::string_view module) { return module == program_path; }
 
 void add_native_frames(CallStack& stack, const void* caller) {
-  if (find_object.load() == nullptr) return;
+  if (!can_find_modules()) return;
   stack.native = true;
   unwind(stack);
   if (stack.depth == 0 && caller != nullptr) add_frame(stack, address_of(caller));
