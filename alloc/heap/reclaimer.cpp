@@ -7,6 +7,8 @@ namespace {
 
 // Past this, the rest of a huge release is left to later epochs and to ticks.
 constexpr uint64_t kLongestPauseNs = 30 * kMillisecondNs;
+// A budget that was set by hand is a promise, so only a release of gigabytes may put it off.
+constexpr uint64_t kLongestPauseForFixedBudgetNs = 250 * kMillisecondNs;
 constexpr uint64_t kLongestTickNs = 250 * kMillisecondNs;
 
 // Emptying a cache costs some microseconds in refills, so it follows only a sizeable message.
@@ -31,6 +33,7 @@ constexpr size_t kSparingRangePages = pages_for(256 * kKiB);
 void Reclaimer::configure(const Settings& settings) {
   retain_pages_.set(settings.retain_bytes ? *settings.retain_bytes / kPageBytes : kAutomatic);
   idle_ns_.set(settings.idle_ns.value_or(0));
+  ticks_.set(settings.idle_ns.has_value());
   for (PagePool& pool : pages_.pools()) pool.allow_huge_pages(settings.huge_pages);
 }
 
@@ -144,11 +147,15 @@ void Reclaimer::end_epoch(ThreadCache* cache) {
   if (has_excess(false, 0) || has_excess(true, 0)) release_at_epoch_end();
 }
 
+uint64_t Reclaimer::pause_deadline_ns(uint64_t start_ns) const {
+  if (!awake_.get()) return UINT64_MAX;
+  if (retain_pages_.get() == kAutomatic) return start_ns + kLongestPauseNs;
+  return ticks_.get() ? start_ns + kLongestPauseForFixedBudgetNs : UINT64_MAX;
+}
+
 void Reclaimer::release_at_epoch_end() {
   const uint64_t start_ns = os_.now_ns();
-  // A budget that was set by hand is a promise, however long it takes to keep.
-  const bool bounded = retain_pages_.get() == kAutomatic && awake_.get();
-  const uint64_t deadline_ns = bounded ? start_ns + kLongestPauseNs : UINT64_MAX;
+  const uint64_t deadline_ns = pause_deadline_ns(start_ns);
   // Large pages go first against the deadline: they yield the most for the time.
   const size_t released =
       release(true, keep_pages(true), deadline_ns) + release(false, keep_pages(false), deadline_ns);

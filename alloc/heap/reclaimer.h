@@ -78,6 +78,7 @@ class Reclaimer {
   bool any_epoch_is_open() const;
   bool is_worth_waking(const ThreadCache* cache) const;
   void release_after_free(ThreadCache* cache);
+  uint64_t pause_deadline_ns(uint64_t start_ns) const;
   void release_at_epoch_end();
   size_t release(bool large, size_t keep_pages, uint64_t deadline_ns = UINT64_MAX);
   void empty_own(ThreadCache* cache);
@@ -91,6 +92,7 @@ class Reclaimer {
   Relaxed<size_t> retain_pages_{kAutomatic};
   Relaxed<size_t> cap_pages_{SIZE_MAX};
   Relaxed<uint64_t> idle_ns_{kSecondNs};
+  Relaxed<bool> ticks_{true};  // while awake
   Relaxed<bool> sparing_;
   Relaxed<size_t> floor_pages_;
 

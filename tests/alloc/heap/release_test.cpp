@@ -192,10 +192,9 @@ TEST(EmptyEpoch, AsksNothingOfTheOs) {
   }
 }
 
-TEST(LongRelease, IsSpreadOutSoThatItCannotStallOneMessage) {
-  TestHeap heap;
+// Of a message of 2 GiB, on a kernel that takes 2 ms to release each MiB.
+uint64_t pause_after_a_huge_message_ns(TestHeap& heap) {
   settle(heap, 2 * kMiB, kMiB);
-  // A kernel that takes 2 ms for each MiB, and so four seconds for the whole message.
   heap.os.after_release = [&](Extent extent) { heap.os.advance(2 * extent.bytes); };
   const auto epoch = heap.begin_epoch();
   std::vector<void*> blocks(256);
@@ -203,9 +202,26 @@ TEST(LongRelease, IsSpreadOutSoThatItCannotStallOneMessage) {
   for (void* block : blocks) heap.free(block);
   const uint64_t start_ns = heap.os.now_ns();
   heap.end_epoch(epoch);
-  EXPECT_LE(heap.os.now_ns() - start_ns, 250 * kMillisecondNs);
-  EXPECT_LE(heap.heap.reclaimer().longest_pause_ns(), 250 * kMillisecondNs);
-  heap.wait(10 * kSecondNs);
+  EXPECT_EQ(heap.heap.reclaimer().longest_pause_ns(), heap.os.now_ns() - start_ns);
+  return heap.os.now_ns() - start_ns;
+}
+
+TEST(LongRelease, IsSpreadOutSoThatItCannotStallOneMessage) {
+  constexpr uint64_t kBatchMs = 70;
+  for (const auto& [settings, limit_ms] :
+       {std::pair(Settings{}, 30), {retaining(0), 250}, {retaining(64 * kMiB), 250}}) {
+    TestHeap heap(settings);
+    EXPECT_LE(pause_after_a_huge_message_ns(heap), (limit_ms + kBatchMs) * kMillisecondNs);
+    heap.wait(10 * kSecondNs);
+    EXPECT_EQ(heap.ledger().cached_bytes, 0U);
+  }
+}
+
+TEST(LongRelease, KeepsAFixedBudgetAtOnceWhereNoIdleThreadCouldFinishIt) {
+  Settings settings = retaining(0);
+  settings.idle_ns.reset();
+  TestHeap heap(settings);
+  pause_after_a_huge_message_ns(heap);
   EXPECT_EQ(heap.ledger().cached_bytes, 0U);
 }
 
