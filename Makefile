@@ -8,6 +8,7 @@ VLLM ?= 0.35.0
 
 python := $(VENV)/bin/python
 stamps := $(VENV)/stamps
+wheel_folder := $(VENV)/wheel
 native := build/native
 vllm_venv := $(VENV)/vllm-$(VLLM)
 files = $(shell find $(wildcard $(1)) -name __pycache__ -prune -o $(2) -print)
@@ -15,20 +16,30 @@ files = $(shell find $(wildcard $(1)) -name __pycache__ -prune -o $(2) -print)
 package_sources := CMakeLists.txt pyproject.toml $(call files,alloc cmake python_hook torch_hook)
 native_sources := $(call files,alloc bench python_hook tests torch_hook,-regex '.*\.\(c\|cpp\|h\|hpp\)')
 
-.PHONY: help demo bench test lint lint-python lint-native test-native test-python format native clean
-.PHONY: test-integrations bench-vllm
-.NOTPARALLEL:
+# uv compiles no bytecode, and without it every process takes far longer to import torch.
+unexport PYTHONDONTWRITEBYTECODE
+# The tests build the libraries several times, in different folders and with the same flags.
+export CMAKE_CXX_COMPILER_LAUNCHER := $(shell command -v ccache)
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_DIR ?= $(CURDIR)/build/ccache
+
+.PHONY: help demo bench test test-all lint lint-python lint-native test-native test-python format
+.PHONY: test-integrations bench-vllm soak native clean
 
 help:
 	@echo 'make demo    run a ZeroMQ worker under glibc, then under epochalloc'
-	@echo 'make test    run the linters, GoogleTest and pytest'
+	@echo 'make test    run the linters and the tests'
 	@echo 'make lint    run the linters alone; `make format` mends what it can'
+	@echo 'make lint-native FILES="..."   lint only these C and C++ files'
 	@echo 'make bench   compare with glibc, jemalloc, mimalloc and tcmalloc'
+	@echo 'make soak    run a busy worker for 30 minutes, and look for upward trends'
+	@echo 'make fuzz    run each fuzzer for FUZZ_SECONDS'
 	@echo 'make test-integrations   test against vLLM and Ray (9 GB); VLLM=0.20.1 for that release'
+	@echo 'make test-all            test and test-integrations together, as CI does'
 	@echo 'make test-suites         run the tests of CPython and numpy, preloaded and under glibc'
 	@echo 'make bench-vllm          measure a vLLM worker under glibc and under epochalloc'
 	@echo 'make clean   remove build/ and $(VENV)/'
-	@echo 'ARGS="..." goes to the demo, the comparison or pytest.'
+	@echo 'ARGS="..." goes to the demo, the comparison, the soak or pytest.'
 
 demo: $(stamps)/demo $(stamps)/package
 	$(python) -m bench.demo $(ARGS)
@@ -36,13 +47,64 @@ demo: $(stamps)/demo $(stamps)/package
 bench: $(stamps)/bench $(stamps)/package
 	$(python) -m bench.compare $(ARGS)
 
-# pytest keeps one core busy, so the native checks run beside it, and print when it has finished.
-test: lint-python $(stamps)/package
-	@mkdir -p build
-	@$(MAKE) --no-print-directory lint-native test-native test-sanitizers >build/native.log 2>&1 & \
-	  $(MAKE) --no-print-directory test-python; python_status=$$?; \
-	  wait $$!; native_status=$$?; cat build/native.log; \
-	  test $$python_status -eq 0 && test $$native_status -eq 0
+soak: $(stamps)/demo $(stamps)/package
+	$(python) -m bench.soak $(ARGS)
+
+bench-vllm: $(vllm_venv)/package.stamp
+	$(vllm_venv)/bin/python -m bench.vllm_queue $(ARGS)
+
+clean:
+	rm -rf build $(VENV)
+
+# Checks
+
+# Downloads and tests often wait, so there is one job more than there are cores.
+side_by_side = $(MAKE) --no-print-directory --keep-going --output-sync=target \
+  -j $$(($(JOBS) + 1))
+
+# make starts whatever is ready first. With all set up beforehand, the checks start in this order:
+# the long ones first, and then clang-tidy's many short jobs, which fill the gaps.
+setup = $(stamps)/dev $(stamps)/package $(stamps)/fuzz $(suites_venv)/package.stamp \
+  $(native)/compile_commands.json
+checks = test-python test-native test-suites-quick test-sanitizers test-fuzz-quick lint-python \
+  $(native_lints)
+
+test-all: setup += $(vllm_venv)/package.stamp
+test-all: heavy_checks = test-integrations
+test test-all:
+	.ci/install-system-packages demo bench test suites
+	@+$(side_by_side) $(setup)
+	@+$(side_by_side) $(heavy_checks) $(checks)
+
+test-python: $(stamps)/dev $(stamps)/package
+	$(python) -m pytest $(ARGS)
+
+test-integrations: $(vllm_venv)/package.stamp
+	$(vllm_venv)/bin/python -m pytest tests/python_hook/integrations/heavy $(ARGS)
+
+native: $(native)/compile_commands.json
+	cmake --build $(native) -j $(JOBS)
+
+test-native: $(native)/compile_commands.json
+	cmake --build $(native) -j $(JOBS)
+	ctest --test-dir $(native) --output-on-failure --no-tests=error -j $(JOBS)
+
+$(native)/compile_commands.json: $(stamps)/dev CMakeLists.txt \
+  $(call files,alloc bench cmake python_hook tests torch_hook,-regex '.*\(CMakeLists.txt\|\.cmake\)')
+	cmake -S . -B $(native) -G Ninja -DPython_EXECUTABLE="$(abspath $(python))" \
+	  -DEPOCHALLOC_WERROR=ON -DEPOCHALLOC_BUILD_TESTS=ON -DEPOCHALLOC_BUILD_BENCHMARKS=ON \
+	  -DEPOCHALLOC_BUILD_EXTENSION=ON --log-level=WARNING
+	@touch $@
+
+# Linters
+
+FILES = $(native_sources)
+# From version 21 on it skips system headers, which makes it several times faster.
+CLANG_TIDY ?= $(shell command -v clang-tidy-22 || echo clang-tidy)
+# A header is checked with each source that includes it.
+tidy_jobs := $(addprefix tidy/,$(filter %.c %.cpp,$(FILES)))
+native_lints := lint-layout $(tidy_jobs)
+.PHONY: $(native_lints)
 
 lint: lint-python lint-native
 
@@ -51,76 +113,62 @@ lint-python: $(stamps)/dev
 	$(python) -m ruff format --check
 	$(python) -m mypy
 
-lint-native: native
-	@echo clang-format; clang-format --dry-run -Werror $(native_sources)
-	run-clang-tidy -quiet -j $(JOBS) -p $(native)
+lint-native:
+	@+$(side_by_side) $(native_lints)
 
-test-native: native
-	ctest --test-dir $(native) --output-on-failure --no-tests=error -j $(JOBS)
+lint-layout: $(stamps)/dev
+	@echo clang-format; clang-format --dry-run -Werror $(FILES)
 
-test-python: $(stamps)/dev $(stamps)/package
-	$(python) -m pytest $(ARGS)
-
-# uv compiles no bytecode, and without it every process takes far longer to import vLLM.
-test-integrations bench-vllm: export PYTHONDONTWRITEBYTECODE :=
-
-test-integrations: $(vllm_venv)/package.stamp
-	$(vllm_venv)/bin/python -m pytest tests/python_hook/integrations/heavy $(ARGS)
-
-bench-vllm: $(vllm_venv)/package.stamp
-	$(vllm_venv)/bin/python -m bench.vllm_queue $(ARGS)
+$(tidy_jobs): tidy/%: $(native)/compile_commands.json
+	@echo clang-tidy $*; nice $(CLANG_TIDY) -quiet -p $(native) $*
 
 format: $(stamps)/dev
 	$(python) -m ruff check --fix-only
 	$(python) -m ruff format
-	@echo clang-format; clang-format -i $(native_sources)
+	@echo clang-format; clang-format -i $(FILES)
 
-native: $(stamps)/dev
-	cmake -S . -B $(native) -G Ninja -DPython_EXECUTABLE="$(abspath $(python))" \
-	  -DEPOCHALLOC_WERROR=ON -DEPOCHALLOC_BUILD_TESTS=ON -DEPOCHALLOC_BUILD_BENCHMARKS=ON \
-	  -DEPOCHALLOC_BUILD_EXTENSION=ON --log-level=WARNING
-	cmake --build $(native) -j $(JOBS)
+# Environments
 
-clean:
-	rm -rf build $(VENV)
+# $(call install_in,ENVIRONMENT). uv is far faster than pip, and its environments share one copy of
+# each package. UV_NATIVE_TLS has it trust the system's certificates.
+install_in = UV_NATIVE_TLS=1 $(python) -m uv pip install --quiet --python $(1)/bin/python
+install_wheel_in = $(call install_in,$(1)) --no-deps --reinstall $(wheel_folder)/*.whl
 
 $(stamps)/venv:
 	.ci/install-system-packages demo
 	$(PYTHON) -m venv $(VENV)
-	$(python) -m pip install --quiet --upgrade pip scikit-build-core
+	$(python) -m pip install --quiet uv
+	$(call install_in,$(VENV)) scikit-build-core
 	@mkdir -p $(@D) && touch $@
-
-# Without build isolation, CMake's folder stays valid from one installation to the next.
-pip_install = CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
-  $(python) -m pip install --no-build-isolation -C 'build-dir=$(abspath $(VENV))/build'
 
 system_demo := demo
 system_bench := demo bench
 system_dev := demo bench test
-$(stamps)/demo $(stamps)/bench $(stamps)/dev: pyproject.toml system-packages.txt $(stamps)/venv
+system_fuzz := demo test
+$(addprefix $(stamps)/,demo bench dev fuzz): pyproject.toml system-packages.txt $(stamps)/venv
 	.ci/install-system-packages $(system_$(@F))
-	$(pip_install) '.[$(@F)]'
-	@touch $@ $(stamps)/package
-
-$(stamps)/package: $(package_sources) $(stamps)/venv
-	$(pip_install) --quiet --no-deps --force-reinstall .
+	$(call install_in,$(VENV)) -r pyproject.toml --extra $(@F)
 	@touch $@
 
-# vLLM pins torch and much else, so each release has its own environment. uv fills it far faster
-# than pip; UV_NATIVE_TLS has it trust the system's certificates.
-uv_install = UV_NATIVE_TLS=1 $(python) -m uv pip install --quiet --python $(vllm_venv)/bin/python
+# Without build isolation, CMake's folder stays valid from one build to the next.
+$(stamps)/wheel: $(package_sources) $(stamps)/venv
+	rm -f $(wheel_folder)/*.whl
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(python) -m uv build --quiet --wheel --python $(python) \
+	  --no-build-isolation -C 'build-dir=$(abspath $(wheel_folder))/build' -o $(wheel_folder)
+	@touch $@
 
+$(stamps)/package: $(stamps)/wheel
+	$(call install_wheel_in,$(VENV))
+	@touch $@
+
+# vLLM pins torch and much else, so each release has its own environment.
 $(vllm_venv)/requirements.stamp: pyproject.toml $(stamps)/venv
-	$(python) -m pip install --quiet uv
 	$(PYTHON) -m venv --without-pip $(vllm_venv)
-	$(uv_install) -r pyproject.toml --extra test-integrations 'vllm==$(VLLM)'
+	$(call install_in,$(vllm_venv)) -r pyproject.toml --extra test-integrations 'vllm==$(VLLM)'
 	@touch $@
 
-$(vllm_venv)/package.stamp: $(package_sources) $(vllm_venv)/requirements.stamp
-	rm -f $(vllm_venv)/*.whl
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(python) -m pip wheel --quiet --no-deps \
-	  --no-build-isolation -C 'build-dir=$(abspath $(VENV))/build' -w $(vllm_venv) .
-	$(uv_install) --no-deps --reinstall $(vllm_venv)/*.whl
+$(vllm_venv)/package.stamp: $(stamps)/wheel $(vllm_venv)/requirements.stamp
+	$(call install_wheel_in,$(vllm_venv))
 	@touch $@
 
 include tests/alloc/checks.mk

@@ -23,7 +23,8 @@ endef
 native_fuzzer = setarch -R build/fuzz/tests/fuzz/$(1)_fuzzer
 
 test-fuzz-quick: FUZZ_SECONDS = 5
-fuzz test-fuzz-quick: fuzzers
+fuzz test-fuzz-quick: fuzzers $(stamps)/fuzz $(stamps)/package
 	$(call run_fuzzer,operations,$(call native_fuzzer,operations) -len_control=0 -max_len=2048)
 	$(call run_fuzzer,published,$(call native_fuzzer,published) -len_control=0 -max_len=512)
 	$(call run_fuzzer,settings,$(call native_fuzzer,settings) -max_len=600 -dict=tests/fuzz/settings.dict)
+	$(call run_fuzzer,snapshot,$(python) -m tests.fuzz.snapshot_fuzzer -len_control=0 -max_len=200)

@@ -34,10 +34,21 @@ def repository(tmp_path):
     return copy
 
 
+def build_environment(repository):
+    """The build has the layout of `make`'s, so that ccache, if in use, has the objects already."""
+    folder = repository.parent
+    return ISOLATED | {
+        "TMPDIR": folder,
+        "CCACHE_BASEDIR": folder,
+        "SKBUILD_BUILD_DIR": "build/wheel/cmake",
+    }
+
+
 def check_installation(requirement, repository):
     venv = repository.with_name("venv")
     run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/pip", "install", requirement, env=ISOLATED, timeout=BUILD_SECONDS)
+    env = build_environment(repository)
+    run(venv / "bin/pip", "install", requirement, env=env, timeout=BUILD_SECONDS)
     shutil.rmtree(repository)
 
     options = {"cwd": venv, "env": ISOLATED}
@@ -52,7 +63,8 @@ def check_installation(requirement, repository):
 
 
 def test_a_wheel_built_from_the_source_distribution(repository):
-    run(sys.executable, "-m", "build", repository, env=ISOLATED, timeout=BUILD_SECONDS)
+    env = build_environment(repository)
+    run(sys.executable, "-m", "build", repository, env=env, timeout=BUILD_SECONDS)
     (wheel,) = repository.glob("dist/*.whl")
     assert ("-cp310-abi3-" in wheel.name) != FREE_THREADED
     with zipfile.ZipFile(wheel) as archive:

@@ -13,14 +13,12 @@ test-suites: $(suites_venv)/package.stamp
 test-suites-quick: $(suites_venv)/package.stamp
 	$(suites_venv)/bin/python -m tests.suites --quick
 
-suites_install = $(python) -m pip --python $(suites_venv)/bin/python install --quiet
-
-$(suites_venv)/package.stamp: $(package_sources) $(stamps)/venv
+$(suites_venv)/requirements.stamp: pyproject.toml $(stamps)/venv
 	.ci/install-system-packages suites
 	$(SUITES_PYTHON) -m venv --without-pip $(suites_venv)
-	rm -f $(suites_venv)/*.whl
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(python) -m pip wheel --quiet --no-deps \
-	  --no-build-isolation -C 'build-dir=$(abspath $(VENV))/build' -w $(suites_venv) .
-	$(suites_install) --no-deps --force-reinstall $(suites_venv)/*.whl
-	$(suites_install) "$$(echo $(suites_venv)/*.whl)[test-suites]"
+	$(call install_in,$(suites_venv)) -r pyproject.toml --extra test-suites
+	@touch $@
+
+$(suites_venv)/package.stamp: $(stamps)/wheel $(suites_venv)/requirements.stamp
+	$(call install_wheel_in,$(suites_venv))
 	@touch $@
