@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "alloc/base/report.h"
-#include "alloc/diagnosis/descriptor.h"
 #include "alloc/os/files.h"
 #include "alloc/settings/settings.h"
 
@@ -29,9 +28,26 @@ constexpr int kSealedSize = 0x2 | 0x4;
 // Passing the limit would raise SIGXFSZ.
 bool size_is_allowed() {
   rlimit limit{};
-  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= kPublishedBytes) return true;
-  errno = EFBIG;
-  return false;
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= kPublishedBytes;
+}
+
+// strerror may translate, and so allocate under a lock that this thread could already hold.
+std::string_view reason_for(int error) {
+  switch (error) {
+    case ENOENT:
+    case ENOTDIR:
+      return "there is no such directory";
+    case ENOSPC:
+    case EDQUOT:
+      return "it is full";
+    case EFBIG:
+      return "the limit on file size is too low";
+    case EMFILE:
+    case ENFILE:
+      return "no descriptor is free";
+    default:
+      return "it is not writable";
+  }
 }
 
 struct Identity {
@@ -69,6 +85,7 @@ class SnapshotPath {
     append(".snapshot");
   }
   const char* text() const { return text_; }
+  void unlink() const { syscall(SYS_unlinkat, AT_FDCWD, text_, 0); }
 
  private:
   void append(std::string_view part) { end_ = std::ranges::copy(part, end_).out; }
@@ -81,7 +98,9 @@ class SnapshotPath {
 
 void identify_process(Snapshot& snapshot) {
   const Identity identity = read_identity();
-  snapshot.pid = static_cast<uint64_t>(getpid());
+  const auto pid = static_cast<uint64_t>(getpid());
+  // If /proc cannot be read just now, what it said before still holds.
+  if (std::exchange(snapshot.pid, pid) == pid && identity.start_ticks == 0) return;
   snapshot.start_ticks = identity.start_ticks;
   std::ranges::copy(identity.program, snapshot.program);
 }
@@ -138,45 +157,66 @@ void SharedSlots::forget_in_child() {
 }
 
 void SnapshotFile::write(const char* directory, const Slot& slot) {
-  if (try_write(directory, slot) || warned_) return;
-  warned_ = true;
-  // strerror may translate, and so allocate under a lock that this thread could already hold.
-  const int error = errno;
-  const std::string_view why = error == ENOENT || error == ENOTDIR  ? "there is no such directory"
-                               : error == ENOSPC || error == EDQUOT ? "it is full"
-                               : error == EFBIG ? "the limit on file size is too low"
-                                                : "it is not writable";
-  warn({"cannot keep a snapshot in EPOCHALLOC_SNAPSHOT_DIR=", directory, ": ", why});
+  const int error = try_write(directory, slot);
+  if (error == 0 || std::exchange(warned_, true)) return;
+  warn({"cannot keep a snapshot in EPOCHALLOC_SNAPSHOT_DIR=", directory, ": ", reason_for(error)});
 }
 
-bool SnapshotFile::try_write(const char* directory, const Slot& slot) {
-  if (!size_is_allowed()) return false;
-  const SnapshotPath path(directory, slot.snapshot.pid, slot.snapshot.start_ticks);
-  // The directory may be shared, so only a file that this process made is written.
-  if (writes_ == 0) syscall(SYS_unlinkat, AT_FDCWD, path.text(), 0);
-  const Descriptor file(path.text(),
-                        O_WRONLY | O_NOFOLLOW | O_NONBLOCK | (writes_ == 0 ? O_CREAT | O_EXCL : 0));
-  if (!file.is_open()) {
-    // A file that somebody cleared away is made again next time, without complaint.
-    return std::exchange(writes_, 0) != 0;
+int SnapshotFile::try_write(const char* directory, const Slot& slot) {
+  if (!size_is_allowed()) return EFBIG;
+  if (writes_ != 0) {
+    const SnapshotPath path(directory, slot.snapshot.pid, start_ticks_.get());
+    const Descriptor file(path.text(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
+    // An error that may pass must not cost the snapshot that is there.
+    if (!file.is_open() && errno != ENOENT && errno != ELOOP && errno != ENXIO) return errno;
+    if (file.is_open() && is_intact(file)) return write_slot(file, slot);
+    writes_ = 0;
   }
+  return create(directory, slot);
+}
+
+// The directory may be shared, so only a file that this process made is written.
+bool SnapshotFile::is_intact(const Descriptor& file) const {
   struct stat status {};
-  if (syscall(SYS_fstat, file.number(), &status) != 0) return false;
-  if (writes_ == 0) owner_ = status.st_uid;
-  errno = EACCES;
-  if (status.st_uid != owner_) return false;
-  errno = ENOSPC;
-  if (syscall(SYS_pwrite64, file.number(), &slot, sizeof slot, writes_ % 2 * sizeof slot) !=
-      static_cast<long>(sizeof slot)) {
-    return false;
-  }
-  ++writes_;
-  return true;
+  return syscall(SYS_fstat, file.number(), &status) == 0 && S_ISREG(status.st_mode) &&
+         status.st_uid == owner_ && std::cmp_greater_equal(status.st_size, sizeof(Slot));
 }
 
-void SnapshotFile::remove(const char* directory) {
-  const SnapshotPath path(directory, static_cast<uint64_t>(getpid()), read_identity().start_ticks);
-  syscall(SYS_unlinkat, AT_FDCWD, path.text(), 0);
+int SnapshotFile::create(const char* directory, const Slot& slot) {
+  start_ticks_.set(slot.snapshot.start_ticks);
+  const SnapshotPath path(directory, slot.snapshot.pid, slot.snapshot.start_ticks);
+  path.unlink();
+  const Descriptor file(path.text(), O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.is_open()) return errno;
+  struct stat status {};
+  const int error =
+      syscall(SYS_fstat, file.number(), &status) == 0 ? write_slot(file, slot) : errno;
+  owner_ = status.st_uid;
+  // A part of a snapshot is of no use, and takes room on a disk that is short of it.
+  if (error != 0) path.unlink();
+  return error;
+}
+
+// After a failure the same slot is written again, so the other stays whole.
+int SnapshotFile::write_slot(const Descriptor& file, const Slot& slot) {
+  const long written =
+      syscall(SYS_pwrite64, file.number(), &slot, sizeof slot, writes_ % 2 * sizeof slot);
+  if (written < 0) return errno;
+  if (std::cmp_less(written, sizeof slot)) return ENOSPC;
+  ++writes_;
+  return 0;
+}
+
+void SnapshotFile::remove(const char* directory) const {
+  // /proc may be out of reach by now, so it is asked only about a file from before an exec.
+  const uint64_t known_ticks = start_ticks_.get();
+  const uint64_t start_ticks = known_ticks != 0 ? known_ticks : read_identity().start_ticks;
+  SnapshotPath(directory, static_cast<uint64_t>(getpid()), start_ticks).unlink();
+}
+
+void SnapshotFile::forget_in_child() {
+  writes_ = 0;
+  start_ticks_.set(0);
 }
 
 }  // namespace epochalloc::diagnosis

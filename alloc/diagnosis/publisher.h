@@ -2,6 +2,7 @@
 #pragma once
 
 #include "alloc/base/relaxed.h"
+#include "alloc/diagnosis/descriptor.h"
 #include "alloc/diagnosis/snapshot.h"
 
 namespace epochalloc::diagnosis {
@@ -30,19 +31,24 @@ class SharedSlots {
 };
 
 // A file that outlives a process that is killed. It is open only while it is written, and is never
-// mapped, so a full disk is an error and not a SIGBUS.
+// mapped, so a full disk is an error and not a SIGBUS. The caller serialises all but remove().
 class SnapshotFile {
  public:
-  // Warns of the first failure.
+  // Makes the file again if it was removed, emptied or replaced. Warns of the first failure.
   void write(const char* directory, const Slot& slot);
   // Async-signal-safe. It also removes what this process wrote before an exec.
-  static void remove(const char* directory);
-  void forget_in_child() { writes_ = 0; }
+  void remove(const char* directory) const;
+  void forget_in_child();
   bool exists() const { return writes_ != 0; }
 
  private:
-  bool try_write(const char* directory, const Slot& slot);
+  bool is_intact(const Descriptor& file) const;
+  // These return 0 or an errno.
+  int try_write(const char* directory, const Slot& slot);
+  int create(const char* directory, const Slot& slot);
+  int write_slot(const Descriptor& file, const Slot& slot);
 
+  Relaxed<uint64_t> start_ticks_;  // in the file's name; remove() reads it from any thread
   size_t writes_ = 0;
   uint64_t owner_ = 0;
   bool warned_ = false;

@@ -1,9 +1,9 @@
 #include "alloc/diagnosis/recorder.h"
 
 #include <charconv>
-#include <ctime>
 
 #include "alloc/diagnosis/history.h"
+#include "alloc/host/clocks.h"
 #include "alloc/os/files.h"
 
 namespace epochalloc::diagnosis {
@@ -59,8 +59,8 @@ bool Recorder::has_subject(Heap& heap) const {
 }
 
 bool Recorder::has_new_peak(Heap& heap) const {
-  const size_t peak = peak_used_pages_.get();
-  return used_pages(heap) > peak + peak / 16 + kLeastSwingPages;
+  const size_t peak_pages = peak_used_pages_.get();
+  return used_pages(heap) > peak_pages + peak_pages / 16 + kLeastSwingPages;
 }
 
 bool Recorder::has_shrunk(Heap& heap) const {
@@ -88,8 +88,8 @@ void Recorder::record(const Subject& subject, Occasion occasion) {
   mark(subject, point);
   const uint64_t wait_ns = (subject.os.now_ns() - point.time_ns) * kWaitPerCost;
   if (occasion != Occasion::kIdle && occasion != Occasion::kResting) {
-    const uint64_t period = period_ns(age_ns(point.time_ns));
-    next_reading_ns_.set(point.time_ns + std::clamp(wait_ns, period, 2 * period));
+    const uint64_t least_ns = period_ns(age_ns(point.time_ns));
+    next_reading_ns_.set(point.time_ns + std::clamp(wait_ns, least_ns, 2 * least_ns));
   }
   peak_used_pages_.raise_to(used_pages(subject.heap));
   if (occasion == Occasion::kSwing) published_used_pages_.set(used_pages(subject.heap));
@@ -141,19 +141,19 @@ void Recorder::mark(const Subject& subject, const Point& point) {
 void Recorder::scan(const Subject& subject, Occasion occasion) {
   Snapshot& snapshot = subject.sampler.snapshot();
   const Point& point = snapshot.history().back();
-  const int64_t outside = point.low_outside_bytes;
-  life_.scanned_outside_bytes = std::min(life_.scanned_outside_bytes, outside);
-  const bool has_grown = outside > life_.scanned_outside_bytes + kOutsideStepBytes &&
+  const int64_t outside_bytes = point.low_outside_bytes;
+  life_.scanned_outside_bytes = std::min(life_.scanned_outside_bytes, outside_bytes);
+  const bool has_grown = outside_bytes > life_.scanned_outside_bytes + kOutsideStepBytes &&
                          (point.time_ns >= life_.next_scan_ns ||
-                          outside > life_.peak_outside_bytes * 5 / 4 + kOutsideStepBytes);
+                          outside_bytes > life_.peak_outside_bytes * 5 / 4 + kOutsideStepBytes);
   if (!has_grown && snapshot.mapping_count != 0 && occasion != Occasion::kAsked) return;
 
   const uint64_t start_ns = subject.os.now_ns();
   mappings_.scan(snapshot, subject.heap.pages().map(), age_ns(start_ns));
   life_.next_scan_ns =
       start_ns + std::min((subject.os.now_ns() - start_ns) * kWaitPerCost, kLongestScanWaitNs);
-  life_.scanned_outside_bytes = outside;
-  life_.peak_outside_bytes = std::max(life_.peak_outside_bytes, outside);
+  life_.scanned_outside_bytes = outside_bytes;
+  life_.peak_outside_bytes = std::max(life_.peak_outside_bytes, outside_bytes);
 }
 
 bool Recorder::should_publish(const Point& point, Occasion occasion) const {
@@ -166,10 +166,7 @@ void Recorder::describe(const Subject& subject) const {
   Snapshot& snapshot = subject.sampler.snapshot();
   // Each time, because workers change their names.
   identify_process(snapshot);
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  snapshot.unix_ns =
-      static_cast<uint64_t>(now.tv_sec) * kSecondNs + static_cast<uint64_t>(now.tv_nsec);
+  snapshot.unix_ns = unix_now_ns();
 
   const epochalloc_stats stats = subject.stats();
   static_assert(sizeof stats <= sizeof snapshot.stats);
@@ -191,6 +188,8 @@ void Recorder::publish(const Subject& subject, const Point& point) {
         (age_ns(start_ns) >= kAgeForFileNs || file_.exists() ||
          point.kernel_bytes - life_.first_kernel_bytes >= kGrowthForFileBytes)) {
       file_.write(directory, *slot);
+      // finish() takes no lock, so it may have come just before the file was made.
+      if (finished_.get()) file_.remove(directory);
     }
   }
   const uint64_t wait_ns = is_first ? 0 : (subject.os.now_ns() - start_ns) * kWaitPerCost;
@@ -225,7 +224,7 @@ void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended) {
 void Recorder::finish(const Settings& settings) {
   if (*settings.snapshot_directory == '\0') return;
   finished_.set(true);
-  SnapshotFile::remove(settings.snapshot_directory);
+  file_.remove(settings.snapshot_directory);
 }
 
 }  // namespace epochalloc::diagnosis

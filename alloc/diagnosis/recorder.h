@@ -64,12 +64,14 @@ class Recorder {
   void describe(const Subject& subject) const;
   void publish(const Subject& subject, const Point& point);
 
-  Lock lock_;  // comes before the sampler's, and guards all that follows
+  // It comes before the sampler's, and guards all that follows. The relaxed fields are also read
+  // without it, to decide whether to take it.
+  Lock lock_;
   Relaxed<uint64_t> next_reading_ns_;
   Relaxed<uint64_t> started_ns_;
   Relaxed<size_t> peak_used_pages_;
   Relaxed<size_t> published_used_pages_;
-  Relaxed<bool> finished_;
+  Relaxed<bool> finished_;  // set without the lock, as the process exits
 
   struct Life {
     uint64_t first_epochs = 0;
