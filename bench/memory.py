@@ -4,9 +4,19 @@ import os
 from pathlib import Path
 
 
-def _status_bytes(pid: int, *fields: str) -> int:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+def bytes_in_status(status: str, *fields: str) -> int:
+    """The sum of those fields in the text of a /proc/PID/status."""
+    lines = status.splitlines()
     return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(fields))
+
+
+def _status_bytes(pid: int, *fields: str) -> int:
+    return bytes_in_status(Path(f"/proc/{pid}/status").read_text(), *fields)
+
+
+def anonymous_bytes(pid: int) -> int:
+    """RSS without mapped files and shared memory, which are the same under any allocator."""
+    return _status_bytes(pid, "RssAnon")
 
 
 def resident_bytes(pid: int) -> int:

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 
-from bench import BenchError, allocators, console
+from bench import BenchError, allocators, console, memory
 from bench.allocators import Allocator
 
 MEMORY_RUNS = 9
@@ -35,7 +35,7 @@ def run_milliseconds(command: Sequence[str], env: Mapping[str, str]) -> float:
 def median_kib(command: Sequence[str], allocator: Allocator, *fields: str) -> float:
     def once() -> int:
         status = subprocess.check_output(command, env=allocator.environment(), text=True)
-        return sum(int(line.split()[1]) for line in status.splitlines() if line.startswith(fields))
+        return memory.bytes_in_status(status, *fields) // 1024
 
     return statistics.median(once() for _ in range(MEMORY_RUNS))
 

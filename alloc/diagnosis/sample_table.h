@@ -6,7 +6,7 @@
 
 namespace epochalloc::diagnosis {
 
-// All zeros when new. The caller serialises everything but contains().
+// All zeros when new. The caller serialises everything but contains() and least_weight_bytes().
 class SampleTable {
  public:
   // Reads one cache line. Reliable for a block that the caller holds.
@@ -45,7 +45,7 @@ class SampleTable {
   alignas(kCacheLineBytes) Entry buckets_[size_t{1} << kBucketBits][8] = {};
   Address blocks_[kMostSamples] = {};
   uint32_t epoch_keys_[kMostSamples] = {};
-  Relaxed<uint64_t> least_weight_bytes_;
+  Relaxed<uint64_t> least_weight_bytes_;  // a hint, which threads read without the lock
   uint64_t random_ = 0;
 };
 

@@ -52,9 +52,9 @@ class Sampler {
   };
 
   SampleTable samples_;
-  Lock lock_;
-  Relaxed<pthread_t> forking_thread_;
-  Relaxed<bool> has_sampled_;
+  Lock lock_;  // guards changes to the tables and paces, and to the snapshot's part of them
+  Relaxed<pthread_t> forking_thread_;  // holds the lock for fork, and so must not take it again
+  Relaxed<bool> has_sampled_;          // read without the lock, for the ledger
   Pace paces_[kSizeRanges];
   StackTable stacks_;
   Snapshot snapshot_ = {};

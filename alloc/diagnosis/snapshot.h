@@ -1,6 +1,5 @@
 // What a process knows about its own memory, in the form that it publishes. Every structure here is
-// stored as it is, so any change to one needs a new kSnapshotVersion. docs/formats.md has the
-// rules.
+// stored as it is, so any change to one needs a new kSnapshotVersion: see docs/formats.md.
 #pragma once
 
 #include <cstring>

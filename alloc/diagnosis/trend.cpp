@@ -55,8 +55,9 @@ int64_t Window::floor(Figure figure, double fraction) const {
 int64_t Window::typical(Figure figure, double fraction) const {
   int64_t values[kMostPoints];
   size_t count = 0;
-  for (const Point* point = &at(0); point <= &at(fraction); ++point)
+  for (const Point* point = &at(0); point <= &at(fraction); ++point) {
     values[count++] = point->*figure;
+  }
   std::nth_element(values, values + count / 2, values + count);
   return values[count / 2];
 }

@@ -84,9 +84,9 @@ bool has_idle_cache(const Snapshot& snapshot, const Window& window) {
   const Point& now = snapshot.history().back();
   // What a busy worker keeps warm between messages is in use, and goes by itself afterwards.
   const bool lasts = now.time_ns - window.at(kSettled).time_ns >= kLongUnusedNs;
-  const int64_t cached = window.floor(&Point::low_cached_bytes, kSettled);
-  return (snapshot.keeps_cache != 0 || lasts) && cached >= kLeastCachedBytes &&
-         2 * cached >= resident_bytes(now);
+  const int64_t cached_bytes = window.floor(&Point::low_cached_bytes, kSettled);
+  return (snapshot.keeps_cache != 0 || lasts) && cached_bytes >= kLeastCachedBytes &&
+         2 * cached_bytes >= resident_bytes(now);
 }
 
 }  // namespace
@@ -98,11 +98,13 @@ Finding judge(const Snapshot& snapshot, uint64_t silent_ns) {
   std::optional<Finding> growth;
   if (!has_long_stopped(snapshot, *window, silent_ns)) growth = find_growth(snapshot, *window);
 
-  const int64_t fragmented = window->floor(&Point::low_fragmented_bytes, kSettled);
-  const bool is_fragmented = fragmented >= kLeastFragmentedBytes &&
-                             4 * fragmented >= resident_bytes(snapshot.history().back());
+  const int64_t fragmented_bytes = window->floor(&Point::low_fragmented_bytes, kSettled);
+  const bool is_fragmented = fragmented_bytes >= kLeastFragmentedBytes &&
+                             4 * fragmented_bytes >= resident_bytes(snapshot.history().back());
   // Survivors that pin many times their own size grow too, but are the lesser part of the problem.
-  if (growth && !(is_fragmented && fragmented > 4 * growth->trend.growth_bytes)) return *growth;
+  if (growth && !(is_fragmented && fragmented_bytes > 4 * growth->trend.growth_bytes)) {
+    return *growth;
+  }
   if (is_fragmented) {
     return {EPOCHALLOC_VERDICT_FRAGMENTATION, trend_of(*window, &Point::low_fragmented_bytes),
             sites_by_pinning(snapshot, *window)};

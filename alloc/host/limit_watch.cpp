@@ -27,17 +27,17 @@ void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, uint64_t cached
     uses = {&own, 1};
   }
 
-  uint64_t limit = UINT64_MAX;
-  uint64_t allowance = UINT64_MAX;
+  uint64_t lowest_bytes = UINT64_MAX;
+  uint64_t allowed_bytes = UINT64_MAX;
   for (const MemoryUse use : uses) {
-    limit = std::min(limit, use.limit_bytes);
-    allowance = std::min(allowance, warm_allowance(use, cached_bytes));
+    lowest_bytes = std::min(lowest_bytes, use.limit_bytes);
+    allowed_bytes = std::min(allowed_bytes, warm_allowance(use, cached_bytes));
   }
-  allowance_bytes_.set(allowance);
-  limit_bytes_.set(uses.empty() ? 0 : limit);
+  allowance_bytes_.set(allowed_bytes);
+  limit_bytes_.set(uses.empty() ? 0 : lowest_bytes);
   const uint64_t cost_ns = os.now_ns() - start_ns;
-  next_look_ns_.set(start_ns +
-                    std::max(next_look_delay_ns(allowance, cached_bytes), cost_ns * kTimeParts));
+  next_look_ns_.set(
+      start_ns + std::max(next_look_delay_ns(allowed_bytes, cached_bytes), cost_ns * kTimeParts));
 }
 
 }  // namespace epochalloc

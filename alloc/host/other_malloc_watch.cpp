@@ -64,43 +64,46 @@ std::optional<size_t> OtherMallocWatch::purge_within(TimeShare& share, size_t ke
   const OtherFigures figures = other()->figures();
   if (figures.live_bytes + figures.free_bytes >= kSizeableBytes) sizeable_.set(true);
   // Asking the kernel is a system call, which an epoch with nothing to release must not make.
-  const size_t cached =
+  const size_t held_bytes =
       figures.free_bytes > keep_bytes || figures.free_includes == FreeIncludes::kNothingElse
           ? cached_bytes(figures)
           : std::min(cached_bytes_.get(), figures.free_bytes);
-  size_t released = 0;
-  if (cached > keep_bytes) {
-    const size_t before = anonymous_resident_bytes();
+  size_t released_bytes = 0;
+  if (held_bytes > keep_bytes) {
+    const size_t before_bytes = anonymous_resident_bytes();
     other()->purge();
-    const size_t after = anonymous_resident_bytes();
-    released = before != 0 ? std::min(cached, minus_or_zero(before, after)) : cached;
-    baseline_bytes_ = unexplained_bytes(after, figures);
+    const size_t after_bytes = anonymous_resident_bytes();
+    released_bytes = before_bytes != 0
+                         ? std::min(held_bytes, minus_or_zero(before_bytes, after_bytes))
+                         : held_bytes;
+    baseline_bytes_ = unexplained_bytes(after_bytes, figures);
   }
   live_bytes_.set(figures.live_bytes);
-  cached_bytes_.set(cached - released);
-  share.charge(start_ns, os_.now_ns() - start_ns + pages_for(released) * kRefaultNsPerPage);
-  return released;
+  cached_bytes_.set(held_bytes - released_bytes);
+  share.charge(start_ns, os_.now_ns() - start_ns + pages_for(released_bytes) * kRefaultNsPerPage);
+  return released_bytes;
 }
 
 // A figure that counts more than resident pages is held against the kernel's.
 size_t OtherMallocWatch::cached_bytes(OtherFigures figures) {
   if (figures.free_includes == FreeIncludes::kNothingElse) return figures.free_bytes;
-  const size_t resident = anonymous_resident_bytes();
-  if (resident == 0) return figures.free_bytes;
-  const int64_t unexplained = unexplained_bytes(resident, figures);
+  const size_t resident_bytes = anonymous_resident_bytes();
+  if (resident_bytes == 0) return figures.free_bytes;
+  const int64_t excess_bytes = unexplained_bytes(resident_bytes, figures);
   if (figures.free_includes == FreeIncludes::kUntouchedPages) {
-    return std::min(figures.free_bytes, static_cast<size_t>(std::max<int64_t>(unexplained, 0)));
+    return std::min(figures.free_bytes, static_cast<size_t>(std::max<int64_t>(excess_bytes, 0)));
   }
   // Only what has become resident since the last purge can be cached.
-  if (!baseline_bytes_) return std::min(figures.free_bytes, resident);
-  baseline_bytes_ = std::min(*baseline_bytes_, unexplained);
-  return std::min(figures.free_bytes, static_cast<size_t>(unexplained - *baseline_bytes_));
+  if (!baseline_bytes_) return std::min(figures.free_bytes, resident_bytes);
+  baseline_bytes_ = std::min(*baseline_bytes_, excess_bytes);
+  return std::min(figures.free_bytes, static_cast<size_t>(excess_bytes - *baseline_bytes_));
 }
 
 // Negative where blocks have not been touched.
 int64_t OtherMallocWatch::unexplained_bytes(size_t resident_bytes, OtherFigures figures) const {
-  const size_t explained = pages_.total(&PagePool::dirty_pages) * kPageBytes + figures.live_bytes;
-  return static_cast<int64_t>(resident_bytes) - static_cast<int64_t>(explained);
+  const size_t explained_bytes =
+      pages_.total(&PagePool::dirty_pages) * kPageBytes + figures.live_bytes;
+  return static_cast<int64_t>(resident_bytes) - static_cast<int64_t>(explained_bytes);
 }
 
 }  // namespace epochalloc

@@ -50,7 +50,8 @@ class OtherMallocWatch {
 
   Os& os_;
   PageHeap& pages_;
-  std::atomic<OtherMalloc*> other_{nullptr};
+  std::atomic<OtherMalloc*> other_{nullptr};  // publishes the functions that it has bound
+  // Written under the lock, and read without it.
   Relaxed<uint64_t> due_ns_;
   Relaxed<bool> sizeable_;
   Relaxed<size_t> live_bytes_;

@@ -3,9 +3,9 @@
 #include <link.h>
 
 #include <cerrno>
-#include <ctime>
 
 #include "alloc/diagnosis/json.h"
+#include "alloc/host/clocks.h"
 #include "alloc/process/observer.h"
 #include "alloc/process/private_api.h"
 #include "alloc/process/runtime.h"
@@ -101,12 +101,6 @@ void fill_diagnosis(epochalloc_diagnosis& out, const Snapshot& snapshot) {
   text.add("\n");
 }
 
-uint64_t silent_ns(const Snapshot& snapshot) {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  return minus_or_zero(static_cast<uint64_t>(now.tv_sec) * kSecondNs, snapshot.unix_ns);
-}
-
 const char* text_of(Fault fault) {
   switch (fault) {
     case Fault::kNone:
@@ -162,7 +156,11 @@ const char* epochalloc_private_explain(const epochalloc_private_reading* reading
     return fault;
   }
   Text json(work.get()->json);
-  write_json(json, snapshot, judge(snapshot, reading->is_running != 0 ? silent_ns(snapshot) : 0));
+  const uint64_t silent_ns =
+      reading->is_running != 0
+          ? epochalloc::minus_or_zero(epochalloc::unix_now_ns(), snapshot.unix_ns)
+          : 0;
+  write_json(json, snapshot, judge(snapshot, silent_ns));
   if (json.wanted_bytes() > kLongestJsonBytes) return text_of(Fault::kDamaged);
   // Fields that the writer did not have are zero, as is the rest of the array.
   epochalloc_stats stats;

@@ -1,8 +1,7 @@
 #include "alloc/process/host.h"
 
-#include <ctime>
-
 #include "alloc/base/keep_errno.h"
+#include "alloc/host/clocks.h"
 #include "alloc/host/limit_watch.h"
 #include "alloc/host/other_malloc_watch.h"
 #include "alloc/host/ucx_watch.h"
@@ -23,13 +22,6 @@ constinit Lock looking;
 constinit LimitWatch limit;
 constinit UcxWatch ucx;
 constinit OtherMallocWatch other(os, heap.pages());
-
-// Some milliseconds behind, at a quarter of the cost.
-uint64_t coarse_now_ns() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return static_cast<uint64_t>(now.tv_sec) * kSecondNs + static_cast<uint64_t>(now.tv_nsec);
-}
 
 void look_at_ucx() {
   const uint64_t calls =

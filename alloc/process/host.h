@@ -12,7 +12,8 @@ namespace epochalloc::process::host {
 // Not from realloc or free, where the environment may be half moved.
 void after_growth();
 
-// Whether there is anything for after_epoch() to do.
+// Whether there is anything for after_epoch() to do. It guards nothing: a stale read costs one
+// look.
 extern constinit Relaxed<bool> follows_epochs;
 void after_epoch();
 

@@ -2,10 +2,9 @@
 
 #include <unistd.h>
 
-#include <ctime>
-
 #include "alloc/base/keep_errno.h"
 #include "alloc/diagnosis/recorder.h"
+#include "alloc/host/clocks.h"
 #include "alloc/process/idle_thread.h"
 #include "alloc/process/labels.h"
 #include "alloc/process/private_api.h"
@@ -23,19 +22,13 @@ constexpr int64_t kStartUpStrideBytes = 64 * kKiB;
 
 constinit diagnosis::Sampler sampler;
 constinit diagnosis::Recorder recorder;
+// Its release publishes the layout tables that the reader was set up with.
 constinit std::atomic<diagnosis::FrameReader> frame_reader{nullptr};
 // 0 until the constructor has run, and not this process's in a child that bypassed fork's handlers.
 constinit Relaxed<pid_t> owner_pid;
 
 diagnosis::Subject subject() {
   return {heap, os, sampler, settings(), own_stats, epochalloc_serves_malloc};
-}
-
-// Unlike the precise clock, this one never needs a system call.
-uint64_t tick_ns() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return static_cast<uint64_t>(now.tv_sec) * kSecondNs + static_cast<uint64_t>(now.tv_nsec);
 }
 
 uint64_t epochs_ended() {
@@ -51,7 +44,7 @@ uint32_t key_of(const ThreadCache& cache, uint64_t serial) {
 void read_interpreter_frames(const ThreadCache& cache, const void* caller, CallStack& stack) {
   const diagnosis::FrameReader reader = frame_reader.load(std::memory_order_acquire);
   if (reader != nullptr && !is_in_loader(caller)) {
-    reader(stack, !cache.epochs.any() && recorder.age_ns(tick_ns()) < kLongestImportsNs);
+    reader(stack, !cache.epochs.any() && recorder.age_ns(coarse_now_ns()) < kLongestImportsNs);
   }
 }
 
@@ -109,10 +102,10 @@ void look_at_allocation(ThreadCache& cache, NewBlock made) {
       state.look_at_epoch = UINT64_MAX;
       return;
     }
-    state.random = address_of(&cache) + tick_ns();
+    state.random = address_of(&cache) + coarse_now_ns();
   }
   state.busy = true;
-  const uint64_t now_ns = tick_ns();
+  const uint64_t now_ns = coarse_now_ns();
   const size_t range = diagnosis::size_range_of(made.size);
   const bool enough_epochs = diagnosis::adjust_strides(cache, now_ns);
   if (const uint64_t weight_bytes = diagnosis::weigh(cache, made.size, sampler.gap_bytes(range))) {
@@ -135,7 +128,8 @@ void observe_release() {
 
 void observe_idle_tick(bool is_last) {
   // A busy program takes its own readings.
-  if (is_last || recorder.is_due(tick_ns())) record(is_last ? Occasion::kResting : Occasion::kIdle);
+  if (is_last || recorder.is_due(coarse_now_ns()))
+    record(is_last ? Occasion::kResting : Occasion::kIdle);
 }
 
 void observe_rename(OpenEpochs::Handle epoch) {

@@ -5,19 +5,14 @@ import importlib.metadata
 import statistics
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from bench import BenchError, allocators, console
 from bench.console import MIB
+from bench.memory import anonymous_bytes
 
 PAUSE_SECONDS = 0.005  # between steps, when the worker's memory is read
 IDLE_SECONDS = 3
 COLUMNS = ("At start", "Images held", "Between steps", "Highest", "Idle", "ms a step")
-
-
-def anonymous_bytes(pid: int) -> int:
-    """RSS without mapped files and the ring, which are the same under any allocator."""
-    return 1024 * int(Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")[2].split()[0])
 
 
 def measure(transport: str, environment: Mapping[str, str], steps: int) -> list[float]:

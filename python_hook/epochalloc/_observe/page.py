@@ -10,7 +10,7 @@ from epochalloc._diagnosis import Diagnosis, Site
 from epochalloc._observe import chart, text
 from epochalloc._observe.recording import Recording
 from epochalloc._observe.text import size
-from epochalloc.cli import printable
+from epochalloc._printable import printable
 
 MOST_LABEL_COLUMNS = 6
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site
-from epochalloc.cli import printable
+from epochalloc._printable import printable
 
 DOMAIN_NAMES = {"python": "Python objects", "torch": "tensor storage", "malloc": "malloc blocks"}
 SITE_HEADINGS = {

@@ -9,6 +9,7 @@ import importlib
 import sys
 
 from epochalloc import __version__
+from epochalloc._printable import printable
 
 SUBCOMMANDS = {
     "run": "run a command with epochalloc preloaded",
@@ -29,11 +30,6 @@ class CommandError(Exception):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that text from elsewhere cannot drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def main(arguments: list[str] | None = None) -> int:

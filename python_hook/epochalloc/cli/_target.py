@@ -6,12 +6,13 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 from epochalloc._observe import UnreadableError, recording
 from epochalloc._observe.snapshot import Snapshot
 from epochalloc._observe.workers import Worker, read_snapshot_file
-from epochalloc.cli import CommandError, printable
+from epochalloc._printable import printable
+from epochalloc.cli import CommandError
 
 JSON_VERSION = 1
 
@@ -66,26 +67,3 @@ def json_heading(snapshot: Snapshot, worker: Worker | None) -> dict[str, Any]:
         "program": snapshot.program,
         "unix_seconds": snapshot.unix_seconds,
     }
-
-
-@contextlib.contextmanager
-def writing(path: str, replace: bool = True) -> Iterator[BinaryIO]:
-    """A new file is its owner's alone. One that may not be replaced is also unbuffered."""
-    try:
-        with open(
-            path,
-            "wb" if replace else "xb",
-            buffering=-1 if replace else 0,
-            opener=lambda name, flags: os.open(name, flags, 0o600),
-        ) as file:
-            yield file
-    except FileExistsError:
-        raise CommandError(f"{path} exists already: remove it, or choose another name") from None
-    except OSError as error:
-        raise CommandError(f"cannot write {path}: {error.strerror}") from None
-
-
-def refuse_to_overwrite(source: str, output: str) -> None:
-    with contextlib.suppress(OSError):
-        if os.path.samefile(source, output):
-            raise CommandError(f"{output} is the file being read: choose another name")

@@ -4,7 +4,7 @@ import argparse
 import json
 
 from epochalloc._observe import pprof
-from epochalloc.cli import _target
+from epochalloc.cli import _output, _target
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +15,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(options: argparse.Namespace) -> int:
     snapshot, worker = _target.read_target(options.target)
     if options.pprof is not None:
-        _target.refuse_to_overwrite(options.target, options.pprof)
-        with _target.writing(options.pprof) as file:
+        _output.refuse_to_overwrite(options.target, options.pprof)
+        with _output.writing(options.pprof) as file:
             file.write(pprof.encode(snapshot))
     diagnosis = snapshot.diagnosis()
     if options.json:

@@ -10,7 +10,7 @@ import sys
 import tracemalloc
 
 from epochalloc import __version__, _native, stats
-from epochalloc.cli import printable
+from epochalloc._printable import printable
 from epochalloc.cli._environment import (
     UCX_BOUND,
     UCX_BOUND_NAME,

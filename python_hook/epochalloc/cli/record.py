@@ -10,7 +10,8 @@ from epochalloc._observe import UnreadableError
 from epochalloc._observe.recording import Writer
 from epochalloc._observe.snapshot import Snapshot
 from epochalloc._observe.workers import Worker
-from epochalloc.cli import _target, printable
+from epochalloc._printable import printable
+from epochalloc.cli import _output, _target
 
 DIAGNOSIS_EVERY_SECONDS = 30
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
@@ -33,7 +34,7 @@ def execute(options: argparse.Namespace) -> int:
     # Signals are taken only between readings, so that they never cut a line short.
     stops = {number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
-    with _target.writing(options.output, replace=False) as file:
+    with _output.writing(options.output, replace=False) as file:
         print(f"Recording process {worker.pid}. Ctrl-C stops.", file=sys.stderr, flush=True)
         writer = Writer(file, worker.pid, first.program)
         ending = _follow(worker, first, writer, stops, options)

@@ -3,7 +3,8 @@
 import argparse
 
 from epochalloc._observe import page, recording
-from epochalloc.cli import _target, printable
+from epochalloc._printable import printable
+from epochalloc.cli import _output, _target
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +16,9 @@ def execute(options: argparse.Namespace) -> int:
     with _target.reading():
         loaded = recording.load(options.file)
     output = options.output or f"{options.file}.html"
-    _target.refuse_to_overwrite(options.file, output)
+    _output.refuse_to_overwrite(options.file, output)
     text = page.render(loaded)
-    with _target.writing(output) as file:
+    with _output.writing(output) as file:
         file.write(text.encode())
     remark = "" if loaded.ending else " The recording was cut off, and is shown as far as it goes."
     print(printable(f"Wrote {output}.{remark}"))

@@ -13,7 +13,8 @@ from epochalloc._observe import UnreadableError
 from epochalloc._observe.snapshot import Snapshot
 from epochalloc._observe.text import size
 from epochalloc._observe.workers import all_workers
-from epochalloc.cli import _target, printable
+from epochalloc._printable import printable
+from epochalloc.cli import _target
 
 FIGURES = ("RSS", "Live", "Cached", "Fragm.", "Outside")
 STYLES = {"steady": "green", "leak": "bold red", "outside": "bold red", "unknown": "dim"}
