@@ -61,8 +61,10 @@ class CPython:
         return modules
 
     def arguments(self, module, report):
-        # The VSOCK tests leave loopback, and need no resource to do so.
-        return ["test", "-v", "--ignore", "*VSOCK*", "--junit-xml", report, module]
+        # The VSOCK tests leave loopback, and need no resource to do so. On a kernel without
+        # UDP-Lite, its tests fail in threads, and that ends all of test_socket.
+        ignored = ["--ignore", "*VSOCK*", "--ignore", "*UDPLITE*"]
+        return ["test", "-v", *ignored, "--junit-xml", report, module]
 
 
 class NumPy:
@@ -88,6 +90,6 @@ class NumPy:
     def arguments(self, module, report):
         package = importlib.metadata.distribution("numpy").locate_file("numpy")
         # Without -c, pytest would find this project's settings above the virtual environment.
-        settings = ["-c", "/dev/null", "--rootdir", package, "-p", "no:cacheprovider"]
+        settings = ["-c", "/dev/null", "--rootdir", str(package), "-p", "no:cacheprovider"]
         selection = ["-m", "not slow", "--pyargs", module]
         return ["pytest", "-q", *settings, "--junit-xml", report, *selection]

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 GLIBC, PRELOADED = "glibc", "preloaded"
 PASSED, FAILED, SKIPPED, ABSENT = "passed", "failed", "skipped", "absent"
+FAILED_SUBTEST = "failed (subtest)"  # not in the totals, which have its case
 HUNG = "hung"  # stands in place of an exit status
 
 SERVED = {GLIBC: [], PRELOADED: ["malloc", "objects", "raw", "arena"]}
@@ -17,6 +18,7 @@ _OUTCOMES = {"failure": FAILED, "error": FAILED, "skipped": SKIPPED, "output": S
 _LOGGED_FAILURE = re.compile(
     r"^={70}\n(?:FAIL|ERROR|UNEXPECTED SUCCESS): (\w+) \(([\w.]+)\)(.*)", re.MULTILINE
 )
+_LOGGED_PASS = re.compile(r" \.\.\. ok$", re.MULTILINE)
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|&#(5[5-7]\d{3}|6553[45]);")
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]+")
 
@@ -37,18 +39,22 @@ def read_run(folder, side, suite):
         return Run({}, f"ended with {cause}")
     try:
         served = json.loads((folder / "proof.json").read_text())
-        cases = _read_cases(folder, suite)
+        cases = _reported_cases(folder / "report.xml")
+        log = (folder / "log").read_text(errors="replace") if suite.logs_failures else ""
     except (OSError, ValueError, ElementTree.ParseError) as error:
         return Run({}, f"did not finish: {error}")
     if served != [SERVED[side]] * 2:
         return Run({}, f"epochalloc served {served[0]} before the tests and {served[1]} after")
+    if not cases and _LOGGED_PASS.search(log) and status == suite.failure_status:
+        return Run({}, "stopped partway through its cases")
+    cases |= _logged_failures(log)
     if status == suite.failure_status and FAILED not in cases.values():
         cases["(the module)"] = FAILED
     return Run(cases)
 
 
-def _read_cases(folder, suite):
-    report = _NOT_XML.sub("", (folder / "report.xml").read_text(errors="replace"))
+def _reported_cases(path):
+    report = _NOT_XML.sub("", path.read_text(errors="replace"))
     cases, seen = {}, Counter()
     for case in ElementTree.fromstring(report).iterfind(".//testcase[@name]"):
         name = ".".join(filter(None, (case.get("classname"), case.get("name"))))
@@ -58,10 +64,13 @@ def _read_cases(folder, suite):
             name += f" #{seen[name]}"
         outcomes = {_OUTCOMES.get(child.tag) for child in case}
         cases[name] = next((found for found in (FAILED, SKIPPED) if found in outcomes), PASSED)
-    if suite.logs_failures:
-        log = (folder / "log").read_text(errors="replace")
-        # A failed subtest is a case of its own, so that it cannot hide another one's failure.
-        for method, owner, subtest in _LOGGED_FAILURE.findall(log):
-            owner = owner.removesuffix(f".{method}")
-            cases[f"{owner}.{method}{_ADDRESS.sub('0x', subtest)}"] = FAILED
     return cases
+
+
+def _logged_failures(log):
+    """A failed subtest is compared too, so that it cannot hide another one's failure."""
+    for method, owner, subtest in _LOGGED_FAILURE.findall(log):
+        owner = owner.removesuffix(f".{method}")
+        yield f"{owner}.{method}", FAILED
+        if subtest:
+            yield f"{owner}.{method}{_ADDRESS.sub('0x', subtest)}", FAILED_SUBTEST

@@ -7,7 +7,16 @@ import pytest
 
 from tests.suites import inheritance, running
 from tests.suites.catalogue import CPython, NumPy, select
-from tests.suites.results import FAILED, GLIBC, HUNG, PASSED, PRELOADED, SKIPPED, read_run
+from tests.suites.results import (
+    FAILED,
+    FAILED_SUBTEST,
+    GLIBC,
+    HUNG,
+    PASSED,
+    PRELOADED,
+    SKIPPED,
+    read_run,
+)
 from tests.suites.running import Runner
 from tests.support.processes import ROOT, run
 
@@ -45,6 +54,10 @@ def test_each_side_is_on_its_own_allocator_and_only_glibc_is_kept(tmp_path):
     assert runner.run("sample", PRELOADED, 1).fault == "ended with signal 6"
 
 
+def test_the_real_suites_have_fingerprints_of_their_own():
+    assert running.fingerprint(CPython()) != running.fingerprint(NumPy())
+
+
 def test_kept_results_go_when_the_suite_changes(tmp_path, monkeypatch):
     kept = runner_of("", tmp_path).folder / GLIBC
     kept.mkdir()
@@ -76,6 +89,20 @@ def test_children_on_the_wrong_allocator_are_named(monkeypatch):
     ]
 
 
+def failed_regrtest_run(folder, log):
+    files = {"log": log, "status": "2", "proof.json": "[[], []]", "report.xml": "<testsuites/>"}
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return read_run(folder, GLIBC, CPython())
+
+
+def test_a_module_that_loses_its_cases_is_a_fault(tmp_path):
+    ending = "test_x failed (uncaught exception)\n"
+    assert failed_regrtest_run(tmp_path, ending).cases == {"(the module)": FAILED}
+    cut_short = failed_regrtest_run(tmp_path, f"test_a (test_x.A.test_a) ... ok\n{ending}")
+    assert cut_short.fault == "stopped partway through its cases"
+
+
 def test_failures_that_only_regrtests_log_has_are_read(tmp_path):
     (tmp_path / "sample.py").write_text(
         textwrap.dedent("""
@@ -91,11 +118,9 @@ def test_failures_that_only_regrtests_log_has_are_read(tmp_path):
         """)
     )
     log = run(sys.executable, "-m", "unittest", "sample", cwd=tmp_path, check=False).stderr
-    files = {"log": log, "status": "2", "proof.json": "[[], []]", "report.xml": "<testsuites/>"}
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert read_run(tmp_path, GLIBC, CPython()).cases == {
-        "sample.Parts.test_each (part=1)": FAILED,
+    assert failed_regrtest_run(tmp_path, log).cases == {
+        "sample.Parts.test_each": FAILED,
+        "sample.Parts.test_each (part=1)": FAILED_SUBTEST,
         "sample.Fixture.setUpClass": FAILED,
     }
 
