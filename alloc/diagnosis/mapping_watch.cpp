@@ -1,21 +1,19 @@
 #include "alloc/diagnosis/mapping_watch.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 
-#include "alloc/diagnosis/descriptor.h"
+#include "alloc/host/text.h"
+#include "alloc/host/ucx_watch.h"
 
 namespace epochalloc::diagnosis {
 namespace {
 
 // A mapping that would take more calls than this is measured from evenly spaced parts.
 constexpr size_t kMostCallsPerMapping = 64;
-
-std::string_view take_field(std::string_view& line, char separator = ' ') {
-  const std::string_view field(line.data(), std::min(line.find(separator), line.size()));
-  line.remove_prefix(std::min(line.find_first_not_of(separator, field.size()), line.size()));
-  return field;
-}
 
 Address parse_hex(std::string_view text) {
   Address value = 0;
@@ -94,28 +92,19 @@ void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns)
 
 void MappingWatch::read_maps(Snapshot& snapshot, const PageMap& map) {
   run_ = {};
-  const Descriptor file("/proc/self/maps", O_RDONLY);
-  size_t kept = 0;
-  while (file.is_open()) {
-    const long got = syscall(SYS_read, file.number(), text_ + kept, sizeof text_ - kept);
-    if (got <= 0) break;
-    std::string_view rest(text_, kept + static_cast<size_t>(got));
-    while (rest.find('\n') != std::string_view::npos) {
-      read_line(take_field(rest, '\n'), snapshot, map);
-    }
-    // A line that fills the buffer names a file. Its tail will not parse, and is skipped.
-    kept = rest.size() % sizeof text_;
-    std::memmove(text_, rest.data(), kept);
-  }
+  // A line that is too long to be read names a file, and files are of no interest.
+  Lines maps("/proc/self/maps", line_);
+  while (const auto line = maps.next()) read_line(*line, snapshot, map);
   current_.add(run_);
 }
 
 void MappingWatch::read_line(std::string_view line, Snapshot& snapshot, const PageMap& map) {
   Address start = parse_hex(take_field(line, '-'));
-  const Address end = parse_hex(take_field(line));
-  const bool readable = take_field(line).starts_with('r');
-  for (int field = 0; field < 3; ++field) take_field(line);
-  if (line.find("/libucs.so") != std::string_view::npos) snapshot.has_ucx = 1;
+  const Address end = parse_hex(take_field(line, ' '));
+  const bool readable = take_field(line, ' ').starts_with('r');
+  for (int field = 0; field < 3; ++field) take_field(line, ' ');
+  while (line.starts_with(' ')) line.remove_prefix(1);
+  if (maps_ucx_hooks(line)) snapshot.has_ucx = 1;
   const std::string_view kind = kind_of(line);
   if (!readable || kind.empty()) return;
 

@@ -36,7 +36,7 @@ class MappingWatch {
   Mapping run_ = {};  // still being extended by its neighbours
   bool scanned_ = false;
   // Kept off small thread stacks.
-  char text_[2048] = {};
+  char line_[2048] = {};
   unsigned char residency_[2048] = {};
 };
 

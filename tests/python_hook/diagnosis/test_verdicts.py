@@ -118,6 +118,22 @@ def test_the_queue_of_real_ucx_is_outside_and_has_a_cure():
     assert f"{CURE}=1024" in diagnosis["advice"]
 
 
+@pytest.mark.parametrize(
+    ("library", "is_ucx"), [("libucm-1a2b3c4d.so.0.0.0", True), ("libucmx.so", False)]
+)
+def test_ucx_is_known_under_the_name_that_a_wheel_gives_it(tmp_path, library, is_ucx):
+    (tmp_path / library).write_bytes(b"stand-in")
+    code = f"""
+        with open({str(tmp_path / library)!r}) as file:
+            library = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        worker = serve(private_maps, 300)
+        report(epochalloc.diagnose().as_dict())
+    """
+    diagnosis = watch(code)
+    assert diagnosis["verdict"] == "outside"
+    assert (CURE in diagnosis["advice"]) == is_ucx
+
+
 def test_a_cache_that_a_setting_keeps_is_named():
     env = {"EPOCHALLOC_RETAIN": "1G", "EPOCHALLOC_IDLE": "off"}
     diagnosis = diagnose(workers.one_large_message, 100, env=env)
