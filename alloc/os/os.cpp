@@ -26,11 +26,14 @@ bool advise(Extent extent, int advice) {
 
 Address map_anonymous(size_t bytes, int protection) {
   const KeepErrno keep;
-  void* start = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return 0;
+  // Not through libc: a tracer that hooks mmap would book the span as the program's, and may wait
+  // for a thread that needs the heap's lock.
+  const long start =
+      syscall(SYS_mmap, 0L, bytes, long{protection}, long{MAP_PRIVATE | MAP_ANONYMOUS}, -1L, 0L);
+  if (start == -1) return 0;
   // Hosts that run huge pages as "always" would otherwise fill sparse ranges and undo releases.
-  advise({address_of(start), bytes}, MADV_NOHUGEPAGE);
-  return address_of(start);
+  advise({static_cast<Address>(start), bytes}, MADV_NOHUGEPAGE);
+  return static_cast<Address>(start);
 }
 
 bool host_offers_huge_pages() {
