@@ -14,18 +14,20 @@ address_flags := -fsanitize=address,undefined -fno-sanitize-recover=all
 # own runtime upsets that.
 sanitized_process_tests := CApi.*:CppApi.*:Labels.*:Epochs.*:Threads.*:Fork.*:Checking.*
 
+# Sanitizers may fail to start under address randomisation. Some containers forbid turning it off.
+fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
 test-sanitizers: test-asan test-tsan
 
-# Sanitizers may fail to start under address randomisation, which setarch turns off.
 test-asan: $(stamps)/dev
 	$(call build_core_tests,asan,$(address_flags))
-	setarch -R build/asan/tests/alloc/heap_test --gtest_brief=1
-	setarch -R build/asan/tests/alloc/process_test --gtest_brief=1 \
+	$(fixed_addresses) build/asan/tests/alloc/heap_test --gtest_brief=1
+	$(fixed_addresses) build/asan/tests/alloc/process_test --gtest_brief=1 \
 	  --gtest_filter='$(sanitized_process_tests)'
 
 test-tsan: export TSAN_OPTIONS := halt_on_error=1 die_after_fork=0
 test-tsan: $(stamps)/dev
 	$(call build_core_tests,tsan,-fsanitize=thread -Wno-tsan)
-	setarch -R build/tsan/tests/alloc/heap_test --gtest_brief=1 --gtest_filter='Racing.*:Fork.*'
-	setarch -R build/tsan/tests/alloc/process_test --gtest_brief=1 \
+	$(fixed_addresses) build/tsan/tests/alloc/heap_test --gtest_brief=1 --gtest_filter='Racing.*:Fork.*'
+	$(fixed_addresses) build/tsan/tests/alloc/process_test --gtest_brief=1 \
 	  --gtest_filter='$(sanitized_process_tests)'

@@ -16,13 +16,13 @@ fuzzers:
 define run_fuzzer
 mkdir -p build/fuzz/corpus/$(1)
 $(2) -verbosity=0 -print_funcs=0 -print_final_stats=1 -timeout=120 -max_total_time=$(FUZZ_SECONDS) \
-  -artifact_prefix=build/fuzz/$(1)- build/fuzz/corpus/$(1)
+  $(fuzz_seed) -artifact_prefix=build/fuzz/$(1)- build/fuzz/corpus/$(1)
 endef
 
-# Address randomisation is off because clang 14's ASan may fail to start under it.
-native_fuzzer = setarch -R build/fuzz/tests/fuzz/$(1)_fuzzer
+native_fuzzer = $(fixed_addresses) build/fuzz/tests/fuzz/$(1)_fuzzer
 
 test-fuzz-quick: FUZZ_SECONDS = 5
+test-fuzz-quick: fuzz_seed = -seed=1
 fuzz test-fuzz-quick: fuzzers $(stamps)/fuzz $(stamps)/package
 	$(call run_fuzzer,operations,$(call native_fuzzer,operations) -len_control=0 -max_len=2048)
 	$(call run_fuzzer,published,$(call native_fuzzer,published) -len_control=0 -max_len=512)
