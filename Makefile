@@ -120,7 +120,7 @@ lint-layout: $(stamps)/dev
 	@echo clang-format; clang-format --dry-run -Werror $(FILES)
 
 $(tidy_jobs): tidy/%: $(native)/compile_commands.json
-	@echo clang-tidy $*; nice $(CLANG_TIDY) -quiet -p $(native) $*
+	@echo clang-tidy $*; $(CLANG_TIDY) -quiet -p $(native) $*
 
 format: $(stamps)/dev
 	$(python) -m ruff check --fix-only
