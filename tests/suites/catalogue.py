@@ -88,8 +88,8 @@ class NumPy:
         return sorted({".".join(file.parent.parts) for file in tests})
 
     def arguments(self, module, report):
-        package = importlib.metadata.distribution("numpy").locate_file("numpy")
+        site = importlib.metadata.distribution("numpy").locate_file("")
         # Without -c, pytest would find this project's settings above the virtual environment.
-        settings = ["-c", "/dev/null", "--rootdir", str(package), "-p", "no:cacheprovider"]
-        selection = ["-m", "not slow", "--pyargs", module]
+        settings = ["-c", "/dev/null", "--rootdir", f"{site}/numpy", "-p", "no:cacheprovider"]
+        selection = ["-m", "not slow", f"{site}/{module.replace('.', '/')}"]
         return ["pytest", "-q", *settings, "--junit-xml", report, *selection]

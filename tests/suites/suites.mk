@@ -8,6 +8,7 @@ SUITES_PYTHON ?= /usr/bin/python3
 suites_venv := $(VENV)/suites
 
 test-suites: $(suites_venv)/package.stamp
+	.ci/install-system-packages f2py
 	$(suites_venv)/bin/python -m tests.suites $(ARGS)
 
 test-suites-quick: $(suites_venv)/package.stamp
