@@ -6,6 +6,8 @@ Only the one in use is imported, so that none slows down `run`.
 
 import argparse
 import importlib
+import os
+import signal
 import sys
 
 from epochalloc import __version__
@@ -50,6 +52,11 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error("the command must come first")
     try:
         status: int = options.execute(options)
+        print(end="", flush=True)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain of what is still buffered.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except CommandError as error:
         for line in str(error).split("\n"):
             print(f"epochalloc: {printable(line)}", file=sys.stderr)
