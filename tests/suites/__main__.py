@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import platform
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -17,6 +18,7 @@ from tests.suites.running import Runner
 from tests.support.processes import ROOT
 
 SUITES = {suite.name: suite for suite in (CPython(), NumPy())}
+RESULTS = ROOT / "build" / "suites" / platform.python_version()
 # A module that takes longer has hung.
 LIMIT_SECONDS = 1800
 QUICK_LIMIT_SECONDS = 600
@@ -49,7 +51,7 @@ def plan(parser, options):
 
 def check(suite, modules, options):
     """Prints progress and a summary. True if nothing is amiss."""
-    folder = ROOT / "build" / "suites" / ("quick" if options.quick else suite.name)
+    folder = RESULTS / ("quick" if options.quick else suite.name)
     limit_seconds = QUICK_LIMIT_SECONDS if options.quick else LIMIT_SECONDS
     runner = Runner(suite, folder, limit_seconds, options.resume)
     print(f"{suite.name} {suite.version()}\nLogs: {folder}", flush=True)

@@ -3,9 +3,10 @@
 
 .PHONY: test-suites test-suites-quick
 
-# The distribution's interpreter, because a package holds its whole regression suite.
+# The distribution's interpreter by default, because a package holds its regression suite. Any
+# other gets an environment of its own.
 SUITES_PYTHON ?= /usr/bin/python3
-suites_venv := $(VENV)/suites
+suites_venv := $(VENV)/suites$(subst /,-,$(filter-out /usr/bin/python3,$(SUITES_PYTHON)))
 
 test-suites: $(suites_venv)/package.stamp
 	.ci/install-system-packages f2py
