@@ -33,8 +33,12 @@ struct Epoch {
 
 Epoch& as_epoch(PyObject* object) { return *reinterpret_cast<Epoch*>(object); }
 
-// Not Py_RETURN_NONE: from 3.12 on it takes no reference, and the same binary runs on 3.10.
-PyObject* none() { return Py_NewRef(Py_None); }
+// One binary runs on every version. From 3.12 on, Py_RETURN_NONE takes no reference, which 3.10
+// needs. Before, it and Py_INCREF alter the counts of objects that later versions make immortal.
+PyObject* none() {
+  Py_IncRef(Py_None);
+  return Py_None;
+}
 
 // False, with an exception set, on failure.
 bool intern_label(PyObject* text, epochalloc_label& label) {
@@ -49,7 +53,7 @@ bool intern_label(PyObject* text, epochalloc_label& label) {
   if (escaped == nullptr) return false;
   label =
       epochalloc_label_of(PyBytes_AsString(escaped), static_cast<size_t>(PyBytes_Size(escaped)));
-  Py_DECREF(escaped);
+  Py_DecRef(escaped);
   return true;
 }
 
@@ -58,7 +62,7 @@ PyObject* decorate(PyObject* function, epochalloc_label label) {
   if (module == nullptr) return nullptr;
   const char* text = label == 0 ? nullptr : epochalloc_label_text(label);
   PyObject* wrapper = PyObject_CallMethod(module, "decorate", "Oz", function, text);
-  Py_DECREF(module);
+  Py_DecRef(module);
   return wrapper;
 }
 
@@ -159,7 +163,7 @@ PyObject* rename_epoch(PyObject* module, PyObject* arguments) {
   Py_BEGIN_CRITICAL_SECTION(self);
   epochalloc_private_epoch_rename(&as_epoch(self).handle, label);
   Py_END_CRITICAL_SECTION();
-  Py_RETURN_NONE;
+  return none();
 }
 
 PyObject* open_label(PyObject* /*module*/, PyObject* /*unused*/) {
@@ -205,7 +209,7 @@ int add_epoch(PyObject* module) {
   const bool failed = method == nullptr || PyObject_SetAttrString(type, "__enter__", method) != 0 ||
                       PyObject_SetAttrString(type, "__exit__", method) != 0 ||
                       PyModule_AddType(module, state_of(module).epoch_type) != 0;
-  Py_XDECREF(method);
+  Py_DecRef(method);
   return failed ? -1 : PyModule_AddFunctions(module, functions);
 }
 

@@ -54,7 +54,7 @@ auto without_gil(Work work) {
 bool put(PyObject* dict, const char* name, uint64_t number) {
   PyObject* value = PyLong_FromUnsignedLongLong(number);
   const bool stored = value != nullptr && PyDict_SetItemString(dict, name, value) == 0;
-  Py_XDECREF(value);
+  Py_DecRef(value);
   return stored;
 }
 
@@ -69,8 +69,8 @@ PyObject* name_fields(const epochalloc_stats& stats) {
     filled = filled && put(domains, kDomainNames[domain], stats.domain_live_bytes[domain]);
   }
   PyObject* result = filled ? PyTuple_Pack(2, totals, domains) : nullptr;
-  Py_XDECREF(totals);
-  Py_XDECREF(domains);
+  Py_DecRef(totals);
+  Py_DecRef(domains);
   return result;
 }
 

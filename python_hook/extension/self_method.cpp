@@ -5,7 +5,7 @@ namespace {
 
 PyObject* bind(PyObject* self, PyObject* object, PyObject* /*type*/) {
   PyObject* bound = object != nullptr ? object : self;
-  Py_INCREF(bound);
+  Py_IncRef(bound);
   return bound;
 }
 
@@ -16,7 +16,7 @@ PyObject* call_unbound(PyObject* /*self*/, PyObject* arguments, PyObject* keywor
   PyObject* rest = PyTuple_GetSlice(arguments, 1, PyTuple_Size(arguments));
   if (rest == nullptr) return nullptr;
   PyObject* result = PyObject_Call(object, rest, keywords);
-  Py_DECREF(rest);
+  Py_DecRef(rest);
   return result;
 }
 
@@ -35,7 +35,7 @@ PyObject* make_self_method() {
   PyObject* type = PyType_FromSpec(&spec);
   if (type == nullptr) return nullptr;
   PyObject* method = PyObject_CallNoArgs(type);
-  Py_DECREF(type);
+  Py_DecRef(type);
   return method;
 }
 

@@ -12,7 +12,7 @@ import weakref
 import pytest
 
 import epochalloc
-from epochalloc import epoch, epochs
+from epochalloc import _native, epoch, epochs
 
 
 class Message:
@@ -58,8 +58,8 @@ def test_epochs_leave_reference_counts_alone():
 
     before = counts()
     for _ in range(2000):
-        with epoch():
-            pass
+        with (marked := epoch()):
+            _native.rename_epoch(marked, "renamed")
     assert counts() == pytest.approx(before, abs=500)
 
 
