@@ -21,10 +21,12 @@ list(GET torch_facts 1 torch_cxx11_abi)
 # In a conda environment these are links, and what the libraries need lies beside their targets.
 file(REAL_PATH ${torch_root}/lib/libtorch_cpu.so torch_cpu_library)
 file(REAL_PATH ${torch_root}/lib/libc10.so c10_library)
+# So do the headers.
+cmake_path(SET torch_headers NORMALIZE ${c10_library}/../../include)
 
 add_library(cpu_torch INTERFACE IMPORTED GLOBAL)
 target_include_directories(cpu_torch INTERFACE
-  ${torch_root}/include ${torch_root}/include/torch/csrc/api/include)
+  ${torch_headers} ${torch_headers}/torch/csrc/api/include)
 target_compile_definitions(cpu_torch INTERFACE _GLIBCXX_USE_CXX11_ABI=${torch_cxx11_abi})
 target_link_libraries(cpu_torch INTERFACE ${torch_cpu_library} ${c10_library})
 # Their own dependencies are found at run time, through their search paths.

@@ -1,5 +1,6 @@
 """find_package(epochalloc), from a CMake project of its own."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,9 @@ def prefix():
 @pytest.fixture(scope="module")
 def consumer(prefix):
     source = Path(__file__).parent / "consumer"
-    return native.build(source, native.BUILD / "consumer", f"-DCMAKE_PREFIX_PATH={prefix}")
+    # A folder for each torch, since the version matrix runs these tests under several.
+    folder = native.BUILD / f"consumer-{Path(sys.prefix).name}"
+    return native.build(source, folder, f"-DCMAKE_PREFIX_PATH={prefix}")
 
 
 def test_the_preload_library_is_out_of_ldconfigs_sight(prefix):

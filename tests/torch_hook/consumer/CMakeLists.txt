@@ -13,7 +13,14 @@ target_link_libraries(names_no_symbol PRIVATE epochalloc::malloc ${CMAKE_DL_LIBS
 add_library(linked SHARED linked.c)
 target_link_libraries(linked PRIVATE epochalloc::core)
 
-find_package(GTest REQUIRED)
 include(../../../bench/libtorch_worker/CpuTorch.cmake)
+if(torch_cxx11_abi)
+  find_package(GTest REQUIRED)
+else()
+  # PyPI's older wheels have the old std::string, and the system's GoogleTest has the new one.
+  add_compile_definitions(_GLIBCXX_USE_CXX11_ABI=0)
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -O0)
+endif()
 add_executable(allocator_test allocator_test.cpp)
 target_link_libraries(allocator_test PRIVATE epochalloc::torch cpu_torch GTest::gtest_main)
