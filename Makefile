@@ -13,7 +13,7 @@ native := build/native
 vllm_venv := $(VENV)/vllm-$(VLLM)
 files = $(shell find $(wildcard $(1)) -name __pycache__ -prune -o $(2) -print)
 # Folders are listed too, so that removing a file counts as a change.
-package_sources := CMakeLists.txt pyproject.toml $(call files,alloc cmake python_hook torch_hook)
+package_sources := CMakeLists.txt pyproject.toml $(call files,alloc python_hook torch_hook)
 native_sources := $(call files,alloc bench python_hook tests torch_hook,-regex '.*\.\(c\|cpp\|h\|hpp\)')
 
 # uv compiles no bytecode, and without it every process takes far longer to import torch.
@@ -37,7 +37,9 @@ help:
 	@echo 'make test-integrations   test against vLLM and Ray (9 GB); VLLM=0.20.1 for that release'
 	@echo 'make test-all            test and test-integrations together, as CI does'
 	@echo 'make test-suites         run the tests of CPython and numpy, preloaded and under glibc'
+	@echo 'make test-matrix         test each CPython, torch and compiler; CELLS="torch-*" picks'
 	@echo 'make bench-vllm          measure a vLLM worker under glibc and under epochalloc'
+	@echo 'make wheel   build a manylinux wheel into dist/'
 	@echo 'make clean   remove build/ and $(VENV)/'
 	@echo 'ARGS="..." goes to the demo, the comparison, the soak or pytest.'
 
@@ -90,7 +92,7 @@ test-native: $(native)/compile_commands.json
 	ctest --test-dir $(native) --output-on-failure --no-tests=error -j $(JOBS)
 
 $(native)/compile_commands.json: $(stamps)/dev CMakeLists.txt \
-  $(call files,alloc bench cmake python_hook tests torch_hook,-regex '.*\(CMakeLists.txt\|\.cmake\)')
+  $(call files,alloc bench python_hook tests torch_hook,-regex '.*\(CMakeLists.txt\|\.cmake\)')
 	cmake -S . -B $(native) -G Ninja -DPython_EXECUTABLE="$(abspath $(python))" \
 	  -DEPOCHALLOC_WERROR=ON -DEPOCHALLOC_BUILD_TESTS=ON -DEPOCHALLOC_BUILD_BENCHMARKS=ON \
 	  -DEPOCHALLOC_BUILD_EXTENSION=ON --log-level=WARNING
@@ -145,7 +147,8 @@ system_demo := demo
 system_bench := demo bench
 system_dev := demo bench test
 system_fuzz := demo test
-$(addprefix $(stamps)/,demo bench dev fuzz): pyproject.toml system-packages.txt $(stamps)/venv
+system_matrix := demo
+$(addprefix $(stamps)/,demo bench dev fuzz matrix): pyproject.toml system-packages.txt $(stamps)/venv
 	.ci/install-system-packages $(system_$(@F))
 	$(call install_in,$(VENV)) -r pyproject.toml --extra $(@F)
 	@touch $@
@@ -173,4 +176,5 @@ $(vllm_venv)/package.stamp: $(stamps)/wheel $(vllm_venv)/requirements.stamp
 
 include tests/alloc/checks.mk
 include tests/fuzz/fuzz.mk
+include tests/matrix/matrix.mk
 include tests/suites/suites.mk

@@ -1,0 +1,1 @@
+"""The version matrix, and the manylinux wheel that it tests. See docs/reliability.md."""
