@@ -18,7 +18,14 @@ native_sources := $(call files,alloc bench python_hook tests torch_hook,-regex '
 
 # uv compiles no bytecode, and without it every process takes far longer to import torch.
 unexport PYTHONDONTWRITEBYTECODE
-# The tests build the libraries several times, in different folders and with the same flags.
+# The tests build the libraries several times. ccache sees that they are the same only if the
+# compiler's name, the generator and the depth of the build folder are the same too.
+ifeq ($(origin CXX),default)
+export CXX := c++
+endif
+ifneq ($(shell command -v ninja),)
+export CMAKE_GENERATOR ?= Ninja
+endif
 export CMAKE_CXX_COMPILER_LAUNCHER := $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_DIR ?= $(CURDIR)/build/ccache
