@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.python_hook.pymem import FREE_THREADED
 from tests.support.processes import Mode, observe
 
 # The threads make the heap grow, so that it maps memory while memray watches.
@@ -57,4 +58,7 @@ def test_memray_sees_the_programs_blocks_and_none_of_the_heaps_own(tmp_path, mod
 
 
 def test_by_default_memray_sees_malloc_alone(tmp_path, mode):
-    assert track(tmp_path, mode)["leaked_mib"] == {"make_block": 7}
+    leaked_mib = track(tmp_path, mode)["leaked_mib"]
+    if FREE_THREADED:  # its objects stay with mimalloc, which maps a gigabyte at a time
+        assert leaked_mib.pop("work", 0) % 1024 == 0
+    assert leaked_mib == {"make_block": 7}
