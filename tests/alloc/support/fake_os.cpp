@@ -5,9 +5,26 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace epochalloc::test {
+namespace {
+
+// All of a reservation; but QEMU's mincore refuses pages that are not committed, which come last.
+Extent countable_part(Extent reserved) {
+  const auto page_bytes = static_cast<size_t>(getpagesize());
+  size_t bytes = 0;
+  for (size_t step = std::bit_ceil(reserved.bytes); step >= page_bytes; step /= 2) {
+    if (bytes + step > reserved.bytes) continue;
+    unsigned char page[2] = {};  // QEMU reads it as a string
+    void* last = pointer_to(reserved.start + bytes + step - page_bytes);
+    if (mincore(last, page_bytes, page) == 0) bytes += step;
+  }
+  return {reserved.start, bytes};
+}
+
+}  // namespace
 
 size_t resident_bytes_in(Extent extent) {
   const auto page_bytes = static_cast<size_t>(getpagesize());
@@ -47,7 +64,8 @@ size_t FakeOs::reserved_bytes() const {
 size_t FakeOs::resident_bytes() const {
   const std::lock_guard guard(mutex_);
   size_t total = 0;
-  for (const auto& [start, bytes] : reserved_) total += resident_bytes_in({start, bytes});
+  for (const auto& [start, bytes] : reserved_)
+    total += resident_bytes_in(countable_part({start, bytes}));
   return total;
 }
 
