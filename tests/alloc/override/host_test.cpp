@@ -139,6 +139,7 @@ TEST(Endurance, TenThousandForksFromABusyProcess) {
   IN_NEW_PROCESS();
   const BusyThreads threads(2);
   for (int count = 0; count < 10'000; ++count) {
+    note_progress();
     ASSERT_TRUE(passes_in_child([&] {
       for (const size_t size : {40, 4000, 40'000}) serve(2 * size, size);
       if (count % 50 == 0) purge();
@@ -149,7 +150,10 @@ TEST(Endurance, TenThousandForksFromABusyProcess) {
 TEST(Endurance, AHundredThousandShortThreadsLeaveMemoryFlat) {
   IN_NEW_PROCESS();
   const auto run_threads = [](int count) {
-    while (count-- > 0) std::thread([count] { serve(4 * kKiB, 100 + count % 1000); }).join();
+    while (count-- > 0) {
+      note_progress();
+      std::thread([count] { serve(4 * kKiB, 100 + count % 1000); }).join();
+    }
     purge();
   };
   run_threads(1000);

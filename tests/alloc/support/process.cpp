@@ -81,6 +81,8 @@ Outcome rerun_this_test(const Strings& environment) {
   return run({std::filesystem::read_symlink("/proc/self/exe"), "--gtest_filter=" + name}, entries);
 }
 
+void note_progress() { alarm(kHangSeconds); }
+
 bool is_new_process() { return std::getenv("TEST_IN_NEW_PROCESS") != nullptr; }
 
 void pass_anew(const Strings& environment) {

@@ -28,6 +28,8 @@ struct Outcome {
 // The program inherits no EPOCHALLOC_ variable, and is killed if it hangs.
 Outcome run(const Strings& arguments, const Strings& environment = {});
 Outcome rerun_this_test(const Strings& environment);
+// For a long test, whose time depends on the machine's load: it has not hung so far.
+void note_progress();
 bool is_new_process();
 void pass_anew(const Strings& environment);
 
