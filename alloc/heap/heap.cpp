@@ -111,7 +111,7 @@ Grant Heap::take_pages(ThreadCache& cache, PageRequest request) {
     // Under a limit, what is cached or reserved elsewhere may be just what is missing.
     empty_quarantine();
     reclaimer_.purge(&cache);
-    for (PagePool& pool : pages_.pools()) pool.unmap_unused_regions();
+    reclaimer_.unmap_unused();
     grant = pages_.take(request);
   }
   if (grant.has_cold) reclaimer_.after_growth(&cache);

@@ -11,6 +11,10 @@ constexpr uint64_t kLongestPauseNs = 30 * kMillisecondNs;
 constexpr uint64_t kLongestPauseForFixedBudgetNs = 250 * kMillisecondNs;
 constexpr uint64_t kLongestTickNs = 250 * kMillisecondNs;
 
+// The wait is bounded because a hook on madvise may allocate, and would then be waiting for itself.
+constexpr uint64_t kLongestWaitForReleasersNs = kSecondNs;
+constexpr uint64_t kReleaserPollNs = 100'000;
+
 // Emptying a cache costs some microseconds in refills, so it follows only a sizeable message.
 constexpr size_t kFlushedBytesToEmpty = 1 * kMiB;
 // With no budget at all, every cache and slab is emptied after less, and regularly.
@@ -168,7 +172,17 @@ void Reclaimer::release_at_epoch_end() {
 
 size_t Reclaimer::purge(ThreadCache* cache) {
   tidy(cache, true);
-  return (release(false, 0) + release(true, 0)) * kPageBytes;
+  const size_t released = release(false, 0) + release(true, 0);
+  if (os_.address_space_is_limited()) unmap_unused();
+  return released * kPageBytes;
+}
+
+void Reclaimer::unmap_unused() {
+  const uint64_t deadline_ns = os_.now_ns() + kLongestWaitForReleasersNs;
+  while (pages_.total(&PagePool::releaser_count) != 0 && os_.now_ns() < deadline_ns) {
+    os_.sleep_ns(kReleaserPollNs);
+  }
+  for (PagePool& pool : pages_.pools()) pool.unmap_unused_regions();
 }
 
 void Reclaimer::set_awake(bool awake) {

@@ -47,6 +47,8 @@ class Reclaimer {
 
   // Releases all that it can, and returns the bytes.
   size_t purge(ThreadCache* cache);
+  // Gives back empty regions, after waiting for the releases that other threads have begun.
+  void unmap_unused();
 
   bool wants_waking() const { return wants_waking_.get(); }
   bool at_rest() const { return !awake_.get(); }

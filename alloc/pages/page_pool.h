@@ -86,6 +86,8 @@ class alignas(kCacheLineBytes) PagePool {
   uint64_t take_count() const { return take_count_.get(); }
   bool cycle_has_demand() const { return cycle_has_demand_.get(); }
   size_t pages_being_released() const { return pages_being_released_.get(); }
+  // Threads that are releasing or unmapping. What they hold is neither free nor gone yet.
+  size_t releaser_count() const { return releaser_count_.get(); }
   // Releasable pages, less those that the last release had to leave.
   size_t spare_pages() const { return minus_or_zero(tally_.releasable.get(), stuck_pages_.get()); }
   // Of those, how many were faulted in ahead of need, and have not had their chance yet.
@@ -106,6 +108,16 @@ class alignas(kCacheLineBytes) PagePool {
     Extent populate;
   };
   class ReleaseBatch;
+  class Releaser {
+   public:
+    explicit Releaser(PagePool& pool) : count_(pool.releaser_count_) { count_.add_shared(1); }
+    Releaser(const Releaser&) = delete;
+    Releaser& operator=(const Releaser&) = delete;
+    ~Releaser() { count_.add_shared(SIZE_MAX); }
+
+   private:
+    Relaxed<size_t>& count_;
+  };
 
   Place find(View view, PageRequest request) const;
   Place choose(PageRequest request, bool huge) const;
@@ -151,6 +163,7 @@ class alignas(kCacheLineBytes) PagePool {
   Relaxed<size_t> budget_pages_;
 
   ReleaseTotals released_;
+  Relaxed<size_t> releaser_count_;
 };
 
 }  // namespace epochalloc

@@ -75,6 +75,7 @@ Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
 }
 
 void PagePool::unmap_unused_regions() {
+  const Releaser releaser(*this);
   Region* unused = nullptr;
   {
     const Guard guard(lock_);

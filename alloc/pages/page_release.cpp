@@ -194,6 +194,7 @@ class PagePool::ReleaseBatch {
 
 size_t PagePool::release(ReleaseLimits limits) {
   if (tally_.releasable.get() <= limits.keep_pages) return 0;
+  const Releaser releaser(*this);
   const uint64_t start_ns = os_.now_ns();
   uint64_t now_ns = start_ns;
   ReleaseBatch batch(*this, limits);
@@ -220,6 +221,7 @@ size_t PagePool::release(ReleaseLimits limits) {
 
 void PagePool::unlock_after_fork(bool in_child) {
   while (in_child && !batches_.empty()) batches_.front()->put_back();
+  if (in_child) releaser_count_.set(0);
   lock_.unlock();
 }
 

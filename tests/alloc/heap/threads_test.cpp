@@ -54,6 +54,28 @@ class Exchange {
   Slot slots_[512];
 };
 
+TEST(LimitedAddressSpace, APurgeWaitsForTheReleaseThatAnotherThreadHasBegun) {
+  TestHeap heap(retaining(kGiB));
+  heap.os.limits_address_space = true;
+  heap.serve(16 * kMiB, kMiB);
+  heap.free(heap.allocate({.size = 100 * kMiB, .zeroed = true}));
+  ThreadCache* other = heap.new_thread();
+  std::latch releasing(1);
+  std::atomic<bool> first{true};
+  heap.os.after_release = [&](Extent extent) {
+    if (extent.bytes < 16 * kMiB || !first.exchange(false)) return;
+    const uint64_t start_ns = heap.os.now_ns();
+    releasing.count_down();
+    // Only a thread that waits moves the clock.
+    while (heap.os.now_ns() == start_ns) std::this_thread::yield();
+  };
+  const std::jthread releaser([&] { heap.purge(other); });
+  releasing.wait();
+  heap.purge();
+  EXPECT_LE(heap.os.reserved_bytes(), 32 * kMiB);
+  heap.os.advance(kSecondNs);
+}
+
 class Racing : public testing::TestWithParam<size_t> {};
 INSTANTIATE_TEST_SUITE_P(, Racing, os_page_sizes());
 
