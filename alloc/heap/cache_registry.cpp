@@ -73,7 +73,7 @@ void CacheRegistry::make_spare(ThreadCache& cache) {
   blocks_.empty(cache);
   cache.abandoned.store(false, std::memory_order_relaxed);
   cache.epochs.clear();
-  cache.arena = cache.contention = 0;
+  cache.choice = {};
   cache.owned = false;
   cache.next_spare = std::exchange(spares_, &cache);
 }

@@ -46,10 +46,6 @@ constexpr size_t kBatchBlocks = 32;
 constexpr size_t kMostBinBlocks = 1024;
 constexpr size_t kMostBinBytes = 64 * kKiB;
 
-// A thread moves to another arena when about one refill in this many has to wait.
-constexpr uint32_t kWaitWeight = 32;
-constexpr uint32_t kContentionToMove = 4 * kWaitWeight;
-
 void widen(ThreadCache& cache, size_t index, size_t most_blocks) {
   Bin& bin = cache.bins[index];
   size_t capacity = kBirthBinBlocks;
@@ -83,9 +79,9 @@ void* SmallBlocks::refill_births(ThreadCache& cache, size_t granules, Supply& su
   {
     ArenaLock lock;
     retire_filler(cache, lock);
-    BirthShelves& births = lock.hold(arenas_[cache.arena]).births;
+    BirthShelves& births = lock.hold(arenas_[cache.choice.arena()]).births;
     if (supply.blocks != 0) {
-      pages_.map().set_tag(supply.blocks, Tag::birth(cache.arena));
+      pages_.map().set_tag(supply.blocks, Tag::birth(cache.choice.arena()));
       claimed = births.claim_fresh(cache.filler, std::exchange(supply.blocks, 0));
     } else {
       claimed = births.claim(cache.filler, granules, preference(cache));
@@ -121,13 +117,13 @@ void* SmallBlocks::refill_slab_bin(ThreadCache& cache, size_t bin, Supply& suppl
   BlockChain chain;
   {
     ArenaLock lock;
-    SlabShelves& slabs = lock.hold(arenas_[cache.arena]).slabs;
+    SlabShelves& slabs = lock.hold(arenas_[cache.choice.arena()]).slabs;
     if (supply.blocks != 0) {
       if (!slabs.records().has_room()) {
         if (supply.records == 0) return nullptr;
         slabs.records().add_page(std::exchange(supply.records, 0));
       }
-      slabs.add(std::exchange(supply.blocks, 0), bin, cache.arena, pages_.map());
+      slabs.add(std::exchange(supply.blocks, 0), bin, cache.choice.arena(), pages_.map());
     }
     chain = slabs.take(bin, cached.capacity / 2);
     choose_arena(cache, lock.had_to_wait());
@@ -140,14 +136,8 @@ void* SmallBlocks::refill_slab_bin(ThreadCache& cache, size_t bin, Supply& suppl
 }
 
 void SmallBlocks::choose_arena(ThreadCache& cache, bool had_to_wait) {
-  cache.contention = had_to_wait ? cache.contention + kWaitWeight
-                                 : static_cast<uint32_t>(minus_or_zero(cache.contention, 1));
-  if (cache.contention < kContentionToMove) return;
-  cache.contention = 0;
-  // Threads that contend step by different amounts, or they would move on together.
   const size_t step = 1 + address_of(&cache) / kPageBytes % 5;
-  cache.arena = static_cast<uint32_t>((cache.arena + step) % kMostArenas);
-  arena_count_.raise_to(cache.arena + 1);
+  if (cache.choice.note_refill(had_to_wait, step)) arena_count_.raise_to(cache.choice.arena() + 1);
 }
 
 void SmallBlocks::deallocate(ThreadCache* cache, size_t bin, void* block) {

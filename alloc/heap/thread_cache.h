@@ -62,8 +62,7 @@ struct alignas(kCacheLineBytes) ThreadCache {
   int64_t unreported_bytes[kDomainCount] = {};  // taken from the heap, and not yet in its totals
   size_t flushed_bytes = 0;                     // since it was last emptied
   size_t birth_streak_bytes = 0;  // claimed in birth-order pages since blocks last went back
-  uint32_t contention = 0;        // a decaying count of waits for the arena's lock
-  uint32_t arena = 0;
+  ArenaChoice choice;
 
   Relaxed<bool> holds_blocks;          // false from being emptied until the owner's next slow path
   std::atomic<bool> abandoned{false};  // its thread has gone, but could not retire it

@@ -9,6 +9,7 @@ namespace {
 // So a cycle must first have faulted in this much; more for small blocks, which often survive.
 constexpr size_t kLargeHugeStreak = pages_for(1 * kMiB);
 constexpr size_t kSmallHugeStreak = pages_for(4 * kMiB);
+constexpr size_t kGapDivisor = 4;
 
 // Faulting ahead is a share of what the cycle has already faulted, so little of it is wasted.
 constexpr size_t kAheadDivisor = 8;
@@ -105,10 +106,19 @@ bool PagePool::is_dense(PageRequest request) const {
          (request.touch == Touch::kUnknown && used_pages() + request.pages <= peak_used_pages());
 }
 
+// A huge page needs a wholly free chunk, so each flood passes over the chunks in which earlier ones
+// left a survivor, and pins new ones. It must first fill a share of the gaps, or they would grow
+// without end. A large block pins too much of its chunk for that to matter.
+size_t PagePool::huge_streak_pages() const {
+  if (holds_large_) return kLargeHugeStreak;
+  const size_t gap_pages = minus_or_zero(tally_.pinned_chunks.get() * kChunkPages, used_pages());
+  return std::max(kSmallHugeStreak, gap_pages / kGapDivisor);
+}
+
 bool PagePool::wants_huge(PageRequest request) {
-  const size_t streak = holds_large_ ? kLargeHugeStreak : kSmallHugeStreak;
   if (!watched_.get() && request.pages < kChunkPages) return false;
-  if (!huge_allowed_.get() || !is_dense(request) || cold_streak_.get() + request.pages < streak) {
+  if (!huge_allowed_.get() || !is_dense(request) ||
+      cold_streak_.get() + request.pages < huge_streak_pages()) {
     return false;
   }
   huge_works_ = os_.has_huge_pages();

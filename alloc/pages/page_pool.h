@@ -122,6 +122,7 @@ class alignas(kCacheLineBytes) PagePool {
   Place find(View view, PageRequest request) const;
   Place choose(PageRequest request, bool huge) const;
   bool is_dense(PageRequest request) const;
+  size_t huge_streak_pages() const;
   bool wants_huge(PageRequest request);
   Grant occupy(Place place, PageRequest request, Faults& faults);
   Faults plan_faults(Place place, PageRequest request);

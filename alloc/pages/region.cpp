@@ -131,7 +131,9 @@ void Region::edit(PageRange range, Edit edit_words) {
     const size_t more_used = growth(was_used, used);
     const size_t more_warm = growth(was_dirty & ~was_used, dirty & ~used);
     used_pages_ += more_used;
+    if (chunk.used_pages == 0) tally_.pinned_chunks.add(1);
     chunk.used_pages = static_cast<uint16_t>(chunk.used_pages + more_used);
+    if (chunk.used_pages == 0) tally_.pinned_chunks.subtract(1);
     chunk.warm_pages = static_cast<uint16_t>(chunk.warm_pages + more_warm);
     tally_.dirty.add(growth(was_dirty, dirty));
     tally_.warm.add(more_warm);

@@ -31,7 +31,8 @@ struct PageRange {
 struct PageTally {
   Relaxed<size_t> dirty;
   Relaxed<size_t> warm;
-  Relaxed<size_t> releasable;  // warm, and sharing an OS page with no used page
+  Relaxed<size_t> releasable;     // warm, and sharing an OS page with no used page
+  Relaxed<size_t> pinned_chunks;  // with a used page
 };
 
 struct Chunk {

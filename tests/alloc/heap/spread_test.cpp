@@ -1,0 +1,56 @@
+// Over many messages, survivors must not wander into ever more pages and page tables.
+#include <set>
+
+#include "tests/alloc/support/test_heap.h"
+
+namespace epochalloc::test {
+namespace {
+
+size_t chunks_under(const Blocks& blocks) {
+  std::set<Address> chunks;
+  for (const Block& block : blocks) chunks.insert(address_of(block.data) / kChunkBytes);
+  return chunks.size();
+}
+
+class Spread : public testing::TestWithParam<Domain> {};
+INSTANTIATE_TEST_SUITE_P(, Spread, testing::Values(Domain::kMalloc, Domain::kPython));
+
+TEST_P(Spread, AThreadThatOnceContendedStillRefillsTheOldHoles) {
+  TestHeap heap(retaining(0));
+  ThreadCache* cache = heap.new_thread();
+  Blocks dying = heap.make_many(16 * kMiB, 400, GetParam(), cache);
+  const Blocks survivors = take_every(8, dying);
+  heap.free_all(dying, cache);
+  heap.purge(cache);
+  const size_t pinned = heap.os.resident_bytes();
+
+  while (cache->choice.arena() == 0) cache->choice.note_refill(true, 1);
+  const Blocks later = heap.make_many(12 * kMiB, 400, GetParam(), cache);
+  EXPECT_LE(heap.os.resident_bytes(), pinned + 2 * kMiB);
+  EXPECT_TRUE(all_intact(survivors));
+}
+
+TEST_P(Spread, FloodsThatEachLeaveASurvivorDoNotEachPinAChunk) {
+  constexpr size_t kFloodBytes = 8 * kMiB;
+  TestHeap heap(retaining(0));
+  heap.os.offers_huge_pages = true;
+  // An earlier spike has left address space to wander into.
+  std::vector<void*> spike(4096);
+  for (void*& block : spike) block = heap.allocate({.size = 64 * kKiB, .zeroed = true});
+  for (void* block : spike) heap.free(block);
+
+  Blocks survivors;
+  for (int flood = 0; flood < 200; ++flood) {
+    const auto epoch = heap.begin_epoch();
+    Blocks dying = heap.make_many(kFloodBytes, 800, GetParam());
+    survivors.push_back(dying.back());
+    dying.pop_back();
+    heap.free_all(dying);
+    heap.end_epoch(epoch);
+  }
+  EXPECT_LE(chunks_under(survivors), 5 * kFloodBytes / kChunkBytes);
+  EXPECT_TRUE(all_intact(survivors));
+}
+
+}  // namespace
+}  // namespace epochalloc::test
