@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "alloc/diagnosis/history.h"
-#include "alloc/host/clocks.h"
+#include "alloc/os/clocks.h"
 #include "alloc/os/files.h"
 
 namespace epochalloc::diagnosis {

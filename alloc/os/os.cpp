@@ -10,6 +10,7 @@
 #include <ctime>
 
 #include "alloc/base/keep_errno.h"
+#include "alloc/os/clocks.h"
 #include "alloc/os/files.h"
 
 namespace epochalloc {
@@ -51,11 +52,7 @@ bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 
 
 size_t Os::page_bytes() { return static_cast<size_t>(getpagesize()); }
 
-uint64_t Os::now_ns() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return static_cast<uint64_t>(now.tv_sec) * kSecondNs + static_cast<uint64_t>(now.tv_nsec);
-}
+uint64_t Os::now_ns() { return clock_ns(CLOCK_MONOTONIC); }
 
 void Os::sleep_ns(uint64_t duration_ns) {
   const KeepErrno keep;

@@ -5,7 +5,7 @@
 #include <cerrno>
 
 #include "alloc/diagnosis/json.h"
-#include "alloc/host/clocks.h"
+#include "alloc/os/clocks.h"
 #include "alloc/process/observer.h"
 #include "alloc/process/private_api.h"
 #include "alloc/process/runtime.h"

@@ -1,10 +1,10 @@
 #include "alloc/process/host.h"
 
 #include "alloc/base/keep_errno.h"
-#include "alloc/host/clocks.h"
 #include "alloc/host/limit_watch.h"
 #include "alloc/host/other_malloc_watch.h"
 #include "alloc/host/ucx_watch.h"
+#include "alloc/os/clocks.h"
 #include "alloc/process/idle_thread.h"
 
 namespace epochalloc::process::host {

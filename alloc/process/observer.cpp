@@ -4,7 +4,7 @@
 
 #include "alloc/base/keep_errno.h"
 #include "alloc/diagnosis/recorder.h"
-#include "alloc/host/clocks.h"
+#include "alloc/os/clocks.h"
 #include "alloc/process/idle_thread.h"
 #include "alloc/process/labels.h"
 #include "alloc/process/private_api.h"

@@ -1,4 +1,4 @@
-// The clocks that Os does not offer.
+// The system's clocks. What a test must be able to control goes through Os::now_ns() instead.
 #pragma once
 
 #include <ctime>
