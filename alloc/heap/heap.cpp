@@ -110,8 +110,7 @@ Grant Heap::take_pages(ThreadCache& cache, PageRequest request) {
   if (grant.start == 0 && !request.warm_only) {
     // Under a limit, what is cached or reserved elsewhere may be just what is missing.
     empty_quarantine();
-    reclaimer_.purge(&cache);
-    reclaimer_.unmap_unused();
+    reclaimer_.make_room(&cache);
     grant = pages_.take(request);
   }
   if (grant.has_cold) reclaimer_.after_growth(&cache);

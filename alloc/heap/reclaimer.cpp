@@ -170,15 +170,25 @@ void Reclaimer::release_at_epoch_end() {
   }
 }
 
-size_t Reclaimer::purge(ThreadCache* cache) {
+size_t Reclaimer::release_all(ThreadCache* cache) {
   tidy(cache, true);
-  const size_t released = release(false, 0) + release(true, 0);
-  if (os_.address_space_is_limited()) unmap_unused();
+  return release(false, 0) + release(true, 0);
+}
+
+size_t Reclaimer::purge(ThreadCache* cache) {
+  const size_t released = release_all(cache);
+  if (os_.address_space_is_limited()) unmap_unused(true);
   return released * kPageBytes;
 }
 
-void Reclaimer::unmap_unused() {
-  const uint64_t deadline_ns = os_.now_ns() + kLongestWaitForReleasersNs;
+void Reclaimer::make_room(ThreadCache* cache) {
+  release_all(cache);
+  unmap_unused(true);
+}
+
+// A region that another thread is releasing pages from does not look empty until that is done.
+void Reclaimer::unmap_unused(bool after_releasers) {
+  const uint64_t deadline_ns = os_.now_ns() + (after_releasers ? kLongestWaitForReleasersNs : 0);
   while (pages_.total(&PagePool::releaser_count) != 0 && os_.now_ns() < deadline_ns) {
     os_.sleep_ns(kReleaserPollNs);
   }
@@ -208,9 +218,9 @@ void Reclaimer::rest(ThreadCache* cache) {
   if (sparing_.get()) {
     for (const bool large : {false, true}) release(large, 0);
   } else {
-    purge(cache);
+    release_all(cache);
   }
-  for (PagePool& pool : pages_.pools()) pool.unmap_unused_regions();
+  unmap_unused(os_.address_space_is_limited());
 }
 
 uint64_t Reclaimer::tick_interval_ns() const {

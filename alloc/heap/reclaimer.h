@@ -47,8 +47,8 @@ class Reclaimer {
 
   // Releases all that it can, and returns the bytes.
   size_t purge(ThreadCache* cache);
-  // Gives back empty regions, after waiting for the releases that other threads have begun.
-  void unmap_unused();
+  // For an allocation that has failed: purges, and gives back empty regions.
+  void make_room(ThreadCache* cache);
 
   bool wants_waking() const { return wants_waking_.get(); }
   bool at_rest() const { return !awake_.get(); }
@@ -83,6 +83,8 @@ class Reclaimer {
   uint64_t pause_deadline_ns(uint64_t start_ns) const;
   void release_at_epoch_end();
   size_t release(bool large, size_t keep_pages, uint64_t deadline_ns = UINT64_MAX);
+  size_t release_all(ThreadCache* cache);
+  void unmap_unused(bool after_releasers);
   void empty_own(ThreadCache* cache);
   void tidy(ThreadCache* cache, bool may_sleep);
 
