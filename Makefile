@@ -94,8 +94,7 @@ test-integrations: $(vllm_venv)/package.stamp
 native: $(native)/compile_commands.json
 	cmake --build $(native) -j $(JOBS)
 
-test-native: $(native)/compile_commands.json
-	cmake --build $(native) -j $(JOBS)
+test-native: native
 	ctest --test-dir $(native) --output-on-failure --no-tests=error -j $(JOBS)
 
 $(native)/compile_commands.json: $(stamps)/dev CMakeLists.txt \

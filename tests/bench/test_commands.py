@@ -2,20 +2,15 @@
 
 import json
 import re
-import sys
 
 import pytest
 
 from bench import allocators
 from bench.compare.setups import SETUPS
 from bench.workloads import WORKLOADS
-from tests.support.processes import ROOT, run, system_library
+from tests.support.processes import run_bench, system_library
 
 QUICK = ("--rounds", "1", "--idle", "0.01")
-
-
-def bench(name, *options, check=True):
-    return run(sys.executable, "-m", f"bench.{name}", *options, cwd=ROOT, check=check, timeout=1200)
 
 
 def rows(text):
@@ -25,7 +20,7 @@ def rows(text):
 
 
 def test_demo():
-    table = rows(bench("demo", "--messages", "60").stdout)
+    table = rows(run_bench("demo", "--messages", "60").stdout)
     assert table[""] == ["glibc", "epochalloc"]
     glibc, ours = (int(cell.removesuffix(" MiB")) for cell in table["live: still in use"])
     assert ours == pytest.approx(glibc, rel=0.2)
@@ -35,7 +30,7 @@ def test_demo():
 def test_compare_runs_every_setup(tmp_path):
     modes = ("--mode", "pause", "--mode", "no-thp")
     chosen = ("--workloads", "documents", "--scale", "0.05")
-    out = bench("compare", *chosen, *modes, *QUICK, "--output", tmp_path).stdout
+    out = run_bench("compare", *chosen, *modes, *QUICK, "--output", tmp_path).stdout
     results = json.loads((tmp_path / "results.json").read_text())
     assert (results["version"], results["missing"]) == (1, {})
     setups = results["workloads"]["documents"]["setups"]
@@ -48,7 +43,7 @@ def test_compare_runs_every_setup(tmp_path):
 
 
 def test_compare_runs_every_workload(tmp_path):
-    bench("compare", "--setups", "glibc", "--scale", "0.2", *QUICK, "--output", tmp_path)
+    run_bench("compare", "--setups", "glibc", "--scale", "0.2", *QUICK, "--output", tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())["workloads"]
     assert list(results) == list(WORKLOADS)
     # The two ways of sending tensors carry the same requests.
@@ -58,7 +53,7 @@ def test_compare_runs_every_workload(tmp_path):
 
 
 def test_compare_names_a_peer_that_is_absent_or_does_not_serve_malloc(tmp_path):
-    out = bench(
+    out = run_bench(
         "compare",
         *("--workloads", "threads", "--scale", "0.02", "--setups", "jemalloc,mimalloc-lean"),
         *("--library", f"jemalloc={tmp_path}/absent.so"),
@@ -74,7 +69,7 @@ def test_compare_names_a_peer_that_is_absent_or_does_not_serve_malloc(tmp_path):
 def test_micro(tmp_path):
     options = ("--rounds", "1", "--seconds", "0.001", "--json", tmp_path / "micro.json")
     cases = "bytes:64$|bytes:64/real|to_bytes:4096|1000:4/|threads:64|live_gib:0/"
-    bench("micro", "--filter", cases, "--allocators", "mimalloc,epochalloc", *options)
+    run_bench("micro", "--filter", cases, "--allocators", "mimalloc,epochalloc", *options)
     results = json.loads((tmp_path / "micro.json").read_text())["cases"]
     kinds = {case.partition("/")[0] for case in results}
     assert {"malloc_free", "cross_thread_free", "realloc_growth", "tensor_empty"} < kinds
@@ -85,7 +80,7 @@ def test_micro(tmp_path):
 
 
 def test_startup():
-    table = rows(bench("startup", "--runs", "2").stdout)
+    table = rows(run_bench("startup", "--runs", "2").stdout)
     assert set(allocators.NAMES) < set(table)
     assert all(re.fullmatch(r"[+-][\d.]+", cell) for cell in table["epochalloc"])
 
@@ -101,6 +96,6 @@ def test_startup():
     ],
 )
 def test_a_bad_option_is_named(command, option, value):
-    result = bench(command, option, value, check=False)
+    result = run_bench(command, option, value, check=False)
     assert result.returncode == 2
     assert f"argument {option}" in result.stderr

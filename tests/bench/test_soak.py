@@ -2,14 +2,13 @@
 
 import json
 import random
-import sys
 
 import pytest
 
 from bench import BenchError
 from bench.console import MIB
 from bench.soak.__main__ import FIGURES, report
-from tests.support.processes import ROOT, run
+from tests.support.processes import run_bench
 
 LEVELS = {
     "live_bytes": 200 * MIB,
@@ -46,9 +45,7 @@ def test_a_creep_fails_and_is_named(figure):
 def test_a_short_soak_runs_to_its_count(tmp_path):
     sizes = ["--minutes=0.001", "--messages=900", "--round-messages=200", "--spike-mib=64"]
     output = tmp_path / "soak.json"
-    done = run(
-        sys.executable, "-m", "bench.soak", *sizes, "--output", output, cwd=ROOT, check=False
-    )
+    done = run_bench("soak", *sizes, "--output", output, check=False)
     # So short a run has not settled, and may get either verdict.
     assert done.returncode == 0 or "error: rising" in done.stderr, done.stderr
     readings = json.loads(output.read_text())["rounds"]

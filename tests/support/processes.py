@@ -64,6 +64,10 @@ def run_python(code, mode=Mode.PLAIN, flags=(), **options):
     return run(*python_command(code, mode, flags), **options)
 
 
+def run_bench(name, *options, check=True):
+    return run(sys.executable, "-m", f"bench.{name}", *options, cwd=ROOT, check=check, timeout=1200)
+
+
 def observe(code, mode=Mode.PLAIN, flags=(), **options):
     """Runs `code` with epochalloc and all of `child` imported, and returns what it `report`s."""
     code = f"import epochalloc; from tests.support.child import *\n{textwrap.dedent(code)}"
