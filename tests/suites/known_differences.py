@@ -13,6 +13,10 @@ KNOWN = (
         preloaded=FAILED_SUBTEST,
     ),
     Known(
+        "test.test_multiprocessing_*.test_child_fd_inflation",
+        "It expects equal counts of descriptors, and a child that publishes has one more.",
+    ),
+    Known(
         "test.test_sys.SysModuleTest.test_debugmallocstats",
         "It expects pymalloc's statistics, which CPython prints only while pymalloc is in use.",
     ),
