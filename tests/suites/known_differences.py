@@ -13,7 +13,7 @@ KNOWN = (
         preloaded=FAILED_SUBTEST,
     ),
     Known(
-        "test.test_multiprocessing_*.test_child_fd_inflation",
+        "test.test_multiprocessing_forkserver.WithProcessesTestProcess.test_child_fd_inflation",
         "It expects equal counts of descriptors, and a child that publishes has one more.",
     ),
     Known(
