@@ -2,34 +2,34 @@
 epochalloc_add_to(core epochalloc_heap
   base/lock.cpp base/report.cpp
   os/files.cpp os/os.cpp
-  settings/settings.cpp settings/values.cpp
-  policy/budget.cpp
-  pages/page_map.cpp pages/page_pool.cpp pages/page_regions.cpp pages/page_release.cpp
-  pages/region.cpp
-  arena/birth_shelves.cpp arena/slab.cpp arena/slab_shelves.cpp
-  heap/cache_registry.cpp heap/checking.cpp heap/heap.cpp heap/ledger.cpp heap/quarantine.cpp
-  heap/reclaimer.cpp heap/small_blocks.cpp)
+  base/settings.cpp base/values.cpp
+  backend/budget.cpp
+  backend/page_map.cpp backend/page_pool.cpp backend/page_regions.cpp backend/page_release.cpp
+  backend/region.cpp
+  frontend/birth_shelves.cpp frontend/slab.cpp frontend/slab_shelves.cpp
+  frontend/cache_registry.cpp frontend/checking.cpp frontend/heap.cpp frontend/ledger.cpp frontend/quarantine.cpp
+  frontend/reclaimer.cpp frontend/small_blocks.cpp)
 
 epochalloc_add_to(core epochalloc_host
-  host/cgroup.cpp host/limit_watch.cpp host/other_malloc.cpp host/other_malloc_watch.cpp
-  host/text.cpp host/ucx_watch.cpp)
+  os/cgroup.cpp os/limit_watch.cpp compat/other_malloc.cpp compat/other_malloc_watch.cpp
+  os/lines.cpp compat/ucx_watch.cpp)
 
 epochalloc_add_to(core epochalloc_diagnosis
-  diagnosis/history.cpp diagnosis/mapping_watch.cpp diagnosis/modules.cpp
-  diagnosis/native_frames.cpp
-  diagnosis/publisher.cpp diagnosis/recorder.cpp diagnosis/sample_table.cpp diagnosis/sampler.cpp
-  diagnosis/snapshot.cpp diagnosis/stack_table.cpp
-  diagnosis/json.cpp diagnosis/sites.cpp diagnosis/text.cpp diagnosis/trend.cpp
-  diagnosis/verdict.cpp diagnosis/wording.cpp)
+  profile/history.cpp profile/mapping_watch.cpp profile/modules.cpp
+  profile/native_frames.cpp
+  profile/publisher.cpp profile/recorder.cpp profile/sample_table.cpp profile/sampler.cpp
+  profile/snapshot.cpp profile/stack_table.cpp
+  profile/json.cpp profile/sites.cpp profile/text.cpp profile/trend.cpp
+  profile/verdict.cpp profile/wording.cpp)
 # Any unwinder but libgcc's takes the loader's lock, and inside malloc that could deadlock.
 if("gcc" IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
   target_compile_definitions(epochalloc_diagnosis PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
 endif()
 
 epochalloc_add_to(core epochalloc_process
-  process/c_api.cpp process/diagnosis_api.cpp process/entry.cpp process/fork.cpp process/host.cpp
-  process/idle_thread.cpp process/labels.cpp process/observer.cpp process/runtime.cpp
-  process/system_malloc.cpp)
+  api/c_api.cpp api/diagnosis_api.cpp api/entry.cpp api/fork.cpp api/host.cpp
+  api/idle_thread.cpp api/labels.cpp api/observer.cpp api/runtime.cpp
+  api/system_malloc.cpp)
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}")
 
 set(override_sources
@@ -38,7 +38,7 @@ set(override_sources
 # Clang would otherwise inline one operator into another, past a program's replacement of it.
 set(override_options -fsemantic-interposition -fno-builtin -fsized-deallocation)
 
-epochalloc_add_to(preload epochalloc_override ${override_sources} process/startup.cpp)
+epochalloc_add_to(preload epochalloc_override ${override_sources} api/startup.cpp)
 target_compile_definitions(epochalloc_override PRIVATE EPOCHALLOC_WITH_CORE)
 target_compile_options(epochalloc_override PRIVATE ${override_options})
 

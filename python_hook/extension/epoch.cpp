@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "alloc/process/private_api.h"
+#include "alloc/api/private_api.h"
 #include "python_hook/extension/self_method.h"
 
 // The GIL guards an Epoch that threads share. Without one, the object's own lock does.

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <iterator>
 
-#include "alloc/process/private_api.h"
+#include "alloc/api/private_api.h"
 #include "python_hook/extension/epoch.h"
 
 namespace epochalloc::extension {

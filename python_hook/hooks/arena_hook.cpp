@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "alloc/process/entry.h"
+#include "alloc/api/entry.h"
 
 namespace epochalloc::python {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "alloc/process/entry.h"
+#include "alloc/api/entry.h"
 
 namespace epochalloc::python {
 namespace {

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "alloc/process/entry.h"
+#include "alloc/api/entry.h"
 
 namespace epochalloc::python {
 

@@ -7,7 +7,7 @@
 
 #include <dlfcn.h>
 
-#include "alloc/process/observer.h"
+#include "alloc/api/observer.h"
 #include "python_hook/hooks/careful_reader.h"
 #include "python_hook/hooks/frame_layout.h"
 #include "python_hook/hooks/line_table.h"
@@ -15,7 +15,7 @@
 namespace epochalloc::python {
 namespace {
 
-using diagnosis::CallStack;
+using profile::CallStack;
 
 constexpr int kMostSteps = 64;
 constexpr size_t kLongestString = 4096;

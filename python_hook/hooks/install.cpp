@@ -1,6 +1,6 @@
 #include "python_hook/hooks/install.h"
 
-#include "alloc/process/entry.h"
+#include "alloc/api/entry.h"
 #include "python_hook/hooks/arena_hook.h"
 #include "python_hook/hooks/block_hooks.h"
 #include "python_hook/hooks/frames.h"

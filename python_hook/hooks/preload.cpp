@@ -1,7 +1,7 @@
 // Sets the hooks before main(), so that a preloaded interpreter is on the heap from its first
 // object. CPython replaces them as it starts if the user chose an allocator, with PYTHONMALLOC or
 // -X dev.
-#include "alloc/process/entry.h"
+#include "alloc/api/entry.h"
 #include "python_hook/hooks/install.h"
 
 namespace epochalloc::python {

@@ -22,12 +22,12 @@ target_include_directories(test_process PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_process PUBLIC epochalloc::core GTest::gmock GTest::gtest_main)
 
 add_executable(process_test
-  process/api_test.cpp process/faults_test.cpp process/from_c.c process/idle_test.cpp
-  process/misuse_test.cpp process/threads_test.cpp)
-set_source_files_properties(process/from_c.c PROPERTIES COMPILE_OPTIONS "-std=c99;-pedantic")
+  api/api_test.cpp api/faults_test.cpp api/from_c.c api/idle_test.cpp
+  api/misuse_test.cpp api/threads_test.cpp)
+set_source_files_properties(api/from_c.c PROPERTIES COMPILE_OPTIONS "-std=c99;-pedantic")
 target_link_libraries(process_test PRIVATE test_process)
 add_test(NAME process COMMAND process_test --gtest_brief=1)
 
 add_subdirectory(override)
-add_subdirectory(host)
-add_subdirectory(diagnosis)
+add_subdirectory(compat)
+add_subdirectory(profile)

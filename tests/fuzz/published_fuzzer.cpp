@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "alloc/diagnosis/json.h"
+#include "alloc/profile/json.h"
 #include "tests/fuzz/input.h"
 
 namespace epochalloc::test {
 namespace {
 
-using namespace diagnosis;
+using namespace profile;
 
 // A history in which one of the four figures climbs, or none does.
 void fill_history(Snapshot& snapshot, Input& input) {

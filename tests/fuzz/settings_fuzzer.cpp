@@ -5,7 +5,7 @@
 #include <string>
 #include <tuple>
 
-#include "alloc/settings/settings.h"
+#include "alloc/base/settings.h"
 #include "tests/fuzz/input.h"
 
 namespace epochalloc::test {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "alloc/process/entry.h"
+#include "alloc/api/entry.h"
 
 namespace epochalloc::takeover {
 namespace {

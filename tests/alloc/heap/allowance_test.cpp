@@ -1,4 +1,4 @@
-#include "alloc/policy/allowance.h"
+#include "alloc/backend/allowance.h"
 
 #include <gtest/gtest.h>
 

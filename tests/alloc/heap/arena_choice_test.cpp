@@ -1,4 +1,4 @@
-#include "alloc/policy/arena_choice.h"
+#include "alloc/frontend/arena_choice.h"
 
 #include <gtest/gtest.h>
 

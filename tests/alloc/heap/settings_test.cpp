@@ -1,5 +1,5 @@
 // Settings as people type them.
-#include "alloc/settings/settings.h"
+#include "alloc/base/settings.h"
 
 #include <gmock/gmock.h>
 

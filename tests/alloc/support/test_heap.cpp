@@ -1,6 +1,6 @@
 #include "tests/alloc/support/test_heap.h"
 
-#include "alloc/heap/fast_path.h"
+#include "alloc/frontend/fast_path.h"
 
 namespace epochalloc::test {
 

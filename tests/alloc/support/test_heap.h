@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "alloc/heap/heap.h"
+#include "alloc/frontend/heap.h"
 #include "tests/alloc/support/blocks.h"
 #include "tests/alloc/support/fake_os.h"
 

@@ -1,0 +1,35 @@
+// Fits the process's heap to what surrounds it: a memory limit, UCX, and another malloc.
+#pragma once
+
+#include <epochalloc/epochalloc.h>
+
+#include "alloc/api/runtime.h"
+
+#pragma GCC visibility push(hidden)
+namespace epochalloc::process::host {
+
+// From malloc, once the heap has grown: only growth brings a limit nearer, or releases round again.
+// Not from realloc or free, where the environment may be half moved.
+void after_growth();
+
+// Whether there is anything for after_epoch() to do. It guards nothing: a stale read costs one
+// look.
+extern constinit Relaxed<bool> follows_epochs;
+void after_epoch();
+
+// These two are for the idle thread. After the second returns false it has to stay a while longer.
+void before_tick();
+bool settle();
+
+// Purges the other malloc, and returns the bytes released.
+size_t purge();
+// Brings the limit and the other malloc's figures up to date. Not from inside an allocator.
+void measure();
+// Fills them in, as last measured. Safe anywhere.
+void describe(epochalloc_stats& stats);
+
+void before_fork();
+void after_fork(bool in_child);
+
+}  // namespace epochalloc::process::host
+#pragma GCC visibility pop

@@ -1,0 +1,43 @@
+// Ties profile/ to the process's heap: what the slow paths, the idle thread and fork call.
+#pragma once
+
+#include "alloc/profile/call_stack.h"
+#include "alloc/profile/countdown.h"
+
+#pragma GCC visibility push(hidden)
+namespace epochalloc::process {
+
+struct NewBlock {
+  void* block;
+  size_t size;
+  const void* caller;
+  bool resized = false;
+};
+
+void look_at_allocation(ThreadCache& cache, NewBlock made);
+
+// After each allocation on the slow path, from outside the cache.
+inline void observe_allocation(ThreadCache& cache, NewBlock made) {
+  if (profile::count_allocation(cache, made.size)) [[unlikely]] {
+    look_at_allocation(cache, made);
+  }
+}
+
+// Before a block on a sampled page is freed or resized. Takes no lock unless it is a sample.
+void forget_sample(const void* block);
+// After a run of pages is freed.
+void observe_release();
+void observe_idle_tick(bool is_last);
+// After an open epoch of this thread has taken a new label, so that its samples take it too.
+void observe_rename(OpenEpochs::Handle epoch);
+
+void set_frame_reader(profile::FrameReader reader);
+size_t observer_metadata_bytes();
+// Takes a reading first. False if diagnosis is turned off.
+bool take_snapshot(profile::Snapshot& copy);
+
+void lock_observer_for_fork();
+void unlock_observer_after_fork(bool in_child);
+
+}  // namespace epochalloc::process
+#pragma GCC visibility pop

@@ -1,0 +1,119 @@
+// The pool's address space: reserving, committing and unmapping regions.
+#include <algorithm>
+#include <new>
+
+#include "alloc/backend/page_pool.h"
+
+namespace epochalloc {
+namespace {
+
+// Regions double up to a limit, so that there are few to search and small processes stay small.
+constexpr size_t kFirstSmallSpan = 64 * kMiB;
+constexpr size_t kFirstLargeSpan = 256 * kMiB;
+constexpr size_t kLargestUsualSpan = kGiB;
+// RLIMIT_AS counts reservations, so under it the heap reserves little more than it uses.
+constexpr size_t kLimitedSpan = 8 * kMiB;
+constexpr size_t kLimitedGrowthDivisor = 16;
+
+}  // namespace
+
+// One more OS page is always readable, because vector kernels may read a little past a block.
+bool PagePool::commit_through(Region& region, size_t end_page) {
+  const size_t wanted = round_up(end_page * kPageBytes, kChunkBytes);
+  if (wanted <= region.committed_bytes) return true;
+  if (!os_.commit({region.span().start + region.committed_bytes,
+                   wanted - region.committed_bytes + os_.page_bytes()})) {
+    return false;
+  }
+  region.committed_bytes = wanted;
+  return true;
+}
+
+bool PagePool::add_region(PageRequest request) {
+  const size_t needed_bytes =
+      round_up((request.pages + request.alignment_pages - 1) * kPageBytes, kChunkBytes);
+  const size_t usual_bytes = std::clamp(
+      reserved_bytes_.get(), holds_large_ ? kFirstLargeSpan : kFirstSmallSpan, kLargestUsualSpan);
+  const size_t limited_bytes =
+      std::max(kLimitedSpan, round_up(reserved_bytes_.get() / kLimitedGrowthDivisor, kChunkBytes));
+  // Twice the need leaves a block of any size room to grow in place.
+  const size_t wanted_bytes = os_.address_space_is_limited()
+                                  ? std::max(needed_bytes, limited_bytes)
+                                  : std::max(2 * needed_bytes, usual_bytes);
+  Region* region = map_region(wanted_bytes, needed_bytes);
+  if (region == nullptr && wanted_bytes > needed_bytes) {
+    region = map_region(needed_bytes, needed_bytes);
+  }
+  if (region == nullptr) return false;
+
+  const Guard guard(lock_);
+  map_.set_region(region->span(), region);
+  Region** link = &regions_;
+  while (*link != nullptr) link = &(*link)->next;
+  *link = region;
+  reserved_bytes_.add(region->span().bytes);
+  metadata_bytes_.add(kPageBytes);
+  return true;
+}
+
+Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
+  const size_t os_page_bytes = os_.page_bytes();
+  const Extent span{os_.reserve(span_bytes + os_page_bytes), span_bytes};
+  if (span.start == 0) return nullptr;
+  // Committing first lets the kernel refuse an absurd request before any record is spent on it.
+  const bool usable =
+      os_.commit({span.start, needed_bytes + os_page_bytes}) && map_.cover(span, os_);
+  const Address record = usable ? os_.map(Region::record_bytes(span_bytes)) : 0;
+  if (record == 0) {
+    os_.unmap({span.start, span.bytes + os_page_bytes});
+    return nullptr;
+  }
+  auto* region =
+      new (pointer_to(record)) Region(span, os_page_bytes / kPageBytes, holds_large_, tally_);
+  region->committed_bytes = needed_bytes;
+  return region;
+}
+
+void PagePool::unmap_unused_regions() {
+  const Releaser releaser(*this);
+  Region* unused = nullptr;
+  {
+    const Guard guard(lock_);
+    for (Region** link = &regions_; *link != nullptr;) {
+      Region* region = *link;
+      if (!region->unused()) {
+        link = &region->next;
+        continue;
+      }
+      const PageRange committed{0, region->committed_bytes / kPageBytes};
+      region->mark_clean(committed);
+      for (size_t index = 0; index < committed.end / kChunkPages; ++index) {
+        set_tagged(region->chunk(index), false);
+      }
+      map_.set_region(region->span(), nullptr);
+      reserved_bytes_.subtract(region->span().bytes);
+      metadata_bytes_.subtract(kPageBytes);
+      *link = region->next;
+      region->next = unused;
+      unused = region;
+    }
+  }
+  while (unused != nullptr) {
+    const Extent span = unused->span();
+    const Extent record{address_of(unused), Region::record_bytes(span.bytes)};
+    unused = unused->next;
+    // The tags go first: once the span is unmapped, another region may take its place.
+    map_.release_tags(span, os_);
+    os_.unmap({span.start, span.bytes + os_.page_bytes()});
+    os_.unmap(record);
+  }
+}
+
+void PagePool::set_tagged(Chunk& chunk, bool tagged) {
+  if (chunk.tagged == tagged) return;
+  chunk.tagged = tagged;
+  constexpr size_t kBytes = PageMap::kTagBytesPerChunk + sizeof(Chunk);
+  metadata_bytes_.add(tagged ? kBytes : 0 - kBytes);
+}
+
+}  // namespace epochalloc

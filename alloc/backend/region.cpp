@@ -1,0 +1,170 @@
+#include "alloc/backend/region.h"
+
+#include <algorithm>
+
+namespace epochalloc {
+namespace {
+
+size_t candidate_words_for(size_t span_bytes) {
+  return round_up(span_bytes / kChunkBytes, kWordBits) / kWordBits;
+}
+
+auto view_words(const Chunk& chunk, View view) {
+  const bool any_free = view == View::kFree || (view == View::kCheap && chunk.used_pages == 0);
+  const uint64_t admitted = any_free ? kAllBits : 0;
+  return [&chunk, admitted](size_t index) {
+    return ~chunk.used(index) & (chunk.dirty(index) | admitted);
+  };
+}
+
+// Looks for `pages` in a row, of which `carried` end where the chunk starts. Returns the page
+// after the run, or 0 after recording the chunk's runs for later searches.
+size_t search_chunk(Chunk& chunk, View view, size_t pages, size_t carried) {
+  const auto words = view_words(chunk, view);
+  Chunk::Runs runs{};
+  for (size_t first = next_set(0, kChunkPages, words); first < kChunkPages;) {
+    const size_t wanted_end = first + pages - (first == 0 ? carried : 0);
+    const size_t past = next_clear(first, std::min(wanted_end, kChunkPages), words);
+    if (past == wanted_end) return past;
+    const auto length = static_cast<uint16_t>(past - first);
+    if (first == 0) runs.prefix = length;
+    if (past == kChunkPages) runs.suffix = length;
+    runs.longest = std::max(runs.longest, length);
+    first = next_set(past, kChunkPages, words);
+  }
+  chunk.runs[static_cast<size_t>(view)] = runs;
+  chunk.runs_known |= static_cast<uint8_t>(bit(static_cast<size_t>(view)));
+  return 0;
+}
+
+}  // namespace
+
+size_t Region::record_bytes(size_t span_bytes) {
+  return sizeof(Region) + kViewCount * candidate_words_for(span_bytes) * sizeof(uint64_t) +
+         span_bytes / kChunkBytes * sizeof(Chunk);
+}
+
+Region::Region(Extent span, size_t os_page_pages, bool holds_large, PageTally& tally)
+    : span_(span),
+      os_page_pages_(os_page_pages),
+      holds_large_(holds_large),
+      tally_(tally),
+      candidate_words_(candidate_words_for(span.bytes)),
+      candidates_(pointer_to<uint64_t>(address_of(this + 1))),
+      chunks_(pointer_to<Chunk>(address_of(candidates_ + kViewCount * candidate_words_))) {
+  std::fill(candidates(View::kCheap), candidates(View::kFree) + candidate_words_, kAllBits);
+}
+
+std::optional<size_t> Region::find(View view, size_t pages) {
+  const auto view_index = static_cast<size_t>(view);
+  size_t& no_run_of = no_run_of_[view_index];
+  if (no_run_of != 0 && pages >= no_run_of) return std::nullopt;
+
+  const size_t chunk_count = span_.bytes / kChunkBytes;
+  const auto words = [bits = candidates(view)](size_t index) { return bits[index]; };
+  size_t carried = 0;
+  for (size_t index = next_set(0, chunk_count, words); index < chunk_count;) {
+    Chunk& chunk = chunks_[index];
+    const Chunk::Runs& runs = chunk.runs[view_index];
+    if ((chunk.runs_known & bit(view_index)) == 0 || carried + runs.prefix >= pages ||
+        runs.longest >= pages) {
+      const size_t end = search_chunk(chunk, view, pages, carried);
+      if (end != 0) return index * kChunkPages + end - pages;
+    }
+    carried = runs.prefix == kChunkPages ? carried + kChunkPages : runs.suffix;
+    const size_t following = next_set(index + 1, chunk_count, words);
+    if (following != index + 1) carried = 0;
+    index = following;
+  }
+  no_run_of = pages;
+  return std::nullopt;
+}
+
+size_t Region::past_last_warm_chunk(size_t end) const {
+  return past_last_set(0, end, [this](size_t index) { return candidates(View::kWarm)[index]; });
+}
+
+size_t Region::count_dirty(PageRange range) const {
+  size_t count = 0;
+  for_each_word(range.first, range.end, [&](size_t index, uint64_t mask) {
+    count += count_bits(dirty_words()(index) & mask);
+  });
+  return count;
+}
+
+void Region::mark_used(PageRange range) {
+  edit(range, [](uint64_t& used, uint64_t& /*dirty*/, uint64_t mask) { used |= mask; });
+}
+
+void Region::mark_free(PageRange range) {
+  edit(range, [](uint64_t& used, uint64_t& /*dirty*/, uint64_t mask) { used &= ~mask; });
+  forget_failed_searches();
+}
+
+void Region::mark_dirty(PageRange range) {
+  edit({round_down(range.first, os_page_pages_), round_up(range.end, os_page_pages_)},
+       [](uint64_t& /*used*/, uint64_t& dirty, uint64_t mask) { dirty |= mask; });
+  forget_failed_searches();
+}
+
+void Region::mark_clean(PageRange range) {
+  edit(range, [](uint64_t& /*used*/, uint64_t& dirty, uint64_t mask) { dirty &= ~mask; });
+}
+
+// Applies edit_words(used, dirty, mask) over the range, and keeps every count in step with it.
+template <class Edit>
+void Region::edit(PageRange range, Edit edit_words) {
+  const auto growth = [](uint64_t before, uint64_t after) -> size_t {
+    if (before == after) return 0;
+    // Each edit only sets bits or only clears them. A fall wraps round, and adds up correctly.
+    const size_t changed = count_bits(before ^ after);
+    return after > before ? changed : 0 - changed;
+  };
+  for_each_word(range.first, range.end, [&](size_t index, uint64_t mask) {
+    Chunk& chunk = chunks_[index / kWords];
+    uint64_t& used = chunk.used.words[index % kWords];
+    uint64_t& dirty = chunk.dirty.words[index % kWords];
+    const uint64_t was_used = used;
+    const uint64_t was_dirty = dirty;
+    edit_words(used, dirty, mask);
+
+    const size_t more_used = growth(was_used, used);
+    const size_t more_warm = growth(was_dirty & ~was_used, dirty & ~used);
+    used_pages_ += more_used;
+    if (chunk.used_pages == 0) tally_.pinned_chunks.add(1);
+    chunk.used_pages = static_cast<uint16_t>(chunk.used_pages + more_used);
+    if (chunk.used_pages == 0) tally_.pinned_chunks.subtract(1);
+    chunk.warm_pages = static_cast<uint16_t>(chunk.warm_pages + more_warm);
+    tally_.dirty.add(growth(was_dirty, dirty));
+    tally_.warm.add(more_warm);
+    tally_.releasable.add(os_page_pages_ == 1 ? more_warm
+                                              : growth(was_dirty & whole_os_pages(~was_used),
+                                                       dirty & whole_os_pages(~used)));
+  });
+  for (size_t index = range.first / kChunkPages; index * kChunkPages < range.end; ++index) {
+    note_change(index);
+  }
+}
+
+void Region::note_change(size_t chunk_index) {
+  Chunk& chunk = chunks_[chunk_index];
+  chunk.runs_known = 0;
+  const auto update = [&](View view, bool is_candidate) {
+    uint64_t& word = candidates(view)[chunk_index / kWordBits];
+    word = is_candidate ? word | bit(chunk_index) : word & ~bit(chunk_index);
+  };
+  update(View::kWarm, chunk.warm_pages != 0);
+  update(View::kCheap, chunk.warm_pages != 0 || chunk.used_pages == 0);
+  update(View::kFree, chunk.used_pages != kChunkPages);
+}
+
+void Region::forget_failed_searches() { std::ranges::fill(no_run_of_, 0); }
+
+uint64_t Region::whole_os_pages(uint64_t pages) const {
+  if (os_page_pages_ <= 1) return pages;
+  for (size_t width = 1; width < os_page_pages_; width *= 2) pages &= pages >> width;
+  const uint64_t group = low_bits(os_page_pages_);
+  return (pages & (kAllBits / group)) * group;
+}
+
+}  // namespace epochalloc

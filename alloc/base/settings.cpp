@@ -1,0 +1,102 @@
+#include "alloc/base/settings.h"
+
+#include <algorithm>
+
+#include "alloc/base/values.h"
+
+namespace epochalloc {
+namespace {
+
+constexpr std::string_view kPrefix = "EPOCHALLOC_";
+constexpr std::string_view kSwitchHint = "1 or 0";
+// Enough to recognise a name or value, and short enough to leave room for the advice after it.
+constexpr size_t kQuotedBytes = 100;
+
+struct Option {
+  std::string_view name;
+  std::string_view hint;
+  bool (*apply)(Settings& settings, std::string_view value);  // false: the value is wrong
+};
+
+template <class Field, class Value>
+bool assign(Field& field, std::optional<Value> value) {
+  if (value) field = *value;
+  return value.has_value();
+}
+
+constexpr Option kOptions[] = {
+    {"EPOCHALLOC_RETAIN", "auto, 0 or a size such as 64M",
+     [](Settings& settings, std::string_view value) {
+       return equals_ignoring_case(value, "auto") ||
+              assign(settings.retain_bytes, parse_bytes(value));
+     }},
+    {"EPOCHALLOC_IDLE", "a time such as 1s or 500ms, or off",
+     [](Settings& settings, std::string_view value) {
+       if (!equals_ignoring_case(value, "off") && !equals_ignoring_case(value, "never")) {
+         return assign(settings.idle_ns, parse_nanoseconds(value));
+       }
+       settings.idle_ns.reset();
+       return true;
+     }},
+    {"EPOCHALLOC_LIMIT", "auto, off or a size such as 4G",
+     [](Settings& settings, std::string_view value) {
+       return equals_ignoring_case(value, "auto") ||
+              assign(settings.limit_bytes,
+                     parse_bytes(equals_ignoring_case(value, "off") ? "0" : value));
+     }},
+    {"EPOCHALLOC_HUGE_PAGES", kSwitchHint,
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.huge_pages, parse_switch(value));
+     }},
+    // Only checked here: the Python package acts on it.
+    {"EPOCHALLOC_INTEGRATIONS", "auto, 1 or 0",
+     [](Settings& /*settings*/, std::string_view value) {
+       return equals_ignoring_case(value, "auto") || parse_switch(value).has_value();
+     }},
+    {"EPOCHALLOC_DIAGNOSIS", kSwitchHint,
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.diagnosis, parse_switch(value));
+     }},
+    {"EPOCHALLOC_SNAPSHOT_DIR", "an absolute path of under 256 bytes",
+     [](Settings& settings, std::string_view value) {
+       if (value[0] != '/' || value.size() >= sizeof settings.snapshot_directory) return false;
+       *std::ranges::copy(value, settings.snapshot_directory).out = '\0';
+       return true;
+     }},
+    {"EPOCHALLOC_CHECK", kSwitchHint,
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.check, parse_switch(value));
+     }},
+    {"EPOCHALLOC_DISABLE", kSwitchHint,
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.disable, parse_switch(value));
+     }},
+};
+
+std::string_view head(std::string_view text, size_t length) {
+  return {text.data(), std::min(text.size(), length)};
+}
+
+}  // namespace
+
+Settings read_settings(const char* const* environment, FaultHandler on_fault, void* context) {
+  Settings settings;
+  for (; environment != nullptr && *environment != nullptr; ++environment) {
+    std::string_view entry = *environment;
+    if (!entry.starts_with(kPrefix)) continue;
+    const std::string_view name = head(entry, entry.find('='));
+    entry.remove_prefix(std::min(entry.size(), name.size() + 1));
+    const std::string_view value = trimmed(entry);
+
+    const Option* option = std::ranges::find(kOptions, trimmed(name), &Option::name);
+    if (option == std::end(kOptions)) {
+      on_fault({head(name, kQuotedBytes), " is not a setting"}, context);
+    } else if (!value.empty() && !option->apply(settings, value)) {
+      on_fault({option->name, "=\"", head(value, kQuotedBytes), "\" is not ", option->hint},
+               context);
+    }
+  }
+  return settings;
+}
+
+}  // namespace epochalloc

@@ -1,0 +1,109 @@
+#include "alloc/compat/other_malloc_watch.h"
+
+#include "alloc/base/keep_errno.h"
+#include "alloc/os/files.h"
+
+namespace epochalloc {
+namespace {
+
+constexpr size_t kSizeableBytes = 16 * kMiB;
+constexpr uint64_t kShortestGapNs = kMillisecondNs;
+// Most of a purge's cost comes later, when the pages are faulted in again.
+constexpr uint64_t kRefaultNsPerPage = 2500;
+constexpr uint64_t kLongestForkWaitNs = 2 * kSecondNs;
+constexpr uint64_t kForkPollNs = 20'000;
+
+}  // namespace
+
+// It gives up, because a call may be waiting for a lock that the allocator's own handler has taken.
+void OtherMallocWatch::lock_for_fork() {
+  const uint64_t deadline_ns = os_.now_ns() + kLongestForkWaitNs;
+  while (!(locked_for_fork_ = lock_.try_lock()) && os_.now_ns() < deadline_ns) {
+    os_.sleep_ns(kForkPollNs);
+  }
+}
+
+void OtherMallocWatch::unlock_after_fork(bool in_child) {
+  if (locked_for_fork_ || in_child) lock_.unlock();
+}
+
+void OtherMallocWatch::measure() {
+  const std::unique_lock guard(lock_, std::try_to_lock);
+  const uint64_t start_ns = os_.now_ns();
+  if (!guard || !is_attached() || !measuring_.allows(start_ns)) return;
+  const KeepErrno keep;
+  const OtherFigures figures = other()->figures();
+  live_bytes_.set(figures.live_bytes);
+  cached_bytes_.set(cached_bytes(figures));
+  measuring_.charge(start_ns, os_.now_ns() - start_ns);
+}
+
+void OtherMallocWatch::purge_if_due(size_t keep_bytes) {
+  const std::unique_lock guard(lock_, std::try_to_lock);
+  if (!guard) return;
+  purge_within(working_, keep_bytes);
+  due_ns_.set(std::max(working_.next_ns(), os_.now_ns() + kShortestGapNs));
+}
+
+bool OtherMallocWatch::purge_when_idle(size_t keep_bytes) {
+  const Guard guard(lock_);
+  return purge_within(idling_, keep_bytes).has_value();
+}
+
+std::optional<size_t> OtherMallocWatch::purge_on_request(size_t keep_bytes) {
+  const Guard guard(lock_);
+  return purge_within(requested_, keep_bytes);
+}
+
+std::optional<size_t> OtherMallocWatch::purge_within(TimeShare& share, size_t keep_bytes) {
+  if (!is_attached()) return 0;
+  const KeepErrno keep;
+  const uint64_t start_ns = os_.now_ns();
+  if (!share.allows(start_ns)) return std::nullopt;
+
+  const OtherFigures figures = other()->figures();
+  if (figures.live_bytes + figures.free_bytes >= kSizeableBytes) sizeable_.set(true);
+  // Asking the kernel is a system call, which an epoch with nothing to release must not make.
+  const size_t held_bytes =
+      figures.free_bytes > keep_bytes || figures.free_includes == FreeIncludes::kNothingElse
+          ? cached_bytes(figures)
+          : std::min(cached_bytes_.get(), figures.free_bytes);
+  size_t released_bytes = 0;
+  if (held_bytes > keep_bytes) {
+    const size_t before_bytes = anonymous_resident_bytes();
+    other()->purge();
+    const size_t after_bytes = anonymous_resident_bytes();
+    released_bytes = before_bytes != 0
+                         ? std::min(held_bytes, minus_or_zero(before_bytes, after_bytes))
+                         : held_bytes;
+    baseline_bytes_ = unexplained_bytes(after_bytes, figures);
+  }
+  live_bytes_.set(figures.live_bytes);
+  cached_bytes_.set(held_bytes - released_bytes);
+  share.charge(start_ns, os_.now_ns() - start_ns + pages_for(released_bytes) * kRefaultNsPerPage);
+  return released_bytes;
+}
+
+// A figure that counts more than resident pages is held against the kernel's.
+size_t OtherMallocWatch::cached_bytes(OtherFigures figures) {
+  if (figures.free_includes == FreeIncludes::kNothingElse) return figures.free_bytes;
+  const size_t resident_bytes = anonymous_resident_bytes();
+  if (resident_bytes == 0) return figures.free_bytes;
+  const int64_t excess_bytes = unexplained_bytes(resident_bytes, figures);
+  if (figures.free_includes == FreeIncludes::kUntouchedPages) {
+    return std::min(figures.free_bytes, static_cast<size_t>(std::max<int64_t>(excess_bytes, 0)));
+  }
+  // Only what has become resident since the last purge can be cached.
+  if (!baseline_bytes_) return std::min(figures.free_bytes, resident_bytes);
+  baseline_bytes_ = std::min(*baseline_bytes_, excess_bytes);
+  return std::min(figures.free_bytes, static_cast<size_t>(excess_bytes - *baseline_bytes_));
+}
+
+// Negative where blocks have not been touched.
+int64_t OtherMallocWatch::unexplained_bytes(size_t resident_bytes, OtherFigures figures) const {
+  const size_t explained_bytes =
+      pages_.total(&PagePool::dirty_pages) * kPageBytes + figures.live_bytes;
+  return static_cast<int64_t>(resident_bytes) - static_cast<int64_t>(explained_bytes);
+}
+
+}  // namespace epochalloc

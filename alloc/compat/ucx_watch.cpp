@@ -1,0 +1,85 @@
+#include "alloc/compat/ucx_watch.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "alloc/base/report.h"
+#include "alloc/base/values.h"
+#include "alloc/os/lines.h"
+
+namespace epochalloc {
+namespace {
+
+// A program that hardly releases never pays for reading its maps.
+constexpr uint64_t kCallsBetweenLooks = 16;
+
+// UCX either rewrites the first instructions of madvise or redirects the slots that lead to it.
+// Both change this number.
+uint64_t mark_of_madvise() {
+  const auto* code = reinterpret_cast<const volatile unsigned char*>(&madvise);
+  auto mark = reinterpret_cast<uint64_t>(code);
+  for (size_t index = 0; index < 16; ++index) mark = mark * 257 + code[index];
+  return mark;
+}
+
+// The live environment, since programs set these just before they load UCX.
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool hooks_are_off() {
+  const std::string_view events = variable("UCX_MEM_EVENTS");
+  return equals_ignoring_case(variable("UCX_MEM_MMAP_HOOK_MODE"), "none") ||
+         equals_ignoring_case(events, "n") || !parse_switch(events).value_or(true);
+}
+
+bool queue_has_bound() { return parse_bytes(variable("UCX_RCACHE_MAX_UNRELEASED")).has_value(); }
+
+}  // namespace
+
+bool maps_ucx_hooks(std::string_view line) {
+  line.remove_prefix(line.rfind('/') + 1);
+  return line.starts_with("libucm.so") || line.starts_with("libucm-");
+}
+
+bool UcxWatch::is_due(uint64_t calls) const {
+  return calls >= calls_seen_.get() + kCallsBetweenLooks;
+}
+
+void UcxWatch::look(uint64_t calls, uint64_t now_ns) {
+  calls_seen_.set(calls);
+  if (is_unbounded()) {
+    floor_bytes_ = never_released_bytes(calls - first_call_, now_ns - first_ns_);
+    return;
+  }
+  const uint64_t mark = mark_of_madvise();
+  if (std::exchange(examined_mark_, mark) == mark || !queue_grows(mark)) return;
+  first_call_ = calls;
+  first_ns_ = now_ns;
+  unbounded_.set(true);
+}
+
+bool UcxWatch::queue_grows(uint64_t madvise_mark) {
+  Lines maps("/proc/self/maps", line_);
+  for (auto line = maps.next(); line && !loaded_; line = maps.next()) {
+    loaded_ = maps_ucx_hooks(*line);
+  }
+  if (!loaded_ || hooks_are_off()) return false;
+  // The bound is kept by a thread of UCX's, which a forked child does not have.
+  if (queue_has_bound()) return madvise_mark == inherited_mark_;
+  warn(
+      {"UCX is loaded, and keeps a record of each release of memory without bound, so epochalloc "
+       "will release less. The cure is to set UCX_RCACHE_MAX_UNRELEASED=1024 before the process "
+       "starts."});
+  return true;
+}
+
+void UcxWatch::after_fork_in_child() {
+  inherited_mark_ = mark_of_madvise();
+  if (loaded_) examined_mark_ = 0;
+}
+
+}  // namespace epochalloc

@@ -1,0 +1,38 @@
+// What a heap does in place of freeing, under EPOCHALLOC_CHECK=1.
+#include "alloc/frontend/heap.h"
+
+namespace epochalloc {
+
+void Heap::hold_back(ThreadCache* cache, void* block, BlockInfo info) {
+  if (info.usable_bytes > Quarantine::kLargestBlock) {
+    // Holding its start keeps the address from reuse, at a bounded cost.
+    shrink_run(cache, block, info, Quarantine::kLargestBlock / kPageBytes);
+    info.usable_bytes = Quarantine::kLargestBlock;
+  }
+  quarantine_.held_bytes[index_of(info.domain)].add_shared(info.usable_bytes);
+  if (void* older = quarantine_.admit(block, info.usable_bytes)) let_go(older);
+}
+
+// The block goes straight to its page. In a thread's cache, a stray write could break a list.
+void Heap::let_go(void* block) {
+  const BlockInfo info = describe_or_stop(block);
+  Quarantine::verify(block, info.usable_bytes);
+  quarantine_.held_bytes[index_of(info.domain)].add_shared(0 - info.usable_bytes);
+  give_back(nullptr, block, info);
+}
+
+void Heap::verify_freed_blocks() {
+  if (!checking()) return;
+  quarantine_.take_each([&](void* block, std::atomic<void*>& slot) {
+    Quarantine::verify(block, describe_or_stop(block).usable_bytes);
+    void* vacant = nullptr;
+    if (!slot.compare_exchange_strong(vacant, block)) let_go(block);
+  });
+}
+
+void Heap::empty_quarantine() {
+  if (!checking()) return;
+  quarantine_.take_each([&](void* block, std::atomic<void*>& /*slot*/) { let_go(block); });
+}
+
+}  // namespace epochalloc

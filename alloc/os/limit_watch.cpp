@@ -1,0 +1,43 @@
+#include "alloc/os/limit_watch.h"
+
+#include "alloc/os/files.h"
+
+namespace epochalloc {
+namespace {
+
+// A process may be moved to another group while it runs.
+constexpr uint64_t kLocateEveryNs = 30 * kSecondNs;
+constexpr uint64_t kTimeParts = 100;
+
+}  // namespace
+
+void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, uint64_t cached_bytes,
+                      std::string_view root) {
+  const uint64_t start_ns = os.now_ns();
+  MemoryUse own{};
+  std::span<const MemoryUse> uses;
+  if (!own_limit) {
+    if (start_ns >= next_locate_ns_) {
+      cgroup_.locate(root);
+      next_locate_ns_ = start_ns + kLocateEveryNs;
+    }
+    uses = cgroup_.read();
+  } else if (*own_limit != 0) {
+    own = {*own_limit, anonymous_resident_bytes()};
+    uses = {&own, 1};
+  }
+
+  uint64_t lowest_bytes = UINT64_MAX;
+  uint64_t allowed_bytes = UINT64_MAX;
+  for (const MemoryUse use : uses) {
+    lowest_bytes = std::min(lowest_bytes, use.limit_bytes);
+    allowed_bytes = std::min(allowed_bytes, warm_allowance(use, cached_bytes));
+  }
+  allowance_bytes_.set(allowed_bytes);
+  limit_bytes_.set(uses.empty() ? 0 : lowest_bytes);
+  const uint64_t cost_ns = os.now_ns() - start_ns;
+  next_look_ns_.set(
+      start_ns + std::max(next_look_delay_ns(allowed_bytes, cached_bytes), cost_ns * kTimeParts));
+}
+
+}  // namespace epochalloc

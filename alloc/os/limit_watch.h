@@ -1,0 +1,37 @@
+// Follows the memory limit, and says how much may stay warm beneath it.
+#pragma once
+
+#include <optional>
+
+#include "alloc/base/relaxed.h"
+#include "alloc/os/cgroup.h"
+#include "alloc/os/os.h"
+
+namespace epochalloc {
+
+// One thread at a time may look. Any may read the results.
+class LimitWatch {
+ public:
+  bool is_due(uint64_t now_ns) const { return now_ns >= next_look_ns_.get(); }
+
+  // `own_limit` is held against this process alone. Without one, the cgroup's limits apply, read
+  // from under `root`. Looking takes at most a hundredth of the time.
+  void look(Os& os, std::optional<uint64_t> own_limit, uint64_t cached_bytes,
+            std::string_view root = {});
+
+  // The lowest limit, or 0.
+  uint64_t limit_bytes() const { return limit_bytes_.get(); }
+  // None if there is no limit.
+  std::optional<size_t> allowance_bytes() const {
+    return limit_bytes() != 0 ? std::optional(allowance_bytes_.get()) : std::nullopt;
+  }
+
+ private:
+  Relaxed<uint64_t> next_look_ns_;
+  Relaxed<uint64_t> limit_bytes_;
+  Relaxed<uint64_t> allowance_bytes_;
+  uint64_t next_locate_ns_ = 0;
+  Cgroup cgroup_;
+};
+
+}  // namespace epochalloc

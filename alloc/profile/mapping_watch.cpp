@@ -1,0 +1,144 @@
+#include "alloc/profile/mapping_watch.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "alloc/compat/ucx_watch.h"
+#include "alloc/os/lines.h"
+
+namespace epochalloc::profile {
+namespace {
+
+// A mapping that would take more calls than this is measured from evenly spaced parts.
+constexpr size_t kMostCallsPerMapping = 64;
+
+Address parse_hex(std::string_view text) {
+  Address value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value, 16);
+  return value;
+}
+
+// What to call a mapping that is memory and no file; otherwise nothing. Names that a program chose
+// are left out, because they may be its users' data.
+std::string_view kind_of(std::string_view path) {
+  if (path.empty() || path.starts_with("[anon:")) return "anonymous";
+  if (path == "[heap]" || path == "[stack]") return path;
+  if (path.starts_with("/dev/zero") || path.starts_with("[anon_shmem:")) return "shared anonymous";
+  if (path.starts_with("/dev/shm/")) return "/dev/shm";
+  if (path.starts_with("/SYSV")) return "System V shared memory";
+  if (path.starts_with("/memfd:") && !path.starts_with("/memfd:epochalloc")) return "memfd";
+  return {};
+}
+
+void set_name(Mapping& mapping, std::string_view name) {
+  std::ranges::fill(mapping.name, 0);
+  std::ranges::copy(name, mapping.name);
+}
+
+}  // namespace
+
+void MappingWatch::Scan::add(const Mapping& mapping) {
+  if (mapping.resident_bytes == 0) return;
+  if (count < kMostMappings) {
+    mappings[count++] = mapping;
+    return;
+  }
+  Mapping& smallest =
+      *std::ranges::min_element(mappings + 1, std::end(mappings), {}, &Mapping::resident_bytes);
+  mappings[0].resident_bytes += std::min(smallest.resident_bytes, mapping.resident_bytes);
+  if (mapping.resident_bytes > smallest.resident_bytes) smallest = mapping;
+}
+
+// Mappings merge and split, so they are matched by address, as if each were evenly resident.
+int64_t MappingWatch::Scan::resident_within(const Mapping& mapping) const {
+  double bytes = 0;
+  for (const Mapping& old : std::span(mappings + 1, count - 1)) {
+    const size_t shared =
+        minus_or_zero(std::min(old.end, mapping.end), std::max(old.start, mapping.start));
+    bytes += static_cast<double>(old.resident_bytes) * static_cast<double>(shared) /
+             static_cast<double>(old.end - old.start);
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns) {
+  current_.count = 1;
+  current_.age_ns = age_ns;
+  current_.mappings[0] = {};
+  set_name(current_.mappings[0], "smaller mappings");
+  read_maps(snapshot, map);
+
+  if (!scanned_ || age_ns >= 2 * next_baseline_.age_ns) {
+    baseline_ = scanned_ ? next_baseline_ : current_;
+    next_baseline_ = current_;
+    scanned_ = true;
+  }
+  // What cannot be matched to a mapping goes to the first entry, so that the sum is right.
+  int64_t unmatched_bytes = 0;
+  for (const Mapping& old : std::span(baseline_.mappings, baseline_.count)) {
+    unmatched_bytes += old.resident_bytes;
+  }
+  for (size_t index = current_.count; index-- > 0;) {
+    Mapping& mapping = snapshot.mappings[index] = current_.mappings[index];
+    const int64_t before = index > 0 ? baseline_.resident_within(mapping) : unmatched_bytes;
+    mapping.growth_bytes = mapping.resident_bytes - before;
+    unmatched_bytes -= before;
+  }
+  snapshot.mapping_count = static_cast<uint32_t>(current_.count);
+}
+
+void MappingWatch::read_maps(Snapshot& snapshot, const PageMap& map) {
+  run_ = {};
+  // A line that is too long to be read names a file, and files are of no interest.
+  Lines maps("/proc/self/maps", line_);
+  while (const auto line = maps.next()) read_line(*line, snapshot, map);
+  current_.add(run_);
+}
+
+void MappingWatch::read_line(std::string_view line, Snapshot& snapshot, const PageMap& map) {
+  Address start = parse_hex(take_field(line, '-'));
+  const Address end = parse_hex(take_field(line, ' '));
+  const bool readable = take_field(line, ' ').starts_with('r');
+  for (int field = 0; field < 3; ++field) take_field(line, ' ');
+  while (line.starts_with(' ')) line.remove_prefix(1);
+  if (maps_ucx_hooks(line)) snapshot.has_ucx = 1;
+  const std::string_view kind = kind_of(line);
+  if (!readable || kind.empty()) return;
+
+  // The kernel may have merged a part of the heap with its neighbours.
+  while (start < end) {
+    const bool ours = map.region(start) != nullptr;
+    Address stop = start;
+    while (stop < end && (map.region(stop) != nullptr) == ours) {
+      stop = std::min(round_down(stop, kChunkBytes) + kChunkBytes, end);
+    }
+    if (!ours) {
+      if (run_.end != start || run_.name != kind) {
+        current_.add(run_);
+        run_ = {start, start, 0, 0, {}};
+        set_name(run_, kind);
+      }
+      run_.end = stop;
+      run_.resident_bytes += resident_bytes(start, stop);
+    }
+    start = stop;
+  }
+}
+
+int64_t MappingWatch::resident_bytes(Address start, Address end) {
+  const auto page_bytes = static_cast<size_t>(getpagesize());
+  const size_t call_bytes = sizeof residency_ * page_bytes;
+  const size_t stride = (end - start) / call_bytes / kMostCallsPerMapping + 1;
+  size_t pages = 0;
+  for (; start < end; start += stride * call_bytes) {
+    const size_t bytes = std::min(call_bytes, end - start);
+    if (syscall(SYS_mincore, start, bytes, residency_) != 0) continue;
+    for (const unsigned char page : std::span(residency_, bytes / page_bytes)) pages += page & 1;
+  }
+  return static_cast<int64_t>(pages * stride * page_bytes);
+}
+
+}  // namespace epochalloc::profile

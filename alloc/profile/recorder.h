@@ -1,0 +1,95 @@
+// Reads the ledger into a snapshot's history, and publishes the snapshot. It has no thread: those
+// that allocate, and the idle thread while there is one, lend it a bounded share of their time.
+#pragma once
+
+#include <epochalloc/epochalloc.h>
+
+#include "alloc/frontend/heap.h"
+#include "alloc/profile/mapping_watch.h"
+#include "alloc/profile/publisher.h"
+#include "alloc/profile/sampler.h"
+
+namespace epochalloc::profile {
+
+// What is being recorded.
+struct Subject {
+  Heap& heap;
+  Os& os;
+  Sampler& sampler;
+  const Settings& settings;
+  epochalloc_stats (*stats)();
+  int (*serves_malloc)();
+};
+
+enum class Occasion : uint8_t {
+  kWorking,    // the program is allocating
+  kImporting,  // so is it here, but that says nothing about its work
+  kSwing,      // the heap's size has jumped; what follows may be a kill or a long sleep
+  kIdle,       // a tick of the idle thread
+  kResting,    // its last
+  kAsked,      // diagnose()
+};
+
+// All zeros when new.
+class Recorder {
+ public:
+  bool is_due(uint64_t now_ns) const { return now_ns >= next_reading_ns_.get(); }
+  // False for a small program, which is then spared the reading of files.
+  bool has_subject(Heap& heap) const;
+  bool has_new_peak(Heap& heap) const;
+  // Most of the heap has been freed, with no idle thread to notice.
+  bool has_shrunk(Heap& heap) const;
+
+  // Does nothing if another thread is at it.
+  void try_record(const Subject& subject, Occasion occasion);
+  // Takes a reading and copies the result.
+  void record_into(const Subject& subject, Snapshot& copy);
+
+  uint64_t age_ns(uint64_t now_ns) const {
+    return started_ns_.get() != 0 ? minus_or_zero(now_ns, started_ns_.get()) : 0;
+  }
+  size_t metadata_bytes(const Sampler& sampler) const;
+
+  // The child has its parent's blocks, and so keeps the samples, but begins its own history.
+  void restart_in_child(Sampler& sampler, uint64_t epochs_ended);
+  // Async-signal-safe.
+  void finish(const Settings& settings);
+
+ private:
+  void record(const Subject& subject, Occasion occasion);
+  Point read(const Subject& subject, Occasion occasion);
+  void mark(const Subject& subject, const Point& point);
+  void scan(const Subject& subject, Occasion occasion);
+  bool should_publish(const Point& point, Occasion occasion) const;
+  void describe(const Subject& subject) const;
+  void publish(const Subject& subject, const Point& point);
+
+  // It comes before the sampler's, and guards all that follows. The relaxed fields are also read
+  // without it, to decide whether to take it.
+  Lock lock_;
+  Relaxed<uint64_t> next_reading_ns_;
+  Relaxed<uint64_t> started_ns_;
+  Relaxed<size_t> peak_used_pages_;
+  Relaxed<size_t> published_used_pages_;
+  Relaxed<bool> finished_;  // set without the lock, as the process exits
+
+  struct Life {
+    uint64_t first_epochs = 0;
+    int64_t first_kernel_bytes = 0;
+    uint64_t work_ns = 0;
+    uint64_t last_work_ns = 0;
+    Point marked = {};
+    Point published = {};
+    uint64_t next_publication_ns = 0;
+    uint64_t next_scan_ns = 0;
+    int64_t scanned_outside_bytes = 0;  // lowered as the estimate falls
+    int64_t peak_outside_bytes = 0;
+    uint64_t serial = 0;
+  } life_;
+  SharedSlots shared_;
+  SnapshotFile file_;
+  MappingWatch mappings_;
+  char status_[2048] = {};  // kept off small thread stacks
+};
+
+}  // namespace epochalloc::profile

@@ -1,0 +1,71 @@
+#include "alloc/profile/sampler.h"
+
+#include "alloc/profile/countdown.h"
+#include "alloc/profile/history.h"
+
+namespace epochalloc::profile {
+namespace {
+
+// Unwinding costs about this many times what reading an interpreter's frames does.
+constexpr uint64_t kNativeUnits = 2;
+
+}  // namespace
+
+// Another library's fork handler may allocate or free while this thread holds the lock for it.
+Sampler::Hold::Hold(Sampler& sampler)
+    : lock_(sampler.forking_thread_.get() == pthread_self() ? nullptr : &sampler.lock_) {
+  if (lock_ != nullptr) lock_->lock();
+}
+
+Sampler::Hold::~Hold() {
+  if (lock_ != nullptr) lock_->unlock();
+}
+
+void Sampler::add(PageMap& map, const void* block, Sample sample, const CallStack& stack,
+                  std::string_view label, uint32_t epoch_key) {
+  const Hold hold(*this);
+  has_sampled_.set(true);
+  paces_[size_range_of(sample.size)].charge(stack.native ? kNativeUnits : 1, sample.born_ns);
+  const StackTable::Interned ids = stacks_.intern(snapshot_, stack, label, sample.born_ns);
+  sample.stack = ids.stack;
+  sample.label = ids.label;
+  samples_.add(snapshot_, map, address_of(block), sample, epoch_key);
+}
+
+void Sampler::remove(PageMap& map, const void* block) {
+  const Hold hold(*this);
+  samples_.remove(snapshot_, map, address_of(block));
+}
+
+void Sampler::relabel(uint32_t epoch_key, std::string_view label) {
+  const CallStack no_frames{};
+  const Hold hold(*this);
+  samples_.relabel(snapshot_, epoch_key, stacks_.intern(snapshot_, no_frames, label, 0).label);
+}
+
+void Sampler::pass_time(uint64_t now_ns) {
+  const Hold hold(*this);
+  for (Pace& pace : paces_) pace.charge(0, now_ns);
+}
+
+void Sampler::mark(uint64_t now_ns) {
+  const Hold hold(*this);
+  add_mark(snapshot_, now_ns);
+}
+
+void Sampler::copy_to(Snapshot& copy) {
+  const Hold hold(*this);
+  copy = snapshot_;
+}
+
+void Sampler::lock_for_fork() {
+  lock_.lock();
+  forking_thread_.set(pthread_self());
+}
+
+void Sampler::unlock_after_fork() {
+  forking_thread_.set({});
+  lock_.unlock();
+}
+
+}  // namespace epochalloc::profile

@@ -1,0 +1,33 @@
+// Ranks the lines of code that live samples were allocated at. Every figure is an estimate.
+#pragma once
+
+#include "alloc/profile/trend.h"
+
+namespace epochalloc::profile {
+
+struct Site {
+  StackId stack = kUnknownStack;  // of the stacks that lead here, the one that counts most
+  TextId label = 0;               // likewise
+  uint64_t live_bytes = 0;
+  uint64_t growth_bytes = 0;
+  uint64_t domain_bytes[kDomainCount] = {};  // splits the growth, or without any the live bytes
+  uint64_t rank = 0;
+};
+
+inline constexpr size_t kMostSites = 8;
+
+struct Sites {
+  Site top[kMostSites];
+  size_t count = 0;
+  uint64_t growth_bytes = 0;  // of all sites, listed or not
+
+  std::span<const Site> listed() const { return {top, count}; }
+};
+
+Sites sites_by_live_bytes(const Snapshot& snapshot);
+// By what was allocated in the window, up to `fraction` of the way through it, and has stayed.
+Sites sites_by_growth(const Snapshot& snapshot, const Window& window, double fraction);
+// By the number of small blocks that have stayed, since each can pin a page.
+Sites sites_by_pinning(const Snapshot& snapshot, const Window& window);
+
+}  // namespace epochalloc::profile

@@ -1,0 +1,110 @@
+#include "alloc/profile/snapshot.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace epochalloc::profile {
+namespace {
+
+// More than any address space, and small enough that sums and differences cannot overflow.
+constexpr int64_t kMostBytes = int64_t{1} << 50;
+
+uint64_t mix(uint64_t state, uint64_t word) {
+  return std::rotl((state ^ word) * 0x9e3779b97f4a7c15, 29);
+}
+
+uint64_t checksum_of(const Slot& slot) {
+  return hash_bytes(&slot.snapshot, sizeof slot.snapshot, slot.serial);
+}
+
+bool are_sizes(std::initializer_list<int64_t> sizes) {
+  return std::ranges::all_of(
+      sizes, [](int64_t bytes) { return bytes > -kMostBytes && bytes < kMostBytes; });
+}
+
+bool is_sound(const Stack& stack) {
+  return stack.depth <= kMostFrames && stack.site < std::max<size_t>(stack.depth, 1) &&
+         std::ranges::all_of(stack.frames, [](const Frame& frame) {
+           return frame.file < kTextCells && frame.function < kTextCells;
+         });
+}
+
+bool is_sound(const Sample& sample) {
+  return sample.stack < kMostStacks && sample.label < kTextCells && sample.domain < kDomainCount &&
+         sample.weight_bytes < kMostBytes;
+}
+
+bool is_sound(const Point& point) {
+  return are_sizes({point.live_bytes, point.cached_bytes, point.fragmented_bytes,
+                    point.metadata_bytes, point.kernel_bytes, point.low_live_bytes,
+                    point.low_cached_bytes, point.low_fragmented_bytes, point.low_outside_bytes});
+}
+
+bool is_sound(const Mapping& mapping) {
+  return std::end(mapping.name)[-1] == '\0' &&
+         are_sizes({mapping.resident_bytes, mapping.growth_bytes});
+}
+
+bool is_sound(const Snapshot& snapshot) {
+  const auto all = [](const auto& items) {
+    return std::ranges::all_of(items, [](const auto& item) { return is_sound(item); });
+  };
+  return snapshot.point_count - 1 < kMostPoints && snapshot.mapping_count <= kMostMappings &&
+         snapshot.sample_count <= kMostSamples && std::end(snapshot.texts)[-1] == '\0' &&
+         std::end(snapshot.program)[-1] == '\0' && all(snapshot.stacks) &&
+         all(snapshot.live_samples()) && all(snapshot.history()) &&
+         all(snapshot.outside_mappings());
+}
+
+Fault read_slot(std::span<const char> bytes, Slot& slot) {
+  const size_t size = std::min(bytes.size(), sizeof slot);
+  if (size == 0) return Fault::kCutOff;
+  std::memcpy(&slot, bytes.data(), size);
+  if (std::memcmp(slot.magic, Slot::kMagic.data(), std::min(size, sizeof slot.magic)) != 0) {
+    return Fault::kForeign;
+  }
+  if (size >= offsetof(Slot, checksum) && slot.version != kSnapshotVersion) {
+    return Fault::kOtherVersion;
+  }
+  if (size < sizeof slot) return Fault::kCutOff;
+  return slot.checksum == checksum_of(slot) && is_sound(slot.snapshot) ? Fault::kNone
+                                                                       : Fault::kDamaged;
+}
+
+}  // namespace
+
+uint64_t hash_bytes(const void* data, size_t size, uint64_t seed) {
+  const auto* bytes = static_cast<const char*>(data);
+  // Independent lanes keep the multiplier busy.
+  uint64_t lanes[4] = {mix(seed, size), 1, 2, 3};
+  const auto absorb = [&](size_t count) {
+    uint64_t words[4] = {};
+    std::memcpy(words, bytes, count);
+    for (size_t lane = 0; lane < 4; ++lane) lanes[lane] = mix(lanes[lane], words[lane]);
+  };
+  for (; size >= sizeof lanes; bytes += sizeof lanes, size -= sizeof lanes) absorb(sizeof lanes);
+  if (size != 0) absorb(size);
+  return mix(mix(mix(mix(0, lanes[0]), lanes[1]), lanes[2]), lanes[3]);
+}
+
+void Slot::seal(uint64_t new_serial) {
+  std::memcpy(magic, kMagic.data(), sizeof magic);
+  version = kSnapshotVersion;
+  serial = new_serial;
+  checksum = checksum_of(*this);
+}
+
+Fault read_published(std::span<const char> file, Slot& slot) {
+  const Fault first = read_slot(file, slot);
+  if (first == Fault::kForeign || first == Fault::kOtherVersion || file.size() < kPublishedBytes) {
+    return first;
+  }
+  const uint64_t first_serial = slot.serial;
+  if (read_slot(file.subspan(sizeof slot), slot) == Fault::kNone &&
+      (first != Fault::kNone || slot.serial > first_serial)) {
+    return Fault::kNone;
+  }
+  return read_slot(file, slot);
+}
+
+}  // namespace epochalloc::profile

@@ -1,0 +1,52 @@
+// Whether a figure in a history keeps rising. It looks only at floors, the least that the figure
+// has been from some moment until now, so that bursts and messages in flight do not count.
+#pragma once
+
+#include <optional>
+
+#include "alloc/profile/snapshot.h"
+
+namespace epochalloc::profile {
+
+using Figure = int64_t Point::*;
+
+// The latest part of a history, measured in epochs if there are enough, and otherwise in time.
+class Window {
+ public:
+  // The last three quarters: the first is taken for warming up. None if the history is too short.
+  static std::optional<Window> widest(std::span<const Point> history);
+  // The later half of this one, if that is still too long for a burst to fill.
+  std::optional<Window> narrower() const;
+
+  bool counts_epochs() const { return axis_ == &Point::epochs; }
+  // The first point that is at least `fraction` of the way through.
+  const Point& at(double fraction) const;
+  int64_t floor(Figure figure, double fraction) const;
+  // The median over the points up to there.
+  int64_t typical(Figure figure, double fraction) const;
+  // The most live memory that was seen before the window.
+  int64_t earlier_peak_bytes() const;
+
+ private:
+  Window(std::span<const Point> history, uint64_t Point::*axis, uint64_t start)
+      : history_(history), axis_(axis), start_(start) {}
+
+  std::span<const Point> history_;
+  uint64_t Point::*axis_;
+  uint64_t start_;
+};
+
+// The last fifth of a window only shows what stays, so growth is measured up to there.
+inline constexpr double kSettled = 0.8;
+
+struct Trend {
+  int64_t growth_bytes = 0;
+  uint64_t epochs = 0;
+  uint64_t duration_ns = 0;
+  bool persistent = false;  // it rose in every part of the window, the last included
+  bool steep = false;       // evenly too, and by a quarter or more
+};
+
+Trend trend_of(const Window& window, Figure figure);
+
+}  // namespace epochalloc::profile

@@ -1,0 +1,27 @@
+// From a snapshot to a verdict. It is a pure function, so a process and its readers agree.
+#pragma once
+
+#include <epochalloc/epochalloc.h>
+
+#include "alloc/profile/sites.h"
+
+namespace epochalloc::profile {
+
+struct Finding {
+  epochalloc_verdict verdict = EPOCHALLOC_VERDICT_UNKNOWN;
+  Trend trend;  // of the figure that the verdict is about; for steady, of live memory
+  Sites sites;
+
+  double bytes_per_message() const { return rate(static_cast<double>(trend.epochs)); }
+  double bytes_per_minute() const { return rate(static_cast<double>(trend.duration_ns) / 60e9); }
+
+ private:
+  double rate(double per) const {
+    return per > 0 ? static_cast<double>(trend.growth_bytes) / per : 0;
+  }
+};
+
+// `silent_ns` is how long the process has lived since the snapshot was taken.
+Finding judge(const Snapshot& snapshot, uint64_t silent_ns);
+
+}  // namespace epochalloc::profile
