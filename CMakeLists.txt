@@ -3,6 +3,7 @@ project(epochalloc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(EPOCHALLOC_BUILD_TESTS "Build the GoogleTest programs" OFF)
 option(EPOCHALLOC_BUILD_BENCHMARKS "Build the Google Benchmark programs" OFF)
+option(EPOCHALLOC_ASSERTIONS "Check the heap's invariants as it runs; always on in a Debug build" OFF)
 option(EPOCHALLOC_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
@@ -18,6 +19,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${EPOCHALLOC_WERROR}>:-Werror>)
+add_compile_definitions($<$<OR:$<CONFIG:Debug>,$<BOOL:${EPOCHALLOC_ASSERTIONS}>>:EPOCHALLOC_ASSERTIONS>)
 
 include(GNUInstallDirs)
 include(alloc/libraries.cmake)

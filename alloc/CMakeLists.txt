@@ -1,14 +1,12 @@
 # One folder a layer, lowest first. A file includes only from its own layer and those above it here.
 epochalloc_add_to(core epochalloc_heap
-  base/lock.cpp base/report.cpp
+  base/lock.cpp base/report.cpp base/settings.cpp base/values.cpp
   os/files.cpp os/os.cpp
-  base/settings.cpp base/values.cpp
-  backend/budget.cpp
-  backend/page_map.cpp backend/page_pool.cpp backend/page_regions.cpp backend/page_release.cpp
-  backend/region.cpp
-  frontend/birth_shelves.cpp frontend/slab.cpp frontend/slab_shelves.cpp
-  frontend/cache_registry.cpp frontend/checking.cpp frontend/heap.cpp frontend/ledger.cpp frontend/quarantine.cpp
-  frontend/reclaimer.cpp frontend/small_blocks.cpp)
+  backend/mappings.cpp backend/page_faults.cpp backend/page_map.cpp backend/page_pool.cpp
+  backend/page_regions.cpp backend/page_release.cpp backend/region.cpp backend/retention.cpp
+  frontend/checking.cpp frontend/heap.cpp frontend/ledger.cpp frontend/quarantine.cpp
+  frontend/recount.cpp frontend/runs.cpp frontend/scavenger.cpp frontend/slab.cpp
+  frontend/small_blocks.cpp frontend/span_pool.cpp frontend/thread_registry.cpp)
 
 epochalloc_add_to(core epochalloc_host
   os/cgroup.cpp os/limit_watch.cpp compat/other_malloc.cpp compat/other_malloc_watch.cpp
@@ -26,9 +24,12 @@ if("gcc" IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
   target_compile_definitions(epochalloc_diagnosis PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
 endif()
 
+# The way in for blocks and epochs. The heap's tests drive it too.
+epochalloc_add_to(core epochalloc_entry
+  api/entry.cpp api/epochs.cpp api/labels.cpp api/runtime.cpp)
+
 epochalloc_add_to(core epochalloc_process
-  api/c_api.cpp api/diagnosis_api.cpp api/entry.cpp api/fork.cpp api/host.cpp
-  api/idle_thread.cpp api/labels.cpp api/observer.cpp api/runtime.cpp
+  api/background.cpp api/c_api.cpp api/diagnosis_api.cpp api/fork.cpp api/host.cpp api/observer.cpp
   api/system_malloc.cpp)
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}")
 

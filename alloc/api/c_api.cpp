@@ -5,9 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "alloc/api/background.h"
 #include "alloc/api/host.h"
-#include "alloc/api/idle_thread.h"
-#include "alloc/api/labels.h"
 #include "alloc/api/malloc_family.h"
 #include "alloc/api/observer.h"
 #include "alloc/api/private_api.h"
@@ -69,50 +68,10 @@ epochalloc_domain epochalloc_domain_of(const void* block) noexcept {
   return info ? static_cast<epochalloc_domain>(info->domain) : EPOCHALLOC_DOMAIN_FOREIGN;
 }
 
-epochalloc_label epochalloc_label_of(const char* text, size_t length) noexcept {
-  return text != nullptr ? labels.intern({text, length}) : 0;
-}
-
-const char* epochalloc_label_text(epochalloc_label label) noexcept {
-  return label <= Labels::kOverflow ? labels.text(static_cast<LabelId>(label)) : "";
-}
-
-epochalloc_epoch epochalloc_epoch_begin(epochalloc_label label) noexcept {
-  const OwnCache own;
-  if (own.get() == nullptr) return {};
-  const auto id = static_cast<LabelId>(std::min<epochalloc_label>(label, Labels::kOverflow));
-  return std::bit_cast<epochalloc_epoch>(own.get()->epochs.begin(id));
-}
-
-void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
-  if (epoch == nullptr || epoch->opaque[0] == 0) return;
-  OpenEpochs::end(std::bit_cast<OpenEpochs::Handle>(std::exchange(*epoch, {})));
-  const OwnCache own;
-  if (own.get() != nullptr) {
-    own.get()->epochs_ended.add(1);
-    profile::count_epoch(*own.get());
-  }
-  heap.reclaimer().end_epoch(own.get());
-  if (host::follows_epochs.get()) host::after_epoch();
-  if (heap.reclaimer().wants_waking()) start_idle_thread(nullptr);
-}
-
-void epochalloc_private_epoch_rename(epochalloc_epoch* epoch, epochalloc_label label) noexcept {
-  if (epoch->opaque[0] == 0) return;
-  const auto handle = std::bit_cast<OpenEpochs::Handle>(*epoch);
-  const OpenEpochs::Handle renamed = OpenEpochs::rename(handle, static_cast<LabelId>(label));
-  *epoch = std::bit_cast<epochalloc_epoch>(renamed);
-  observe_rename(renamed);
-}
-
-epochalloc_label epochalloc_private_open_label() noexcept {
-  const ThreadCache* cache = existing_cache();
-  return cache == nullptr ? 0 : cache->epochs.label();
-}
-
 size_t epochalloc_purge() noexcept {
+  const HeapCall call(existing_heap());
   heap.verify_freed_blocks();
-  const size_t released = heap.reclaimer().purge(existing_cache());
+  const size_t released = heap.scavenger().purge(existing_heap());
   return released + host::purge();
 }
 
@@ -130,20 +89,22 @@ epochalloc_stats epochalloc::process::own_stats() {
   std::ranges::copy(ledger.domain_live_bytes, all.domain_live_bytes);
   all.peak_live_bytes = ledger.peak_live_bytes;
   all.peak_resident_bytes = ledger.peak_resident_bytes + observer_bytes;
-  all.budget_bytes = heap.reclaimer().budget_bytes();
+  all.budget_bytes = heap.scavenger().budget_bytes();
   all.epochs_ended = ledger.epochs_ended;
-  for (const PagePool& pool : heap.pages().pools()) {
-    all.purge_calls += pool.released().calls.get();
-    all.purged_bytes += pool.released().bytes.get();
-    all.purge_nanoseconds += pool.released().nanoseconds.get();
-  }
-  all.longest_pause_nanoseconds = heap.reclaimer().longest_pause_ns();
+  const PageHeap& pages = heap.pages();
+  all.purge_calls = pages.total(&PoolCounters::release_calls);
+  all.purged_bytes = pages.total(&PoolCounters::released_pages) * kPageBytes;
+  all.purge_nanoseconds = pages.total(&PoolCounters::release_ns);
+  all.refaulted_bytes = pages.total(&PoolCounters::refaulted_pages) * kPageBytes;
+  all.refault_nanoseconds = pages.total(&PoolCounters::refault_ns);
+  all.longest_pause_nanoseconds = heap.scavenger().longest_pause_ns();
   host::describe(all);
   return all;
 }
 
 int epochalloc_get_stats(epochalloc_stats* stats) noexcept {
   if (stats == nullptr || stats->size < sizeof stats->size) return EINVAL;
+  const HeapCall call(existing_heap());
   host::measure();
   epochalloc_stats all = own_stats();
   all.size = std::min(all.size, stats->size);
@@ -153,8 +114,8 @@ int epochalloc_get_stats(epochalloc_stats* stats) noexcept {
 
 void epochalloc_private_allow_threads(int allowed) noexcept {
   if (allowed != 0) {
-    allow_idle_thread(false);
+    background::allow(false);
   } else {
-    forbid_idle_thread();
+    background::forbid();
   }
 }

@@ -1,7 +1,7 @@
 #include <cerrno>
 
+#include "alloc/api/background.h"
 #include "alloc/api/host.h"
-#include "alloc/api/idle_thread.h"
 #include "alloc/api/observer.h"
 #include "alloc/api/runtime.h"
 #include "alloc/api/system_malloc.h"
@@ -9,68 +9,77 @@
 namespace epochalloc::process {
 namespace {
 
-void follow_growth() {
-  if (heap.reclaimer().has_grown()) host::after_growth();
+// Freeing a block this large may take longer than a pause is allowed to, and libc owns none.
+constexpr size_t kPagesToNeedBackground = pages_for(64 * kMiB);
+
+void follow_growth(const void* caller) {
+  if (heap.scavenger().has_grown()) host::after_growth(caller);
 }
 
-void* finish(ThreadCache* cache, const NewBlock& made) {
+void* finish(ThreadHeap* thread, const NewBlock& made) {
   if (made.block == nullptr) {
     errno = ENOMEM;
     return nullptr;
   }
-  observe_allocation(*cache, made);
-  if (heap.reclaimer().wants_waking()) [[unlikely]] {
-    start_idle_thread(made.caller);
+  observe_allocation(*thread, made);
+  if (heap.scavenger().wants_waking()) [[unlikely]] {
+    background::start(made.caller);
   }
   return made.block;
+}
+
+[[gnu::noinline]] void deallocate_in_full(void* block, Tag tag, const void* caller) {
+  const HeapCall call(heap_for_free());
+  if (tag.sampled()) {
+    forget_sample(block);
+    if (try_free(*fast_heap, Domain::kPython, tag.with_sampled(false), block)) return;
+  }
+  const bool is_run = tag.kind() == Tag::Kind::kRun || tag.kind() == Tag::Kind::kMapping;
+  if (is_run && tag.run_pages() >= kPagesToNeedBackground && heap.scavenger().at_rest()) {
+    background::start(caller);
+  }
+  heap.deallocate(call.get(), block);
+  if (is_run) observe_release();
 }
 
 }  // namespace
 
 void* allocate_slowly(size_t size, Domain domain, const void* caller) {
-  if (is_birth_size(domain, size)) {
-    if (void* block = try_next_hole(*this_thread_cache, size)) return block;
-  }
+  if (void* block = heap.try_refill(*fast_heap, domain, size)) return block;
   return allocate_slowly({domain, size}, caller);
 }
 
-void* allocate_slowly(BlockRequest request, const void* caller) {
-  const OwnCache own;
+[[gnu::noinline]] void* allocate_slowly(BlockRequest request, const void* caller) {
+  const OwnHeap own;
   if (own.get() == nullptr && !enabled()) return system_allocate(request);
-  follow_growth();
+  follow_growth(caller);
   void* block = own.get() != nullptr ? heap.allocate(*own.get(), request) : nullptr;
   return finish(own.get(), {block, request.size, caller});
 }
 
 void* reallocate_slowly(void* block, size_t size, const void* caller) {
-  const OwnCache own;
+  const OwnHeap own;
   if (own.get() == nullptr && !enabled()) {
     // The block is from before the settings could be read.
     void* moved = system_allocate({.size = size});
     if (moved == nullptr) return nullptr;
     __builtin_memcpy(moved, block, std::min(size, usable_size(block)));
-    deallocate_slowly(block, nullptr);
+    deallocate_slowly(block, nullptr, caller);
     return moved;
   }
   if (tables.map.tag(address_of(block)).sampled()) forget_sample(block);
-  follow_growth();
+  follow_growth(caller);
   void* resized = own.get() != nullptr ? heap.reallocate(*own.get(), block, size) : nullptr;
   return finish(own.get(), {resized, size, caller, true});
 }
 
-void deallocate_slowly(void* block, ForeignFree foreign) {
+void deallocate_slowly(void* block, ForeignFree foreign, const void* caller) {
   if (block == nullptr) return;
-  if (!owns(block)) {
-    expect_foreign(block);
-    return foreign(block);
-  }
   const Tag tag = tables.map.tag(address_of(block));
-  if (tag.sampled()) {
-    forget_sample(block);
-    if (try_free(*this_thread_cache, Domain::kPython, tag.with_sampled(false), block)) return;
-  }
-  heap.deallocate(cache_for_free(), block);
-  if (tag.kind() == Tag::Kind::kRun) observe_release();
+  if (heap.try_cache_run(*fast_heap, tag, block)) return;
+  if (owns(block)) return deallocate_in_full(block, tag, caller);
+  expect_foreign(block);
+  foreign(block);
 }
 
 void expect_foreign(const void* block) {

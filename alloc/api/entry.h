@@ -9,30 +9,30 @@ namespace epochalloc::process {
 
 extern constinit HeapTables tables;
 
-// Never null: without a cache, or under EPOCHALLOC_CHECK=1, it points at one that is always closed.
+// Never null: without a heap, or under EPOCHALLOC_CHECK=1, it points at one that is always closed.
 // It is a single pointer because initial-exec storage is scarce, and any other would call malloc.
-[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadCache* this_thread_cache;
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadHeap* fast_heap;
 
 using ForeignFree = void (*)(void*);
 
 // `caller` is the return address of the public function.
 void* allocate_slowly(size_t size, Domain domain, const void* caller);
 void* allocate_slowly(BlockRequest request, const void* caller);
-void deallocate_slowly(void* block, ForeignFree foreign);
+void deallocate_slowly(void* block, ForeignFree foreign, const void* caller);
 void* reallocate_slowly(void* block, size_t size, const void* caller);
 
 // Each of these returns null and sets ENOMEM on failure. Size 0 gives a unique block.
 
 template <Domain D>
 EPOCHALLOC_INLINE void* allocate(size_t size) {
-  if (void* block = try_allocate(*this_thread_cache, D, size)) [[likely]] {
+  if (void* block = try_allocate(*fast_heap, D, size)) [[likely]] {
     return block;
   }
   return allocate_slowly(size, D, __builtin_return_address(0));
 }
 
 EPOCHALLOC_INLINE void* allocate_zeroed(Domain domain, size_t size) {
-  if (void* block = try_allocate(*this_thread_cache, domain, size)) [[likely]] {
+  if (void* block = try_allocate(*fast_heap, domain, size)) [[likely]] {
     // Hiding the size's bound keeps the compiler from a string instruction that is slow to start.
     asm("" : "+r"(size));
     return __builtin_memset(block, 0, size);
@@ -43,10 +43,10 @@ EPOCHALLOC_INLINE void* allocate_zeroed(Domain domain, size_t size) {
 
 // `alignment` is a power of two.
 EPOCHALLOC_INLINE void* allocate_aligned(Domain domain, size_t size, size_t alignment) {
-  if (domain != Domain::kPython && alignment <= kPageBytes && size - 1 < kLargestSlabBlock) {
-    if (void* block = try_allocate(*this_thread_cache, domain, round_up(size, alignment))) {
-      return block;
-    }
+  if (domain != Domain::kPython && alignment <= kPageBytes && size - 1 < kMaxBlockBytes) {
+    size = round_up(size, alignment);
+    if (void* block = try_allocate(*fast_heap, domain, size)) return block;
+    return allocate_slowly(size, domain, __builtin_return_address(0));
   }
   return allocate_slowly({domain, size, alignment}, __builtin_return_address(0));
 }
@@ -55,14 +55,15 @@ EPOCHALLOC_INLINE void* allocate_aligned(Domain domain, size_t size, size_t alig
 // pointer from outside the heap goes to `foreign`.
 template <Domain Likely>
 EPOCHALLOC_INLINE void deallocate(void* block, ForeignFree foreign) {
-  if (try_free(*this_thread_cache, Likely, tables.map.tag(address_of(block)), block)) [[likely]] {
+  if (try_free(*fast_heap, Likely, tables.map.tag(address_of(block)), block)) [[likely]] {
     return;
   }
-  deallocate_slowly(block, foreign);
+  deallocate_slowly(block, foreign, __builtin_return_address(0));
 }
 
 EPOCHALLOC_INLINE bool owns(const void* block) {
-  return tables.map.region(address_of(block)) != nullptr;
+  return !tables.map.tag(address_of(block)).empty() ||
+         tables.map.region(address_of(block)) != nullptr;
 }
 
 // For a pointer that the heap does not own. Stops the process if the heap has unmapped it.
@@ -72,23 +73,15 @@ void expect_foreign(const void* block);
 // minimal block. On failure the block stays valid.
 EPOCHALLOC_INLINE void* reallocate(Domain likely, void* block, size_t size) {
   const Tag tag = tables.map.tag(address_of(block));
-  const bool in_birth_page = likely == Domain::kPython && tag.is_unsampled_birth();
-  size_t usable_bytes = 0;
-  if (in_birth_page) {
-    usable_bytes = BirthPage::granules_at(address_of(block)) * kGranuleBytes;
-  } else if (tag.is_unsampled_slab() && !tag.empty() && domain_of_bin(tag.bin()) == likely) {
-    const SizeClass& size_class = class_of_bin(tag.bin());
-    if (divides(size_class.reciprocal, tag.offset_in_slab(address_of(block)))) {
-      usable_bytes = size_class.bytes;
-    }
-  }
-  if (usable_bytes != 0) {
+  const std::optional<BlockInfo> info = describe(tag, address_of(block));
+  if (info && info->is_small() && info->domain == likely && !tag.sampled()) [[likely]] {
+    const size_t usable_bytes = info->usable_bytes;
     if (fits_snugly(size, usable_bytes)) return block;
-    if (void* moved = try_allocate(*this_thread_cache, likely, size)) {
+    if (void* moved = try_allocate(*fast_heap, likely, size)) {
       size_t bytes = std::min(size, usable_bytes);
       asm("" : "+r"(bytes));
       __builtin_memcpy(moved, block, bytes);
-      if (!try_free(*this_thread_cache, likely, tag, block)) deallocate_slowly(block, nullptr);
+      if (!try_free(*fast_heap, likely, tag, block)) deallocate_slowly(block, nullptr, nullptr);
       return moved;
     }
   }

@@ -1,8 +1,8 @@
 // Keeps the heap whole across fork.
 #include <pthread.h>
 
+#include "alloc/api/background.h"
 #include "alloc/api/host.h"
-#include "alloc/api/idle_thread.h"
 #include "alloc/api/observer.h"
 #include "alloc/api/private_api.h"
 #include "alloc/api/runtime.h"
@@ -20,35 +20,50 @@ void _IO_list_resetlock();
 namespace epochalloc::process {
 namespace {
 
-constinit Relaxed<bool> forking_alone;
+enum class Fork : uint8_t {
+  kAmongThreads,
+  kAlone,        // as in glibc, a lone thread leaves the heap unlocked
+  kInterrupting  // from a signal handler, in the middle of a call that will go on afterwards
+};
+constinit Relaxed<Fork> current_fork;  // background::forbid() keeps other forks out
 
 bool override_is_loaded() { return &epochalloc_private_next != nullptr; }
 
+Fork kind_of_fork(const ThreadHeap* own) {
+  if (own != nullptr && (own->busy.load() || own->calls.get() != 0)) return Fork::kInterrupting;
+  const bool alone = &__libc_single_threaded != nullptr && __libc_single_threaded != 0;
+  return alone ? Fork::kAlone : Fork::kAmongThreads;
+}
+
 void before_fork() {
-  forbid_idle_thread();
-  host::before_fork();
+  const Fork fork = kind_of_fork(existing_heap());
+  background::forbid(fork == Fork::kInterrupting);
+  current_fork.set(fork);
+  host::before_fork(fork == Fork::kInterrupting);
   // fork takes this lock next. Its holder may be waiting for a stream whose holder is in malloc.
   if (override_is_loaded()) _IO_list_lock();
-  // As in glibc, a lone thread leaves the heap unlocked, so it may fork from a signal handler.
-  forking_alone.set(&__libc_single_threaded != nullptr && __libc_single_threaded != 0);
-  if (forking_alone.get()) return;
-  lock_observer_for_fork();
-  heap.lock_for_fork(existing_cache());
+  if (fork == Fork::kAmongThreads) lock_observer_for_fork();
+  if (fork != Fork::kInterrupting) heap.lock_for_fork(existing_heap(), fork == Fork::kAlone);
 }
 
 void after_fork(bool in_child) {
-  if (!forking_alone.get()) heap.unlock_after_fork(in_child);
-  unlock_observer_after_fork(in_child);
+  const Fork fork = current_fork.get();
+  if (in_child) heap.forget_lost_threads();
+  if (fork != Fork::kInterrupting) {
+    heap.unlock_after_fork(existing_heap(), in_child, fork == Fork::kAlone);
+  }
+  if (in_child) restart_observer_in_child();
+  if (fork == Fork::kAmongThreads) unlock_observer_after_fork();
   if (override_is_loaded()) in_child ? _IO_list_resetlock() : _IO_list_unlock();
   host::after_fork(in_child);
-  allow_idle_thread(in_child);
+  background::allow(in_child);
 }
 
 constinit std::atomic<bool> watching{false};
 
 [[gnu::constructor]] void watch_forks() {
   if (watching.exchange(true)) return;
-  init_idle_thread();
+  background::init();
   pthread_atfork(
       before_fork, [] { after_fork(false); }, [] { after_fork(true); });
 }

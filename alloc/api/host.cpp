@@ -1,6 +1,6 @@
 #include "alloc/api/host.h"
 
-#include "alloc/api/idle_thread.h"
+#include "alloc/api/background.h"
 #include "alloc/base/keep_errno.h"
 #include "alloc/compat/other_malloc_watch.h"
 #include "alloc/compat/ucx_watch.h"
@@ -23,30 +23,34 @@ constinit LimitWatch limit;
 constinit UcxWatch ucx;
 constinit OtherMallocWatch other(os, heap.pages());
 
-void look_at_ucx() {
-  const uint64_t calls =
-      heap.pages().total([](const PagePool& pool) { return pool.released().calls.get(); });
-  if (!ucx.is_due(calls)) return;
+// False if it takes a scan that it may not make.
+bool look_at_ucx(bool may_scan) {
+  const uint64_t calls = heap.pages().total(&PoolCounters::release_calls);
+  if (!ucx.is_due(calls)) return true;
   const std::unique_lock guard(looking, std::try_to_lock);
-  if (!guard || !ucx.is_due(calls)) return;
-  ucx.look(calls, os.now_ns());
-  if (ucx.is_unbounded()) heap.reclaimer().release_sparingly(true, ucx.floor_bytes());
+  if (!guard || !ucx.is_due(calls)) return true;
+  if (!ucx.look(calls, os.now_ns(), may_scan)) return false;
+  heap.scavenger().retention().set_floor(pages_for(ucx.floor_bytes()));
+  return true;
 }
 
-void look_at_limit() {
-  if (!limit.is_due(coarse_now_ns())) return;
+// False if it was not the time.
+bool look_at_limit() {
+  if (!limit.is_due(coarse_now_ns())) return false;
   const std::unique_lock guard(looking, std::try_to_lock);
-  if (!guard) return;
+  if (!guard) return false;
   limit.look(os, settings().limit_bytes,
              heap.pages().total(&PagePool::releasable_pages) * kPageBytes);
-  heap.reclaimer().cap_budget(limit.allowance_bytes());
+  heap.scavenger().retention().set_ceiling(limit.allowance_bytes().value_or(SIZE_MAX) / kPageBytes);
   // With no ticks, only an epoch can notice that the rest of the cgroup has grown.
   if (!settings().idle_ns && limit.limit_bytes() != 0) follows_epochs.set(true);
+  return true;
 }
 
 void keep_under_limit() {
-  // A heap that keeps nothing warm has nothing to give up, so a small program reads no file.
-  if (!heap.reclaimer().at_rest() || ucx.is_unbounded()) look_at_limit();
+  // A heap that keeps no cache has nothing to give up, so a small program reads no file.
+  if (heap.scavenger().at_rest() && !ucx.is_unbounded()) return;
+  if (look_at_limit()) heap.scavenger().release_over_ceiling();
 }
 
 // Its purges feed UCX's queue too, in ranges that we can neither choose nor count.
@@ -61,10 +65,10 @@ size_t other_keeps_while_working() {
       std::max(settings().retain_bytes.value_or(kOtherKeepsBytes), kOtherKeepsAtLeastBytes));
 }
 
-// What has to wait is left to the idle thread, in case no epoch follows.
+// What has to wait is left to the background thread, in case no epoch follows.
 void purge_other_later() {
-  if (other.is_sizeable() && heap.reclaimer().at_rest() && settings().idle_ns) {
-    start_idle_thread(nullptr);
+  if (other.is_sizeable() && heap.scavenger().at_rest() && settings().idle_ns) {
+    background::start(nullptr);
   }
 }
 
@@ -78,9 +82,9 @@ void purge_other_later() {
 
 }  // namespace
 
-void after_growth() {
-  heap.reclaimer().forget_growth();
-  look_at_ucx();
+void after_growth(const void* caller) {
+  heap.scavenger().forget_growth();
+  if (!look_at_ucx(!background::is_available())) background::request_chores(caller);
   keep_under_limit();
 }
 
@@ -92,9 +96,10 @@ void after_epoch() {
   other.purge_if_due(other_keeps_while_working());
 }
 
+void do_chores() { look_at_ucx(true); }
+
 void before_tick() {
-  look_at_ucx();
-  keep_under_limit();
+  look_at_limit();
   other.purge_if_due(other_keeps_while_working());
 }
 
@@ -107,7 +112,7 @@ size_t purge() {
 
 void measure() {
   if (!enabled()) return;
-  look_at_limit();
+  if (look_at_limit()) heap.scavenger().release_over_ceiling();
   other.measure();
 }
 
@@ -118,7 +123,7 @@ void describe(epochalloc_stats& stats) {
   stats.other_malloc_cached_bytes = ledger.cached_bytes;
 }
 
-void before_fork() { other.lock_for_fork(); }
+void before_fork(bool interrupted) { other.lock_for_fork(!interrupted); }
 
 void after_fork(bool in_child) {
   other.unlock_after_fork(in_child);

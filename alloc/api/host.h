@@ -8,16 +8,17 @@
 #pragma GCC visibility push(hidden)
 namespace epochalloc::process::host {
 
-// From malloc, once the heap has grown: only growth brings a limit nearer, or releases round again.
-// Not from realloc or free, where the environment may be half moved.
-void after_growth();
+// From malloc and realloc, once the heap has grown: only growth brings a limit nearer, or releases
+// round again.
+void after_growth(const void* caller);
 
 // Whether there is anything for after_epoch() to do. It guards nothing: a stale read costs one
 // look.
 extern constinit Relaxed<bool> follows_epochs;
 void after_epoch();
 
-// These two are for the idle thread. After the second returns false it has to stay a while longer.
+// These are for the background thread. After the last returns false it has to stay a while longer.
+void do_chores();
 void before_tick();
 bool settle();
 
@@ -28,7 +29,7 @@ void measure();
 // Fills them in, as last measured. Safe anywhere.
 void describe(epochalloc_stats& stats);
 
-void before_fork();
+void before_fork(bool interrupted);
 void after_fork(bool in_child);
 
 }  // namespace epochalloc::process::host

@@ -2,10 +2,11 @@
 
 #include <unistd.h>
 
-#include "alloc/api/idle_thread.h"
+#include "alloc/api/background.h"
 #include "alloc/api/labels.h"
 #include "alloc/api/private_api.h"
 #include "alloc/api/runtime.h"
+#include "alloc/base/block_signals.h"
 #include "alloc/base/keep_errno.h"
 #include "alloc/os/clocks.h"
 #include "alloc/profile/recorder.h"
@@ -28,30 +29,32 @@ constinit std::atomic<profile::FrameReader> frame_reader{nullptr};
 constinit Relaxed<pid_t> owner_pid;
 
 profile::Subject subject() {
-  return {heap, os, sampler, settings(), own_stats, epochalloc_serves_malloc};
+  return {heap,
+          os,
+          sampler,
+          settings(),
+          own_stats,
+          epochalloc_serves_malloc,
+          background::is_available()};
 }
 
-uint64_t epochs_ended() {
-  uint64_t count = 0;
-  heap.caches().for_each([&](const ThreadCache& cache) { count += cache.epochs_ended.get(); });
-  return count;
+uint64_t epochs_ended() { return heap.threads().total(&ThreadHeap::epochs_ended); }
+
+uint32_t key_of(const ThreadHeap& thread, uint64_t serial) {
+  return static_cast<uint32_t>((address_of(&thread) + serial * kGiB) * 0x9e3779b97f4a7c15 >> 32);
 }
 
-uint32_t key_of(const ThreadCache& cache, uint64_t serial) {
-  return static_cast<uint32_t>((address_of(&cache) + serial * kGiB) * 0x9e3779b97f4a7c15 >> 32);
-}
-
-void read_interpreter_frames(const ThreadCache& cache, const void* caller, CallStack& stack) {
+void read_interpreter_frames(const ThreadHeap& thread, const void* caller, CallStack& stack) {
   const profile::FrameReader reader = frame_reader.load(std::memory_order_acquire);
-  if (reader != nullptr && !is_in_loader(caller)) {
-    reader(stack, !cache.epochs.any() && recorder.age_ns(coarse_now_ns()) < kLongestImportsNs);
+  if (reader != nullptr && !background::is_in_loader(caller)) {
+    reader(stack, !thread.epochs.any() && recorder.age_ns(coarse_now_ns()) < kLongestImportsNs);
   }
 }
 
-[[gnu::noinline]] void take_sample(ThreadCache& cache, NewBlock made, uint64_t weight_bytes) {
+[[gnu::noinline]] void take_sample(ThreadHeap& thread, NewBlock made, uint64_t weight_bytes) {
   const KeepErrno keep;
   CallStack stack;
-  read_interpreter_frames(cache, made.caller, stack);
+  read_interpreter_frames(thread, made.caller, stack);
   if (stack.depth == 0 && !stack.importing) add_native_frames(stack, made.caller);
 
   profile::Sample sample{};
@@ -61,22 +64,24 @@ void read_interpreter_frames(const ThreadCache& cache, const void* caller, CallS
   sample.size = static_cast<uint32_t>(std::min<size_t>(made.size, UINT32_MAX));
   sample.domain = static_cast<uint8_t>(heap.describe(made.block)->domain);
   sample.resized = made.resized ? 1 : 0;
-  const uint64_t serial = cache.epochs.serial();
-  cache.sampling.last_sampled_epoch = std::max(cache.sampling.last_sampled_epoch, serial);
-  sampler.add(heap.pages().map(), made.block, sample, stack, labels.text(cache.epochs.label()),
-              key_of(cache, serial));
+  const uint64_t serial = thread.epochs.serial();
+  thread.sampling.last_sampled_epoch = std::max(thread.sampling.last_sampled_epoch, serial);
+  sampler.add(heap.pages().map(), made.block, sample, stack, labels.text(thread.epochs.label()),
+              key_of(thread, serial));
 }
 
 void record(Occasion occasion) {
   const KeepErrno keep;
-  if (settings().diagnosis && getpid() == owner_pid.get()) recorder.try_record(subject(), occasion);
+  if (!settings().diagnosis || getpid() != owner_pid.get()) return;
+  const BlockSignals block;
+  recorder.try_record(subject(), occasion);
 }
 
-[[gnu::noinline]] Occasion occasion_of_work(const ThreadCache& cache, const void* caller) {
-  if (cache.epochs_ended.get() != 0) return Occasion::kWorking;
+[[gnu::noinline]] Occasion occasion_of_work(const ThreadHeap& thread, const void* caller) {
+  if (thread.epochs_ended.get() != 0) return Occasion::kWorking;
   const KeepErrno keep;
   CallStack stack;
-  read_interpreter_frames(cache, caller, stack);
+  read_interpreter_frames(thread, caller, stack);
   return stack.importing ? Occasion::kImporting : Occasion::kWorking;
 }
 
@@ -89,32 +94,34 @@ void record(Occasion occasion) {
 
 }  // namespace
 
-void look_at_allocation(ThreadCache& cache, NewBlock made) {
-  SamplingState& state = cache.sampling;
+void look_at_allocation(ThreadHeap& thread, NewBlock made) {
+  SamplingState& state = thread.sampling;
   if (state.busy) return;
   if (owner_pid.get() == 0) [[unlikely]] {
-    cache.bytes_until_sample = kStartUpStrideBytes;
+    thread.bytes_until_sample = kStartUpStrideBytes;
     return;
   }
   if (state.random == 0) [[unlikely]] {
     if (!settings().diagnosis) {
-      cache.bytes_until_sample = INT64_MAX;
+      thread.bytes_until_sample = INT64_MAX;
+      std::ranges::fill(state.bytes_left, INT64_MAX / 2);
       state.look_at_epoch = UINT64_MAX;
       return;
     }
-    state.random = address_of(&cache) + coarse_now_ns();
+    state.random = address_of(&thread) + coarse_now_ns();
   }
   state.busy = true;
   const uint64_t now_ns = coarse_now_ns();
   const size_t range = profile::size_range_of(made.size);
-  const bool enough_epochs = profile::adjust_strides(cache, now_ns);
-  if (const uint64_t weight_bytes = profile::weigh(cache, made.size, sampler.gap_bytes(range))) {
-    take_sample(cache, made, weight_bytes);
+  const bool enough_epochs = profile::adjust_strides(thread, now_ns);
+  if (const uint64_t weight_bytes = profile::weigh(thread, made.size, sampler.gap_bytes(range))) {
+    take_sample(thread, made, weight_bytes);
   }
   if (enough_epochs || (recorder.is_due(now_ns) && recorder.has_subject(heap))) {
-    record(occasion_of_work(cache, made.caller));
+    record(occasion_of_work(thread, made.caller));
   }
   if (recorder.has_new_peak(heap)) record(Occasion::kSwing);
+  if (recorder.has_chores()) background::request_chores(made.caller);
   state.busy = false;
 }
 
@@ -126,17 +133,19 @@ void observe_release() {
   if (recorder.has_shrunk(heap)) record(Occasion::kSwing);
 }
 
-void observe_idle_tick(bool is_last) {
+void observe_in_background(bool is_last) {
   // A busy program takes its own readings.
-  if (is_last || recorder.is_due(coarse_now_ns()))
+  if (is_last || recorder.has_chores() || recorder.is_due(coarse_now_ns())) {
     record(is_last ? Occasion::kResting : Occasion::kIdle);
+  }
 }
 
 void observe_rename(OpenEpochs::Handle epoch) {
-  const ThreadCache* cache = existing_cache();
+  ThreadHeap* thread = existing_heap();
+  const HeapCall call(thread);
   const uint64_t serial = OpenEpochs::serial_of(epoch.entry);
-  if (cache == nullptr || cache->sampling.last_sampled_epoch < serial) return;
-  sampler.relabel(key_of(*cache, serial), labels.text(static_cast<LabelId>(epoch.entry)));
+  if (thread == nullptr || thread->sampling.last_sampled_epoch < serial) return;
+  sampler.relabel(key_of(*thread, serial), labels.text(static_cast<LabelId>(epoch.entry)));
 }
 
 void set_frame_reader(profile::FrameReader reader) {
@@ -148,19 +157,19 @@ size_t observer_metadata_bytes() { return recorder.metadata_bytes(sampler); }
 bool take_snapshot(profile::Snapshot& copy) {
   const KeepErrno keep;
   if (!enabled() || !settings().diagnosis || getpid() != owner_pid.get()) return false;
+  const BlockSignals block;
   recorder.record_into(subject(), copy);
   return true;
 }
 
 void lock_observer_for_fork() { sampler.lock_for_fork(); }
 
-void unlock_observer_after_fork(bool in_child) {
+void unlock_observer_after_fork() { sampler.unlock_after_fork(); }
+
+void restart_observer_in_child() {
   const KeepErrno keep;
-  if (in_child) {
-    recorder.restart_in_child(sampler, epochs_ended());
-    owner_pid.set(getpid());
-  }
-  sampler.unlock_after_fork();
+  recorder.restart_in_child(sampler, epochs_ended());
+  owner_pid.set(getpid());
 }
 
 }  // namespace epochalloc::process
@@ -168,5 +177,5 @@ void unlock_observer_after_fork(bool in_child) {
 void epochalloc_private_exiting() noexcept {
   using namespace epochalloc::process;
   const epochalloc::Settings* read = settings_if_read();
-  if (read != nullptr && getpid() == owner_pid.get()) recorder.finish(*read);
+  if (read != nullptr && getpid() == owner_pid.get()) recorder.finish(*read, os);
 }

@@ -1,4 +1,4 @@
-// Ties profile/ to the process's heap: what the slow paths, the idle thread and fork call.
+// Ties profile/ to the process's heap: what the slow paths, the background thread and fork call.
 #pragma once
 
 #include "alloc/profile/call_stack.h"
@@ -14,12 +14,12 @@ struct NewBlock {
   bool resized = false;
 };
 
-void look_at_allocation(ThreadCache& cache, NewBlock made);
+void look_at_allocation(ThreadHeap& thread, NewBlock made);
 
-// After each allocation on the slow path, from outside the cache.
-inline void observe_allocation(ThreadCache& cache, NewBlock made) {
-  if (profile::count_allocation(cache, made.size)) [[unlikely]] {
-    look_at_allocation(cache, made);
+// After each allocation on the slow path, from outside the thread.
+inline void observe_allocation(ThreadHeap& thread, NewBlock made) {
+  if (profile::count_allocation(thread, made.size)) [[unlikely]] {
+    look_at_allocation(thread, made);
   }
 }
 
@@ -27,7 +27,7 @@ inline void observe_allocation(ThreadCache& cache, NewBlock made) {
 void forget_sample(const void* block);
 // After a run of pages is freed.
 void observe_release();
-void observe_idle_tick(bool is_last);
+void observe_in_background(bool is_last);
 // After an open epoch of this thread has taken a new label, so that its samples take it too.
 void observe_rename(OpenEpochs::Handle epoch);
 
@@ -37,7 +37,8 @@ size_t observer_metadata_bytes();
 bool take_snapshot(profile::Snapshot& copy);
 
 void lock_observer_for_fork();
-void unlock_observer_after_fork(bool in_child);
+void unlock_observer_after_fork();
+void restart_observer_in_child();
 
 }  // namespace epochalloc::process
 #pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "alloc/base/keep_errno.h"
+#include "alloc/os/files.h"
 
 namespace epochalloc::process {
 
@@ -13,20 +14,13 @@ namespace epochalloc::process {
 constinit HeapTables tables;
 constinit Os os;
 constinit Heap heap(os, tables);
-constinit ThreadCache OwnCache::no_cache;
-[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadCache* this_thread_cache =
-    &OwnCache::no_cache;
+constinit ThreadHeap closed_heap;
+[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadHeap* fast_heap = &closed_heap;
+[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState this_thread;
 
 namespace {
 
-constexpr uint8_t kFreesToEarnCache = 64;
-
-struct ThreadState {
-  ThreadCache* cache = nullptr;  // the fast path has it too, unless the heap is checking
-  uint8_t frees_without_cache = 0;
-  bool exiting = false;
-};
-[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadState this_thread;
+constexpr uint8_t kFreesToEarnHeap = 64;
 
 constinit Settings current_settings;
 constinit std::atomic<bool> settings_are_read{false};
@@ -52,16 +46,19 @@ void load_settings() {
   settings_are_read.store(true, std::memory_order_release);
 }
 
-void retire_own_cache(void* /*cache*/) {
+void retire_own_heap(void* /*heap*/) {
   this_thread.exiting = true;
-  ThreadCache* cache = std::exchange(this_thread.cache, nullptr);
-  this_thread_cache = &OwnCache::no_cache;
-  if (cache != nullptr && heap.caches().retire_unless_forking(*cache)) {
-    heap.reclaimer().after_free();
+  ThreadHeap* thread = std::exchange(this_thread.heap, nullptr);
+  fast_heap = &closed_heap;
+  if (thread != nullptr && heap.threads().retire_unless_forking(*thread)) {
+    heap.scavenger().after_free();
   }
 }
 
-[[gnu::destructor]] void verify_at_exit() { heap.verify_freed_blocks(); }
+[[gnu::destructor]] void verify_at_exit() {
+  heap.verify_freed_blocks();
+  if (kAssertions && has_one_thread()) heap.recount();
+}
 
 }  // namespace
 
@@ -92,32 +89,28 @@ bool is_primary() {
          first.dli_fbase == own.dli_fbase;
 }
 
-ThreadCache* existing_cache() { return this_thread.cache; }
-
-ThreadCache* cache_for_free() {
-  if (existing_cache() == nullptr && !this_thread.exiting &&
-      ++this_thread.frees_without_cache >= kFreesToEarnCache) {
-    this_thread.frees_without_cache = 0;
-    const OwnCache create;
+ThreadHeap* heap_for_free() {
+  if (existing_heap() == nullptr && !this_thread.exiting &&
+      ++this_thread.frees_without_heap >= kFreesToEarnHeap) {
+    this_thread.frees_without_heap = 0;
+    const OwnHeap create;
   }
-  return existing_cache();
+  return existing_heap();
 }
 
-void OwnCache::obtain() {
-  cache_ = this_thread.cache;
-  if (cache_ != nullptr) return;
+ThreadHeap* OwnHeap::obtain() {
   const KeepErrno keep;
-  cache_ = enabled() ? heap.caches().acquire() : nullptr;
-  if (cache_ == nullptr) return;
+  ThreadHeap* thread = enabled() ? heap.threads().acquire() : nullptr;
+  if (thread == nullptr) return nullptr;
   pthread_once(&exit_key_once,
-               [] { has_exit_key = pthread_key_create(&exit_key, retire_own_cache) == 0; });
-  // A thread that kept a cache from before the settings could be read would never read them.
-  borrowed_ = this_thread.exiting || !has_exit_key || !libc_has_started.get();
-  if (borrowed_) return;
+               [] { has_exit_key = pthread_key_create(&exit_key, retire_own_heap) == 0; });
+  // A thread that kept a heap from before the settings could be read would never read them.
+  if (this_thread.exiting || !has_exit_key || !libc_has_started.get()) return loan_.thread = thread;
   // In this order, because setting a key may allocate.
-  this_thread.cache = cache_;
-  if (!heap.checking()) this_thread_cache = cache_;
-  pthread_setspecific(exit_key, cache_);
+  this_thread.heap = thread;
+  if (!heap.checking()) fast_heap = thread;
+  pthread_setspecific(exit_key, thread);
+  return thread;
 }
 
 }  // namespace epochalloc::process

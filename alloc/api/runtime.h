@@ -1,4 +1,4 @@
-// The process's heap, its settings, and the calling thread's cache.
+// The process's heap, its settings, and the calling thread's own heap.
 #pragma once
 
 #include <epochalloc/epochalloc.h>
@@ -20,38 +20,70 @@ const Settings* settings_if_read();
 // The figures that can be had from inside malloc, with no call to another allocator.
 epochalloc_stats own_stats();
 
-// The calling thread's cache, if it has one.
-ThreadCache* existing_cache();
-// For a thread that is freeing: it gains a cache only after many frees, because libc also frees
+struct ThreadState {
+  ThreadHeap* heap = nullptr;  // the fast path has it too, unless the heap is checking
+  uint8_t frees_without_heap = 0;
+  bool exiting = false;
+};
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadState this_thread;
+// What the fast path has otherwise.
+extern constinit ThreadHeap closed_heap;
+
+inline ThreadHeap* existing_heap() { return this_thread.heap; }
+// For a thread that is freeing: it gains a heap only after many frees, because libc also frees
 // for threads whose exit handlers have already run.
-ThreadCache* cache_for_free();
+ThreadHeap* heap_for_free();
 
-// The calling thread's cache, made on first use. An exiting thread borrows one for this scope.
-class OwnCache {
+// Marks a scope that may take a lock. Other threads leave the heap alone meanwhile, and a signal
+// handler that forks can tell that it has interrupted one.
+class HeapCall {
  public:
-  OwnCache() : cache_(this_thread_cache) {
-    if (cache_ == &no_cache) [[unlikely]] {
-      obtain();
+  explicit HeapCall(ThreadHeap* thread) : thread_(thread) {
+    if (thread == nullptr) return;
+    thread->calls.add(1);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (!thread->is_open()) [[unlikely]] {
+      heap.threads().wait_until_open();
     }
   }
-  OwnCache(const OwnCache&) = delete;
-  OwnCache& operator=(const OwnCache&) = delete;
-  ~OwnCache() {
-    if (borrowed_ && cache_ != nullptr) [[unlikely]] {
-      heap.caches().retire(*cache_);
-    }
+  HeapCall(const HeapCall&) = delete;
+  HeapCall& operator=(const HeapCall&) = delete;
+  ~HeapCall() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (thread_ != nullptr) thread_->calls.subtract(1);
   }
 
-  // Null if epochalloc is disabled, or memory is exhausted.
-  ThreadCache* get() const { return cache_; }
-
-  static ThreadCache no_cache;
+  ThreadHeap* get() const { return thread_; }
 
  private:
-  void obtain();
+  ThreadHeap* thread_;
+};
 
-  ThreadCache* cache_;
-  bool borrowed_ = false;
+// A call on the thread's own heap, made on first use. An exiting thread borrows one for the scope.
+class OwnHeap {
+ public:
+  OwnHeap() : call_(existing_heap() != nullptr ? existing_heap() : obtain()) {}
+
+  // Null if epochalloc is disabled, or memory is exhausted.
+  ThreadHeap* get() const { return call_.get(); }
+
+ private:
+  struct Loan {
+    Loan() = default;
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() {
+      if (thread != nullptr) [[unlikely]] {
+        heap.threads().retire(*thread);
+      }
+    }
+    ThreadHeap* thread = nullptr;
+  };
+
+  ThreadHeap* obtain();
+
+  Loan loan_;  // outlives the call
+  HeapCall call_;
 };
 
 }  // namespace epochalloc::process

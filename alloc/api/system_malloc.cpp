@@ -45,10 +45,10 @@ const SystemMalloc& functions() {
 }
 
 void* allocate_during_lookup(BlockRequest request) {
-  ThreadCache* cache = heap.caches().acquire();
-  if (cache == nullptr) return nullptr;
-  void* block = heap.allocate(*cache, request);
-  heap.caches().retire(*cache);
+  ThreadHeap* thread = heap.threads().acquire();
+  if (thread == nullptr) return nullptr;
+  void* block = heap.allocate(*thread, request);
+  heap.threads().retire(*thread);
   return block;
 }
 

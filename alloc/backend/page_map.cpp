@@ -9,18 +9,31 @@ bool PageMap::cover(Extent extent, Os& os) {
   if (last >= kLeafCount) return false;
   for (size_t index = extent.start / kLeafSpan; index <= last; ++index) {
     if (leaves_[index].load() != nullptr) continue;
-    const Extent leaf{os.map(sizeof(Leaf)), sizeof(Leaf)};
-    if (leaf.start == 0) return false;
-    Leaf* none = nullptr;
-    if (!leaves_[index].compare_exchange_strong(none, pointer_to<Leaf>(leaf.start))) os.unmap(leaf);
+    const Address leaf = take_spare_leaf(os);
+    if (leaf == 0) return false;
+    cover_with(leaf, index * kLeafSpan + 1, os);
   }
   return true;
+}
+
+Address PageMap::take_spare_leaf(Os& os) {
+  const Address spare = spare_leaf_.exchange(0);
+  return spare != 0 ? spare : os.map(sizeof(Leaf));
+}
+
+void PageMap::cover_with(Address spare_leaf, Address address, Os& os) {
+  Leaf* none = nullptr;
+  if (address != 0 &&
+      leaves_[address / kLeafSpan].compare_exchange_strong(none, pointer_to<Leaf>(spare_leaf))) {
+    return;
+  }
+  if (const Address other = spare_leaf_.exchange(spare_leaf)) os.unmap({other, sizeof(Leaf)});
 }
 
 void PageMap::set_region(Extent extent, Region* region) {
   for (Address chunk = extent.start; chunk < extent.end(); chunk += kChunkBytes) {
     find_leaf(chunk)->regions[chunk_index(chunk)].set(region);
-    if (region == nullptr) find_leaf(chunk)->vacated[chunk_index(chunk)].set(true);
+    if (region == nullptr) set_vacated(chunk);
   }
 }
 

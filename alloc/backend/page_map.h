@@ -29,7 +29,7 @@ class PageMap {
     return leaf == nullptr ? nullptr : leaf->regions[chunk_index(address)].get();
   }
 
-  // Whether a region has ever been taken away from there.
+  // Whether the heap has ever unmapped anything there.
   bool was_vacated(Address address) const {
     const Leaf* leaf = find_leaf(address);
     return leaf != nullptr && leaf->vacated[chunk_index(address)].get();
@@ -42,6 +42,11 @@ class PageMap {
 
   // Maps the leaves that `extent` needs. False if that fails.
   bool cover(Extent extent, Os& os);
+  // For an address that is not known until it is too late to fail: take a spare leaf first, and
+  // hand it in afterwards, with 0 if nothing came of it.
+  Address take_spare_leaf(Os& os);
+  void cover_with(Address spare_leaf, Address address, Os& os);
+  void set_vacated(Address address) { find_leaf(address)->vacated[chunk_index(address)].set(true); }
   // `extent` is covered, and is whole chunks.
   void set_region(Extent extent, Region* region);
   // Gives back the memory under the tags of whole chunks, all of which are empty.
@@ -72,6 +77,7 @@ class PageMap {
   }
 
   std::atomic<Leaf*> leaves_[kLeafCount] = {};
+  std::atomic<Address> spare_leaf_{0};
 };
 
 }  // namespace epochalloc

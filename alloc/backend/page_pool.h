@@ -1,13 +1,13 @@
-// Runs of pages for all threads: warm ones first, and low addresses first.
+// Runs of pages for all threads: cached ones first, and low addresses first.
 #pragma once
 
 #include <optional>
+#include <span>
 
-#include "alloc/backend/budget.h"
-#include "alloc/backend/demand.h"
 #include "alloc/backend/page_map.h"
+#include "alloc/backend/prices.h"
 #include "alloc/backend/region.h"
-#include "alloc/base/list.h"
+#include "alloc/backend/retention_rule.h"
 #include "alloc/base/lock.h"
 #include "alloc/os/os.h"
 
@@ -24,30 +24,36 @@ struct PageRequest {
   size_t pages = 1;
   Touch touch = Touch::kDense;
   size_t alignment_pages = 1;
-  bool warm_only = false;
+  size_t most_runs = 1;  // of that length and end to end; all but the first must be cached
+  bool cached_only = false;
 };
 
 struct Grant {
-  Address start = 0;      // 0 on failure
-  Extent stale;           // holds every byte of the run that may not be zero
-  bool has_cold = false;  // the heap's resident memory grew
-  bool stale_has_cold = false;
+  Address start = 0;  // 0 on failure
+  size_t runs = 1;
+  Extent stale;            // holds every byte of the run that may not be zero
+  bool has_clean = false;  // the heap's resident memory grew
+  bool stale_has_clean = false;
 };
 
 struct ReleaseLimits {
   size_t keep_pages = 0;
   uint64_t deadline_ns = UINT64_MAX;
-  size_t shortest_range_pages = 1;
+  bool waits = false;  // for a release that another thread has begun, rather than leave it to that
 };
 
-struct ReleaseTotals {
-  Relaxed<uint64_t> calls;
-  Relaxed<uint64_t> bytes;
-  Relaxed<uint64_t> nanoseconds;
+struct PoolCounters {
+  Relaxed<uint64_t> release_calls;
+  Relaxed<uint64_t> released_pages;
+  Relaxed<uint64_t> release_ns;
+  Relaxed<uint64_t> faulted_pages;
+  Relaxed<uint64_t> refaulted_pages;  // those that stood in for released ones
+  Relaxed<uint64_t> refault_ns;
 };
 
-// Placement is in page_pool.cpp, release in page_release.cpp, and reservation in page_regions.cpp.
-// give() makes no system call, so it may be called under an arena's lock; the others may not.
+// Placement is in page_pool.cpp, faulting in page_faults.cpp, release in page_release.cpp, and
+// reservation in page_regions.cpp. Of the methods that change anything, only give() makes no system
+// call.
 class alignas(kCacheLineBytes) PagePool {
  public:
   constexpr PagePool(Os& os, PageMap& map, bool holds_large)
@@ -56,20 +62,29 @@ class alignas(kCacheLineBytes) PagePool {
   Grant take(PageRequest request);
   // Takes the pages that follow a used run, if they are free.
   Grant extend(Region& region, Address run_end, PageRequest request);
-  void give(Region& region, Extent run);
-  // How many of the pages after a used run are cold; none if any is used.
-  std::optional<size_t> cold_pages_after(Region& region, Address run_end, size_t pages);
+  // How many of the pages after a used run are clean; none if any is used.
+  std::optional<size_t> clean_pages_after(Region& region, Address run_end, size_t pages);
+  void give(std::span<const Extent> runs);
+  // For a run of whole OS pages that are no longer resident.
+  void give_clean(Extent run);
 
-  // Releases warm pages down to the limit, and returns how many.
+  // Releases cached pages down to the limit, and returns how many.
   size_t release(ReleaseLimits limits);
   void unmap_unused_regions();
+  // Lets release() try again the pages that the kernel refused.
+  void retry_refused() { refused_pages_.set(0); }
 
-  // Closes the current cycle, if it drew pages, and updates the budget. A cycle that no epoch has
-  // marked is left open for as long as epochs are marking others.
-  void close_cycle(bool marked);
-  void forget_demand();
+  // Marks a chance to release. False if use has not changed since the last one.
+  bool close_cycle(bool ends_message);
+  size_t fall_in_cycle() const { return minus_or_zero(cycle_high_.get(), used_pages()); }
+  void restart_cycles();
+  // Fades the curve, and returns it with today's price.
+  PoolCosts costs(float fading);
+  uint64_t spent_ns() const { return release_cpu_ns_.get() + counters_.refault_ns.get(); }
   // The fewest releasable pages since the last call: nobody needed that many.
   size_t take_low_water();
+  // The kernel may by now have passed on what was released before the last call.
+  void age_releases();
 
   // Whether someone will release in time what goes unused. Only then may a huge page reach past the
   // run that it is faulted in for, or a modest streak of small runs be faulted in ahead.
@@ -78,24 +93,26 @@ class alignas(kCacheLineBytes) PagePool {
 
   size_t dirty_pages() const { return tally_.dirty.get(); }
   size_t releasable_pages() const { return tally_.releasable.get(); }
-  const ReleaseTotals& released() const { return released_; }
-  size_t used_pages() const { return used_pages_.get(); }
+  size_t used_pages() const { return minus_or_zero(tally_.used.get(), in_flight_.pages.get()); }
   size_t peak_used_pages() const { return peak_used_pages_.get(); }
-  size_t budget_pages() const { return budget_pages_.get(); }
-  size_t cold_pages_this_cycle() const { return cold_streak_.get(); }
   uint64_t take_count() const { return take_count_.get(); }
-  bool cycle_has_demand() const { return cycle_has_demand_.get(); }
-  size_t pages_being_released() const { return pages_being_released_.get(); }
-  // Threads that are releasing or unmapping. What they hold is neither free nor gone yet.
-  size_t releaser_count() const { return releaser_count_.get(); }
-  // Releasable pages, less those that the last release had to leave.
-  size_t spare_pages() const { return minus_or_zero(tally_.releasable.get(), stuck_pages_.get()); }
+  size_t pages_being_released() const { return in_flight_.cached_pages.get(); }
+  // Releasable pages, less those that the kernel has refused, as it does locked ones.
+  size_t spare_pages() const { return minus_or_zero(releasable_pages(), refused_pages_.get()); }
   // Of those, how many were faulted in ahead of need, and have not had their chance yet.
   size_t pages_ahead() const { return pages_ahead_.get(); }
   size_t metadata_bytes() const { return metadata_bytes_.get(); }
+  const PoolCounters& counters() const { return counters_; }
+  uint64_t lock_acquisitions() const { return lock_.acquisitions(); }
+
+  // Asserts that the totals match the bitmaps. No other thread may be using the pool.
+  void recount() const;
+  const Region* regions() const { return regions_; }
 
   void lock_for_fork() { lock_.lock(); }
-  void unlock_after_fork(bool in_child);
+  void unlock_after_fork() { lock_.unlock(); }
+  // In a child: the next release takes over what a lost thread had begun. It takes no lock.
+  void orphan_release();
 
  private:
   struct Place {
@@ -106,29 +123,43 @@ class alignas(kCacheLineBytes) PagePool {
   struct Faults {
     Extent huge;
     Extent populate;
+    Address first_clean = 0;
+    size_t pages = 0;
+    size_t refaulted_pages = 0;
+    bool reuses_huge = false;
   };
-  class ReleaseBatch;
-  class Releaser {
-   public:
-    explicit Releaser(PagePool& pool) : count_(pool.releaser_count_) { count_.add_shared(1); }
-    Releaser(const Releaser&) = delete;
-    Releaser& operator=(const Releaser&) = delete;
-    ~Releaser() { count_.add_shared(SIZE_MAX); }
-
-   private:
-    Relaxed<size_t>& count_;
+  // Pages that are marked used while they are released. One thread releases at a time.
+  struct InFlight {
+    struct Item {
+      PageRange range;
+      PageRange huge_chunks;  // whose advice is withdrawn first, or else it would outlive the pages
+      PageRange split_range;  // the part that lies in a huge page
+      size_t cached_pages = 0;
+      bool whole_chunks = false;
+      bool released = false;
+    };
+    std::atomic<uintptr_t> thread{0};
+    Region* region = nullptr;
+    Item items[32];
+    size_t count = 0;
+    Relaxed<size_t> pages;
+    Relaxed<size_t> cached_pages;
   };
+  class Release;
 
   Place find(View view, PageRequest request) const;
-  Place choose(PageRequest request, bool huge) const;
+  Grant occupy(Place place, PageRequest request, bool huge_works, Faults& faults);
+  Grant finish(Place place, Grant grant, const Faults& faults, Touch touch);
+
   bool is_dense(PageRequest request) const;
-  size_t huge_streak_pages() const;
-  bool wants_huge(PageRequest request);
-  Grant occupy(Place place, PageRequest request, Faults& faults);
-  Faults plan_faults(Place place, PageRequest request);
-  void fault_in(Faults faults, Address run_start);
-  void record_take(size_t pages, bool has_cold);
-  void end_cycle(bool marked);
+  bool wants_huge(PageRequest request) const;
+  Faults plan_faults(Place place, PageRequest request, bool huge_works);
+  void fault_in(const Faults& faults, Address run_start, Touch touch);
+  float fault_in_huge(const Faults& faults, Address run_start);
+
+  bool begin_release(bool waits, uint64_t deadline_ns = UINT64_MAX);
+  void end_release() { in_flight_.thread.store(0, std::memory_order_release); }
+  size_t land_release();
 
   bool commit_through(Region& region, size_t end_page);
   bool add_region(PageRequest request);
@@ -141,30 +172,31 @@ class alignas(kCacheLineBytes) PagePool {
   Relaxed<bool> huge_allowed_{true};
   Relaxed<bool> watched_;
 
-  Lock lock_;  // guards the regions, and all writes to what follows
+  PoolLock lock_;  // guards the regions, and writes to all from here to the curve
   Region* regions_ = nullptr;
-  Relaxed<size_t> reserved_bytes_;
-  List<ReleaseBatch> batches_;  // being released; a forked child has to take them back
   PageTally tally_;
-  Relaxed<size_t> used_pages_;
+  Relaxed<size_t> reserved_bytes_;
   Relaxed<size_t> peak_used_pages_;
-  Relaxed<size_t> pages_being_released_;
-  Relaxed<size_t> stuck_pages_;  // locked by the program, or in ranges too short to release
-  Relaxed<size_t> pages_ahead_;
   Relaxed<size_t> metadata_bytes_;
-  Relaxed<size_t> cold_streak_;  // cold pages taken in this cycle
   Relaxed<uint64_t> take_count_;
+  Relaxed<size_t> cycle_start_;
+  Relaxed<size_t> cycle_high_;
   size_t low_water_pages_ = 0;
-  bool huge_works_ = false;  // at the last time it was wanted
+  size_t owed_pages_ = 0;         // released, and not made up for since
+  size_t recent_owed_pages_ = 0;  // those of the last second or two
+  size_t small_since_huge_ = 0;   // pages faulted in since a new huge page was priced
+  RefaultCurve curve_;
 
-  DemandMeter meter_;
-  DemandHistory history_;
-  uint64_t last_marked_ns_ = 0;
-  Relaxed<bool> cycle_has_demand_;
-  Relaxed<size_t> budget_pages_;
+  // Hints, which a release also writes without the lock.
+  Relaxed<size_t> refused_pages_;
+  Relaxed<size_t> pages_ahead_;
+  Relaxed<size_t> fault_streak_;  // pages faulted in since a message ended or any were released
 
-  ReleaseTotals released_;
-  Relaxed<size_t> releaser_count_;
+  InFlight in_flight_;
+  Prices prices_;
+  PoolCounters counters_;
+  Relaxed<uint64_t> release_cpu_ns_;
+  Relaxed<uint64_t> lazy_grants_;
 };
 
 }  // namespace epochalloc

@@ -17,15 +17,15 @@ constexpr size_t kLimitedGrowthDivisor = 16;
 
 }  // namespace
 
+// The caller holds a run that ends there, so the region stays. Threads may commit the same pages.
 // One more OS page is always readable, because vector kernels may read a little past a block.
 bool PagePool::commit_through(Region& region, size_t end_page) {
   const size_t wanted = round_up(end_page * kPageBytes, kChunkBytes);
-  if (wanted <= region.committed_bytes) return true;
-  if (!os_.commit({region.span().start + region.committed_bytes,
-                   wanted - region.committed_bytes + os_.page_bytes()})) {
-    return false;
+  size_t done = region.committed_bytes.load(std::memory_order_acquire);
+  if (wanted <= done) return true;
+  if (!os_.commit({region.span().start + done, wanted - done + os_.page_bytes()})) return false;
+  while (done < wanted && !region.committed_bytes.compare_exchange_weak(done, wanted)) {
   }
-  region.committed_bytes = wanted;
   return true;
 }
 
@@ -46,7 +46,7 @@ bool PagePool::add_region(PageRequest request) {
   }
   if (region == nullptr) return false;
 
-  const Guard guard(lock_);
+  const PoolGuard guard(lock_);
   map_.set_region(region->span(), region);
   Region** link = &regions_;
   while (*link != nullptr) link = &(*link)->next;
@@ -75,20 +75,21 @@ Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
 }
 
 void PagePool::unmap_unused_regions() {
-  const Releaser releaser(*this);
+  // A region that another thread is releasing pages from does not look empty until that is done.
+  if (!begin_release(true)) return;
   Region* unused = nullptr;
   {
-    const Guard guard(lock_);
+    const PoolGuard guard(lock_);
     for (Region** link = &regions_; *link != nullptr;) {
       Region* region = *link;
       if (!region->unused()) {
         link = &region->next;
         continue;
       }
-      const PageRange committed{0, region->committed_bytes / kPageBytes};
-      region->mark_clean(committed);
-      for (size_t index = 0; index < committed.end / kChunkPages; ++index) {
-        set_tagged(region->chunk(index), false);
+      for (size_t first = 0; first < region->page_count(); first += kChunkPages) {
+        Chunk& chunk = region->chunk(first / kChunkPages);
+        if (chunk.cached_pages != 0) region->mark_clean({first, first + kChunkPages});
+        set_tagged(chunk, false);
       }
       map_.set_region(region->span(), nullptr);
       reserved_bytes_.subtract(region->span().bytes);
@@ -107,6 +108,7 @@ void PagePool::unmap_unused_regions() {
     os_.unmap({span.start, span.bytes + os_.page_bytes()});
     os_.unmap(record);
   }
+  end_release();
 }
 
 void PagePool::set_tagged(Chunk& chunk, bool tagged) {

@@ -80,8 +80,8 @@ std::optional<size_t> Region::find(View view, size_t pages) {
   return std::nullopt;
 }
 
-size_t Region::past_last_warm_chunk(size_t end) const {
-  return past_last_set(0, end, [this](size_t index) { return candidates(View::kWarm)[index]; });
+size_t Region::past_last_cached_chunk(size_t end) const {
+  return past_last_set(0, end, [this](size_t index) { return candidates(View::kCached)[index]; });
 }
 
 size_t Region::count_dirty(PageRange range) const {
@@ -92,11 +92,31 @@ size_t Region::count_dirty(PageRange range) const {
   return count;
 }
 
+void Region::recount(PageTally& totals) const {
+  for (size_t index = 0; index < span_.bytes / kChunkBytes; ++index) {
+    const Chunk& chunk = chunks_[index];
+    size_t cached = 0;
+    for (size_t word = 0; word < kWords; ++word) {
+      cached += count_bits(chunk.dirty(word) & ~chunk.used(word));
+      totals.releasable.add(count_bits(chunk.dirty(word) & whole_os_pages(~chunk.used(word))));
+    }
+    EPOCHALLOC_ASSERT(chunk.used_pages == chunk.used.count() && chunk.cached_pages == cached);
+    EPOCHALLOC_ASSERT(((candidates(View::kCached)[index / kWordBits] & bit(index)) != 0) ==
+                      (cached != 0));
+    totals.used.add(chunk.used_pages);
+    totals.dirty.add(chunk.dirty.count());
+    totals.cached.add(cached);
+    totals.pinned_chunks.add(chunk.used_pages != 0 ? 1 : 0);
+  }
+}
+
 void Region::mark_used(PageRange range) {
+  EPOCHALLOC_ASSERT(next_set(range.first, range.end, used_words()) == range.end);
   edit(range, [](uint64_t& used, uint64_t& /*dirty*/, uint64_t mask) { used |= mask; });
 }
 
 void Region::mark_free(PageRange range) {
+  EPOCHALLOC_ASSERT(next_clear(range.first, range.end, used_words()) == range.end);
   edit(range, [](uint64_t& used, uint64_t& /*dirty*/, uint64_t mask) { used &= ~mask; });
   forget_failed_searches();
 }
@@ -129,15 +149,16 @@ void Region::edit(PageRange range, Edit edit_words) {
     edit_words(used, dirty, mask);
 
     const size_t more_used = growth(was_used, used);
-    const size_t more_warm = growth(was_dirty & ~was_used, dirty & ~used);
+    const size_t more_cached = growth(was_dirty & ~was_used, dirty & ~used);
     used_pages_ += more_used;
+    tally_.used.add(more_used);
     if (chunk.used_pages == 0) tally_.pinned_chunks.add(1);
     chunk.used_pages = static_cast<uint16_t>(chunk.used_pages + more_used);
     if (chunk.used_pages == 0) tally_.pinned_chunks.subtract(1);
-    chunk.warm_pages = static_cast<uint16_t>(chunk.warm_pages + more_warm);
+    chunk.cached_pages = static_cast<uint16_t>(chunk.cached_pages + more_cached);
     tally_.dirty.add(growth(was_dirty, dirty));
-    tally_.warm.add(more_warm);
-    tally_.releasable.add(os_page_pages_ == 1 ? more_warm
+    tally_.cached.add(more_cached);
+    tally_.releasable.add(os_page_pages_ == 1 ? more_cached
                                               : growth(was_dirty & whole_os_pages(~was_used),
                                                        dirty & whole_os_pages(~used)));
   });
@@ -153,8 +174,8 @@ void Region::note_change(size_t chunk_index) {
     uint64_t& word = candidates(view)[chunk_index / kWordBits];
     word = is_candidate ? word | bit(chunk_index) : word & ~bit(chunk_index);
   };
-  update(View::kWarm, chunk.warm_pages != 0);
-  update(View::kCheap, chunk.warm_pages != 0 || chunk.used_pages == 0);
+  update(View::kCached, chunk.cached_pages != 0);
+  update(View::kCheap, chunk.cached_pages != 0 || chunk.used_pages == 0);
   update(View::kFree, chunk.used_pages != kChunkPages);
 }
 

@@ -4,16 +4,17 @@
 #include <optional>
 
 #include "alloc/base/bits.h"
+#include "alloc/base/check.h"
 #include "alloc/base/layout.h"
 #include "alloc/base/relaxed.h"
 
 namespace epochalloc {
 
-// A page is used or free, and dirty or clean. Free and dirty is *warm*. Free and clean is *cold*:
-// it is not resident, and reads as zero.
+// A page is used or free, and dirty or clean. A clean page is not resident, and reads as zero. One
+// that is free and dirty is *cached*.
 enum class View : uint8_t {
-  kWarm,
-  kCheap,  // warm, or in a chunk with no used page, which one huge page can fill
+  kCached,
+  kCheap,  // cached, or in a chunk with no used page, which one huge page can fill
   kFree,
 };
 inline constexpr size_t kViewCount = 3;
@@ -29,9 +30,10 @@ struct PageRange {
 
 // Totals over a pool's regions. Written under the pool's lock, and read without it.
 struct PageTally {
+  Relaxed<size_t> used;
   Relaxed<size_t> dirty;
-  Relaxed<size_t> warm;
-  Relaxed<size_t> releasable;     // warm, and sharing an OS page with no used page
+  Relaxed<size_t> cached;
+  Relaxed<size_t> releasable;     // cached, and sharing an OS page with no used page
   Relaxed<size_t> pinned_chunks;  // with a used page
 };
 
@@ -46,7 +48,7 @@ struct Chunk {
   Bitmap<kChunkPages> dirty;
   Runs runs[kViewCount];  // lets a search skip the chunk; valid where `runs_known` has the bit
   uint16_t used_pages;
-  uint16_t warm_pages;
+  uint16_t cached_pages;
   uint8_t runs_known;
   bool huge;    // may be a huge page, or be advised as one, by us or by the program
   bool tagged;  // its part of the page map may be resident
@@ -70,12 +72,13 @@ class Region {
   Extent extent_of(PageRange range) const {
     return {span_.start + range.first * kPageBytes, range.count() * kPageBytes};
   }
+  PageRange range_of(Extent extent) const { return {page_of(extent.start), page_of(extent.end())}; }
   Chunk& chunk(size_t index) const { return chunks_[index]; }
 
   // The first page of the lowest run of `pages` in the view.
   std::optional<size_t> find(View view, size_t pages);
-  // One past the highest chunk below `end` that has a warm page; 0 if none has.
-  size_t past_last_warm_chunk(size_t end) const;
+  // One past the highest chunk below `end` that has a cached page; 0 if none has.
+  size_t past_last_cached_chunk(size_t end) const;
 
   void mark_used(PageRange range);
   void mark_free(PageRange range);
@@ -90,14 +93,19 @@ class Region {
   auto dirty_words() const {
     return [this](size_t index) { return chunks_[index / kWords].dirty(index % kWords); };
   }
+  auto cached_words() const {
+    return [this](size_t index) { return dirty_words()(index) & ~used_words()(index); };
+  }
   // Pages whose whole OS page is free.
   auto vacant_words() const {
     return [this](size_t index) { return whole_os_pages(~used_words()(index)); };
   }
   size_t count_dirty(PageRange range) const;
+  // Asserts that each chunk's counts match its bitmaps, and adds those to `totals`.
+  void recount(PageTally& totals) const;
 
-  Region* next = nullptr;      // in its pool, oldest first
-  size_t committed_bytes = 0;  // from the start; the rest is inaccessible
+  Region* next = nullptr;                  // in its pool, oldest first
+  std::atomic<size_t> committed_bytes{0};  // from the start; raised without the lock
 
  private:
   static constexpr size_t kWords = Bitmap<kChunkPages>::kWords;

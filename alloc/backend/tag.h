@@ -6,38 +6,45 @@ namespace epochalloc {
 
 // All that free needs to know about a page, in one word. Zero for a page where no block starts.
 //
-//   bits    slab                        birth-order page   first page of a run
-//   0-7     bin, never 0                arena              domain
-//   8-9     0                           1                  2
-//   10      a block on this page has been sampled
+//   bits    slab                       bump page   run or mapping    free run
+//   0-7     bin                                    domain
+//   8-10    the kind
+//   11      a block on this page has been sampled
 //   12-15   the slab's address there
-//   16-63   the slab's record                              length in pages
+//   16-63   the slab's record                      length in pages   the next in its list
 class Tag {
  public:
-  enum class Kind : uint8_t { kSlab, kBirth, kRun };
+  enum class Kind : uint8_t {
+    kNone,
+    kSlab,
+    kBump,
+    kRun,      // the first page of a block that is whole pages of a region
+    kMapping,  // that of a block with a mapping of its own
+    kFreeRun,  // that of either, when it has been freed but is not yet back in a pool
+  };
 
   constexpr Tag() = default;
   constexpr explicit Tag(uint64_t bits) : bits_(bits) {}
 
   static constexpr Tag slab(size_t bin, Address start, Address record) {
-    return Tag(bin | (start & kStartMask) | record << kDetailShift);
+    return {Kind::kSlab, bin | (start & kStartMask), record};
   }
-  static constexpr Tag birth(size_t arena) { return Tag(arena | kBirthBit); }
-  static constexpr Tag run(Domain domain, size_t pages) {
-    return Tag(index_of(domain) | kRunBit | pages << kDetailShift);
+  static constexpr Tag bump() { return {Kind::kBump, 0, 0}; }
+  static constexpr Tag run(Domain domain, size_t pages, Kind kind = Kind::kRun) {
+    return {kind, index_of(domain), pages};
   }
+  static constexpr Tag free_run(Address next = 0) { return {Kind::kFreeRun, 0, next}; }
 
   constexpr uint64_t bits() const { return bits_; }
   constexpr bool empty() const { return bits_ == 0; }
-  constexpr Kind kind() const { return static_cast<Kind>((bits_ >> 8) & 3); }
+  constexpr Kind kind() const { return static_cast<Kind>((bits_ >> kKindShift) & 7); }
   constexpr bool sampled() const { return (bits_ & kSampledBit) != 0; }
   constexpr Tag with_sampled(bool on) const {
     return Tag(on ? bits_ | kSampledBit : bits_ & ~kSampledBit);
   }
-
-  // The tests of the fast path. An empty tag passes the first, and has bin 0.
-  constexpr bool is_unsampled_slab() const { return (bits_ & kFlagMask) == 0; }
-  constexpr bool is_unsampled_birth() const { return (bits_ & kFlagMask) == kBirthBit; }
+  constexpr bool is_unsampled(Kind kind) const {
+    return (bits_ & kFlagMask) == static_cast<uint64_t>(kind) << kKindShift;
+  }
 
   constexpr size_t bin() const { return bits_ & 0xff; }
   constexpr uint32_t offset_in_slab(Address block) const {
@@ -45,19 +52,20 @@ class Tag {
   }
   constexpr Address slab_record() const { return bits_ >> kDetailShift; }
 
-  constexpr size_t birth_arena() const { return bits_ & 0xff; }
-
   constexpr Domain run_domain() const { return static_cast<Domain>(bits_ & 0xff); }
   constexpr size_t run_pages() const { return bits_ >> kDetailShift; }
+  constexpr Address next_free_run() const { return bits_ >> kDetailShift; }
 
  private:
-  static constexpr uint64_t kBirthBit = 0x100;
-  static constexpr uint64_t kRunBit = 0x200;
-  static constexpr uint64_t kSampledBit = 0x400;
-  static constexpr uint64_t kFlagMask = 0x700;
+  static constexpr unsigned kKindShift = 8;
+  static constexpr uint64_t kSampledBit = 0x800;
+  static constexpr uint64_t kFlagMask = 0xf00;
   static constexpr uint64_t kStartMask = 0xf000;
   static constexpr unsigned kDetailShift = 16;
   static_assert(kAddressBits + kDetailShift <= 64);
+
+  constexpr Tag(Kind kind, uint64_t low, uint64_t detail)
+      : bits_(low | static_cast<uint64_t>(kind) << kKindShift | detail << kDetailShift) {}
 
   uint64_t bits_ = 0;
 };

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #define EPOCHALLOC_INLINE [[gnu::always_inline]] inline
 

@@ -1,37 +1,45 @@
 #pragma once
 
+#include <bit>
+#include <cstring>
+
 #include "alloc/base/layout.h"
+#include "alloc/base/relaxed.h"
 
 namespace epochalloc {
 
-// A doubly linked list through its items' `prev` and `next` fields. Those hold addresses, so that
-// an item short of room can make them 48-bit fields.
+// An address in six bytes, for a record that is short of room.
+class PackedAddress {
+ public:
+  PackedAddress& operator=(Address address) {
+    std::memcpy(parts_, &address, sizeof parts_);
+    return *this;
+  }
+  operator Address() const {
+    return parts_[0] | Address{parts_[1]} << 16 | Address{parts_[2]} << 32;
+  }
+
+ private:
+  static_assert(std::endian::native == std::endian::little && kAddressBits <= 48);
+  uint16_t parts_[3] = {};
+};
+
+// A doubly linked list through its items' `prev` and `next` fields, which hold addresses.
 template <class T>
 class List {
  public:
-  bool empty() const { return first_ == 0; }
-  T* front() const { return pointer_to<T>(first_); }
+  // Without the lock that guards the list, this is a hint.
+  bool empty() const { return first_.get() == 0; }
+  T* front() const { return pointer_to<T>(first_.get()); }
 
-  void push_back(T* item) {
-    item->prev = last_;
-    item->next = 0;
-    if (last_ != 0) {
-      pointer_to<T>(last_)->next = address_of(item);
-    } else {
-      first_ = address_of(item);
-    }
-    last_ = address_of(item);
-  }
+  // Forgets the items, and writes to none of them.
+  void clear() { first_.set(0); }
 
   void push_front(T* item) {
     item->prev = 0;
-    item->next = first_;
-    if (first_ != 0) {
-      front()->prev = address_of(item);
-    } else {
-      last_ = address_of(item);
-    }
-    first_ = address_of(item);
+    item->next = first_.get();
+    if (!empty()) front()->prev = address_of(item);
+    first_.set(address_of(item));
   }
 
   void remove(T* item) {
@@ -40,18 +48,13 @@ class List {
     if (prev != 0) {
       pointer_to<T>(prev)->next = next;
     } else {
-      first_ = next;
+      first_.set(next);
     }
-    if (next != 0) {
-      pointer_to<T>(next)->prev = prev;
-    } else {
-      last_ = prev;
-    }
+    if (next != 0) pointer_to<T>(next)->prev = prev;
   }
 
  private:
-  Address first_ = 0;
-  Address last_ = 0;
+  Relaxed<Address> first_;
 };
 
 }  // namespace epochalloc

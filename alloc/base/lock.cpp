@@ -16,6 +16,8 @@ namespace {
 // Critical sections last well under a microsecond, which is less than a sleep costs.
 constexpr int kSpins = 100;
 
+constinit Relaxed<uint64_t> failures;
+
 void pause_briefly() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -44,9 +46,14 @@ void Lock::lock_contended() {
     pause_briefly();
     if (state_.load(std::memory_order_relaxed) == kFree && try_lock()) return;
   }
+  uint64_t waited_ns = 0;
   while (state_.exchange(kWaitedFor, std::memory_order_acquire) != kFree) {
-    if (!futex_wait(state_, kWaitedFor, kSecondNs)) finish_stopping();
+    failures.add_shared(1);
+    if (!futex_wait(state_, kWaitedFor, kMillisecondNs)) waited_ns += kMillisecondNs;
+    if (waited_ns >= kSecondNs) finish_stopping();
   }
 }
+
+uint64_t Lock::failed_attempts() { return failures.get(); }
 
 }  // namespace epochalloc

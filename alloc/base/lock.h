@@ -1,13 +1,15 @@
 // A mutex that needs no initialisation and calls nothing that a host could have hooked.
 //
-// Locks are taken in this order: idle thread, recorder, sampler, cache registry, arenas by index,
-// page pools. No thread maps, unmaps or advises memory while it holds one of the last three,
-// because a library that hooks those calls may allocate.
+// Locks are taken in this order: background thread, recorder, sampler, thread registry, retention,
+// and then one pool's lock at a time.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+
+#include "alloc/base/check.h"
+#include "alloc/base/relaxed.h"
 
 namespace epochalloc {
 
@@ -28,6 +30,9 @@ class Lock {
     if (state_.exchange(kFree, std::memory_order_release) == kWaitedFor) futex_wake_one(state_);
   }
 
+  // Rises every millisecond for as long as any thread is blocked on any lock.
+  static uint64_t failed_attempts();
+
  private:
   enum : uint32_t { kFree, kHeld, kWaitedFor };
 
@@ -37,5 +42,33 @@ class Lock {
 };
 
 using Guard = std::lock_guard<Lock>;
+
+// The lock of a pool that all threads draw on. Its holder makes no system call: that would stall
+// the others, and a library that hooks the call may allocate.
+class PoolLock {
+ public:
+  void lock() {
+    lock_.lock();
+    acquisitions_.add(1);
+    if constexpr (kAssertions) ++held_count();
+  }
+  void unlock() {
+    if constexpr (kAssertions) --held_count();
+    lock_.unlock();
+  }
+
+  uint64_t acquisitions() const { return acquisitions_.get(); }
+  // By this thread. Counted only under assertions.
+  static int& held_count() {
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local int count = 0;
+    return count;
+  }
+
+ private:
+  Lock lock_;
+  Relaxed<uint64_t> acquisitions_;
+};
+
+using PoolGuard = std::lock_guard<PoolLock>;
 
 }  // namespace epochalloc

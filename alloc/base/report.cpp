@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -71,6 +72,14 @@ void stop_on_misuse(std::string_view what, const void* block) {
     digits[--first] = "0123456789abcdef"[rest % 16];
   }
   warn({what, " at 0x", {digits + first, sizeof digits - first}});
+  stopping.set(true);
+  std::abort();
+}
+
+void stop_on_broken_invariant(const char* what, const char* file, int line) {
+  char digits[16];
+  const char* end = std::to_chars(std::begin(digits), std::end(digits), line).ptr;
+  warn({"broken invariant at ", file, ":", {digits, end}, ": ", what});
   stopping.set(true);
   std::abort();
 }

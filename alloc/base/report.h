@@ -18,6 +18,7 @@ void warn(TextParts parts);
 
 // Stops the process over a misused pointer, since going on would corrupt the heap.
 [[noreturn, gnu::cold]] void stop_on_misuse(std::string_view what, const void* block);
+[[noreturn, gnu::cold]] void stop_on_broken_invariant(const char* what, const char* file, int line);
 // For a thread that has waited long for a lock. If the process is stopping, the lock's holder may
 // be in a SIGABRT handler that allocates, and will never let go; so this ends it without the
 // handler.

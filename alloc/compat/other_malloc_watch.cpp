@@ -1,6 +1,7 @@
 #include "alloc/compat/other_malloc_watch.h"
 
 #include "alloc/base/keep_errno.h"
+#include "alloc/base/wait.h"
 #include "alloc/os/files.h"
 
 namespace epochalloc {
@@ -11,16 +12,13 @@ constexpr uint64_t kShortestGapNs = kMillisecondNs;
 // Most of a purge's cost comes later, when the pages are faulted in again.
 constexpr uint64_t kRefaultNsPerPage = 2500;
 constexpr uint64_t kLongestForkWaitNs = 2 * kSecondNs;
-constexpr uint64_t kForkPollNs = 20'000;
 
 }  // namespace
 
 // It gives up, because a call may be waiting for a lock that the allocator's own handler has taken.
-void OtherMallocWatch::lock_for_fork() {
-  const uint64_t deadline_ns = os_.now_ns() + kLongestForkWaitNs;
-  while (!(locked_for_fork_ = lock_.try_lock()) && os_.now_ns() < deadline_ns) {
-    os_.sleep_ns(kForkPollNs);
-  }
+void OtherMallocWatch::lock_for_fork(bool may_wait) {
+  locked_for_fork_ =
+      wait_until(os_, may_wait ? kLongestForkWaitNs : 0, [this] { return lock_.try_lock(); });
 }
 
 void OtherMallocWatch::unlock_after_fork(bool in_child) {
@@ -101,8 +99,7 @@ size_t OtherMallocWatch::cached_bytes(OtherFigures figures) {
 
 // Negative where blocks have not been touched.
 int64_t OtherMallocWatch::unexplained_bytes(size_t resident_bytes, OtherFigures figures) const {
-  const size_t explained_bytes =
-      pages_.total(&PagePool::dirty_pages) * kPageBytes + figures.live_bytes;
+  const size_t explained_bytes = pages_.dirty_pages() * kPageBytes + figures.live_bytes;
   return static_cast<int64_t>(resident_bytes) - static_cast<int64_t>(explained_bytes);
 }
 

@@ -24,7 +24,7 @@ class OtherMallocWatch {
   bool is_attached() const { return other() != nullptr; }
 
   // Not every allocator guards its own locks across fork, so no call of ours may be under way.
-  void lock_for_fork();
+  void lock_for_fork(bool may_wait);
   void unlock_after_fork(bool in_child);
 
   void measure();

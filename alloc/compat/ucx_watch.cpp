@@ -49,17 +49,17 @@ bool UcxWatch::is_due(uint64_t calls) const {
   return calls >= calls_seen_.get() + kCallsBetweenLooks;
 }
 
-void UcxWatch::look(uint64_t calls, uint64_t now_ns) {
-  calls_seen_.set(calls);
-  if (is_unbounded()) {
-    floor_bytes_ = never_released_bytes(calls - first_call_, now_ns - first_ns_);
-    return;
+bool UcxWatch::look(uint64_t calls, uint64_t now_ns, bool may_scan) {
+  if (const uint64_t mark = mark_of_madvise(); !is_unbounded() && mark != examined_mark_) {
+    if (!may_scan) return false;
+    examined_mark_ = mark;
+    first_call_ = calls;
+    first_ns_ = now_ns;
+    unbounded_.set(queue_grows(mark));
   }
-  const uint64_t mark = mark_of_madvise();
-  if (std::exchange(examined_mark_, mark) == mark || !queue_grows(mark)) return;
-  first_call_ = calls;
-  first_ns_ = now_ns;
-  unbounded_.set(true);
+  calls_seen_.set(calls);
+  if (is_unbounded()) floor_bytes_ = never_released_bytes(calls - first_call_, now_ns - first_ns_);
+  return true;
 }
 
 bool UcxWatch::queue_grows(uint64_t madvise_mark) {

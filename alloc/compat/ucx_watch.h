@@ -1,7 +1,7 @@
 // UCX hooks madvise, and by default queues every call without bound. This notices that it has been
 // loaded, and warns once.
 //
-// It runs inside malloc, so it cannot ask the loader: the loader's lock may be held by a thread
+// It may run inside malloc, so it cannot ask the loader: the loader's lock may be held by a thread
 // that waits for ours. It reads /proc/self/maps instead, and only after madvise has changed.
 #pragma once
 
@@ -21,7 +21,7 @@ constexpr uint64_t never_released_bytes(uint64_t calls, uint64_t elapsed_ns) {
   constexpr uint64_t kMostDoublings = 20;
   const uint64_t excess = minus_or_zero(calls, elapsed_ns / (10 * kSecondNs));
   const uint64_t doublings = std::min(excess / kCallsPerDoubling, kMostDoublings);
-  return doublings == 0 ? 0 : (16 * kMiB) << doublings;
+  return (16 * kMiB) << doublings;
 }
 
 // Whether a line of /proc/self/maps is of UCX's hook library, under its own name or a wheel's.
@@ -32,7 +32,8 @@ bool maps_ucx_hooks(std::string_view line);
 class UcxWatch {
  public:
   bool is_due(uint64_t calls) const;
-  void look(uint64_t calls, uint64_t now_ns);
+  // False, with nothing done, if it would have to read the maps and may not.
+  bool look(uint64_t calls, uint64_t now_ns, bool may_scan);
   void after_fork_in_child();
 
   // Whether releases feed a queue that nothing drains.

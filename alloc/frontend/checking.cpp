@@ -3,22 +3,21 @@
 
 namespace epochalloc {
 
-void Heap::hold_back(ThreadCache* cache, void* block, BlockInfo info) {
+void Heap::hold_back(ThreadHeap* thread, void* block, BlockInfo info) {
   if (info.usable_bytes > Quarantine::kLargestBlock) {
     // Holding its start keeps the address from reuse, at a bounded cost.
-    shrink_run(cache, block, info, Quarantine::kLargestBlock / kPageBytes);
+    shrink_run(thread, block, info, Quarantine::kLargestBlock / kPageBytes);
     info.usable_bytes = Quarantine::kLargestBlock;
   }
   quarantine_.held_bytes[index_of(info.domain)].add_shared(info.usable_bytes);
-  if (void* older = quarantine_.admit(block, info.usable_bytes)) let_go(older);
+  if (void* older = quarantine_.admit(block, info.usable_bytes)) let_go(thread, older);
 }
 
-// The block goes straight to its page. In a thread's cache, a stray write could break a list.
-void Heap::let_go(void* block) {
+void Heap::let_go(ThreadHeap* thread, void* block) {
   const BlockInfo info = describe_or_stop(block);
   Quarantine::verify(block, info.usable_bytes);
   quarantine_.held_bytes[index_of(info.domain)].add_shared(0 - info.usable_bytes);
-  give_back(nullptr, block, info);
+  give_back(thread, block, info);
 }
 
 void Heap::verify_freed_blocks() {
@@ -26,13 +25,13 @@ void Heap::verify_freed_blocks() {
   quarantine_.take_each([&](void* block, std::atomic<void*>& slot) {
     Quarantine::verify(block, describe_or_stop(block).usable_bytes);
     void* vacant = nullptr;
-    if (!slot.compare_exchange_strong(vacant, block)) let_go(block);
+    if (!slot.compare_exchange_strong(vacant, block)) let_go(nullptr, block);
   });
 }
 
 void Heap::empty_quarantine() {
   if (!checking()) return;
-  quarantine_.take_each([&](void* block, std::atomic<void*>& /*slot*/) { let_go(block); });
+  quarantine_.take_each([&](void* block, std::atomic<void*>& /*slot*/) { let_go(nullptr, block); });
 }
 
 }  // namespace epochalloc

@@ -1,94 +1,116 @@
-// Allocation and free within a thread's cache. Each declines whatever it cannot finish at once,
-// errors included, and Heap then does the whole job again.
+// Allocation and free within the pages that a thread owns. Each declines whatever it cannot finish
+// at once, errors included, and Heap then does the whole job again.
 #pragma once
 
-#include "alloc/frontend/thread_cache.h"
+#include "alloc/frontend/thread_heap.h"
 
 namespace epochalloc {
 
-constexpr bool is_birth_size(Domain domain, size_t size) {
-  return domain == Domain::kPython && size - 1 < kLargestBirthBlock;
-}
+// The caller has entered the heap for the first three. They leave the ledger to it.
 
-// Null if the filler's hole is too short.
-EPOCHALLOC_INLINE void* bump(Filler& filler, size_t granules) {
-  const Address block = filler.cursor;
-  const Address end = block + granules * kGranuleBytes;
-  if (end > filler.limit) [[unlikely]] {
+// Null if the bin's word is full, and it has no bump page or too short a hole.
+EPOCHALLOC_INLINE void* take_block(ThreadHeap& thread, Bin& bin, bool may_bump) {
+  const uint64_t live = *bin.word;
+  Address block = 0;
+  if (const uint64_t free = live ^ bin.usable; free != 0) [[likely]] {
+    const size_t slot = lowest_bit(free);
+    *bin.word = live | uint64_t{1} << slot;
+    block = bin.base + slot * bin.bytes;
+  } else if (!may_bump || !bin.bumps) {
     return nullptr;
+  } else if (Address& spare = thread.spare_blocks[bin.bytes / kGranuleBytes]; spare != 0) {
+    block = std::exchange(spare, 0);
+  } else {
+    block = thread.cursor;
+    const Address end = block + bin.bytes;
+    if (end > thread.limit) [[unlikely]] {
+      return nullptr;
+    }
+    thread.cursor = end;
+    thread.bump_page->mark_end(end);
   }
-  filler.cursor = end;
-  BirthPage::mark_end(end);
   if (block == 0) __builtin_unreachable();
   return pointer_to(block);
 }
 
-EPOCHALLOC_INLINE void* try_allocate(ThreadCache& cache, Domain domain, size_t size) {
-  void* block = nullptr;
-  if (size < cache.enter()) [[likely]] {
-    const int64_t until_sample = cache.bytes_until_sample - static_cast<int64_t>(size);
-    if (until_sample >= 0) [[likely]] {
-      if (is_birth_size(domain, size)) [[likely]] {
-        Bin& bin = cache.bins[birth_bin(granules_for(size))];
-        block = bin.head != nullptr ? bin.pop() : bump(cache.filler, granules_for(size));
-      } else if (Bin& bin = cache.bins[bin_for(domain, size)]; bin.head != nullptr) [[likely]] {
-        block = bin.pop();
-      }
-      if (block != nullptr) [[likely]] {
-        cache.bytes_until_sample = until_sample;
-      }
-    }
-  }
-  cache.leave();
-  return block;
-}
-
-// The commonest reason for try_allocate to decline, which is too long to have inline.
-inline void* try_next_hole(ThreadCache& cache, size_t size) {
-  void* block = nullptr;
-  if (cache.enter() != 0 && cache.bytes_until_sample >= static_cast<int64_t>(size) &&
-      cache.filler.seek(granules_for(size))) {
-    cache.bytes_until_sample -= static_cast<int64_t>(size);
-    block = bump(cache.filler, granules_for(size));
-  }
-  cache.leave();
-  return block;
-}
-
-// A block that is already at the head of its bin is being freed twice.
-EPOCHALLOC_INLINE bool try_push(Bin& bin, void* block) {
-  if (bin.room == 0 || bin.head == block) [[unlikely]] {
+// False if no live block starts there.
+EPOCHALLOC_INLINE bool free_in_slab(ThreadHeap& thread, Tag tag, Address block) {
+  Slab& slab = *Slab::of(tag);
+  const uint64_t reciprocal = thread.bins[tag.bin()].reciprocal;
+  const uint64_t scaled = tag.offset_in_slab(block) * reciprocal;
+  const size_t slot = scaled >> 32;
+  uint64_t& live = slab.live.words[slot / kWordBits];
+  if (static_cast<uint32_t>(scaled) >= static_cast<uint32_t>(reciprocal) ||
+      (live >> slot % kWordBits & 1) == 0) [[unlikely]] {
     return false;
   }
-  bin.push(block);
+  live &= ~bit(slot);
+  if (--slab.frees_until_room == 0 && slab.full) [[unlikely]] {
+    thread.make_ready(slab);
+  }
   return true;
 }
 
-EPOCHALLOC_INLINE bool try_free_in_slab(ThreadCache& cache, Tag tag, void* block) {
-  Bin& bin = cache.bins[tag.bin()];
-  const bool done = cache.enter() != 0 &&
-                    divides(bin.reciprocal, tag.offset_in_slab(address_of(block))) &&
-                    try_push(bin, block);
-  cache.leave();
-  return done;
+// Returns the block's bytes; 0 if no live block starts there. One block of each length is kept at
+// hand, so that a flood's temporaries take no room.
+EPOCHALLOC_INLINE size_t free_in_bump_page(ThreadHeap& thread, Address block) {
+  BumpPage& page = *BumpPage::of(block);
+  const size_t granule = BumpPage::granule_of(block);
+  const size_t granules = page.live_granules_at(granule);
+  Address& spare = thread.spare_blocks[granules];
+  if (granules == 0 || spare == block) [[unlikely]] {
+    return 0;
+  }
+  if (spare == 0) {
+    spare = block;
+  } else {
+    page.mark_dead(granule);
+  }
+  return granules * kGranuleBytes;
 }
 
-EPOCHALLOC_INLINE bool try_free_in_birth_page(ThreadCache& cache, void* block) {
-  Bin& bin = cache.bins[birth_bin(BirthPage::granules_at(address_of(block)))];
-  const bool done = cache.enter() != 0 && try_push(bin, block);
-  cache.leave();
-  return done;
+EPOCHALLOC_INLINE void* try_allocate(ThreadHeap& thread, Domain domain, size_t size) {
+  void* block = nullptr;
+  if (size < thread.enter().size_limit.load(std::memory_order_acquire)) [[likely]] {
+    const int64_t until_sample = thread.bytes_until_sample - static_cast<int64_t>(size);
+    if (until_sample >= 0) [[likely]] {
+      Bin& bin = thread.bins[bin_for(domain, size)];
+      const size_t bytes = bin.bytes;
+      block = take_block(thread, bin, domain == Domain::kPython);
+      if (block != nullptr) [[likely]] {
+        thread.bytes_until_sample = until_sample;
+        thread.live_bytes[index_of(domain)] += static_cast<int64_t>(bytes);
+      }
+    }
+  }
+  thread.leave();
+  return block;
 }
 
-// `likely` only orders the tests.
-EPOCHALLOC_INLINE bool try_free(ThreadCache& cache, Domain likely, Tag tag, void* block) {
-  if (likely == Domain::kPython && tag.is_unsampled_birth()) [[likely]] {
-    return try_free_in_birth_page(cache, block);
+EPOCHALLOC_INLINE bool enter_as_owner(ThreadHeap& thread, const Span& span) {
+  const Address identity = thread.enter().identity.load(std::memory_order_acquire);
+  return span.owner.load(std::memory_order_relaxed) == identity;
+}
+
+// Bump pages are tried only where Python's blocks are `likely`.
+EPOCHALLOC_INLINE bool try_free(ThreadHeap& thread, Domain likely, Tag tag, void* pointer) {
+  const Address block = address_of(pointer);
+  bool done = false;
+  if (tag.is_unsampled(Tag::Kind::kSlab)) [[likely]] {
+    if (enter_as_owner(thread, *Slab::of(tag)) && free_in_slab(thread, tag, block)) [[likely]] {
+      const Bin& bin = thread.bins[tag.bin()];
+      thread.live_bytes[tag.bin() / kClassCount] -= bin.bytes;
+      done = true;
+    }
+  } else if (likely == Domain::kPython && tag.is_unsampled(Tag::Kind::kBump)) {
+    if (enter_as_owner(thread, *BumpPage::of(block))) [[likely]] {
+      const size_t bytes = free_in_bump_page(thread, block);
+      thread.live_bytes[index_of(Domain::kPython)] -= static_cast<int64_t>(bytes);
+      done = bytes != 0;
+    }
   }
-  if (tag.is_unsampled_slab()) [[likely]] {
-    return try_free_in_slab(cache, tag, block);
-  }
-  return false;
+  thread.leave();
+  return done;
 }
 
 }  // namespace epochalloc

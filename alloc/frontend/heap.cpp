@@ -3,58 +3,17 @@
 #include <cstring>
 
 #include "alloc/base/report.h"
-#include "alloc/frontend/fast_path.h"
 
 namespace epochalloc {
 namespace {
 
-// Copying a page costs about this fraction of faulting one in.
-constexpr size_t kCopiesPerFault = 12;
-
-// Python objects and tensors are filled when they are made; malloc's buffers often are not.
-Touch touch_of(Domain domain) {
-  return domain == Domain::kMalloc ? Touch::kUnknown : Touch::kDense;
-}
-
-// 0 if the block needs a run of pages.
-size_t bin_of(BlockRequest request) {
-  if (request.alignment <= kGranuleBytes && is_birth_size(request.domain, request.size)) {
-    return birth_bin(granules_for(request.size));
-  }
-  // Slabs start on a page, and the class of a multiple of a power of two is itself such a multiple.
-  const size_t size = round_up(std::max<size_t>(request.size, 1), request.alignment);
-  if (size > kLargestSlabBlock || request.alignment > kPageBytes) return 0;
-  return bin_for(request.domain, size);
-}
+constexpr int64_t kReportStepBytes = 128 * kKiB;
 
 }  // namespace
 
 void Heap::configure(const Settings& settings) {
-  reclaimer_.configure(settings);
+  scavenger_.configure(settings);
   checking_.set(settings.check);
-}
-
-std::optional<BlockInfo> Heap::describe(const void* block) const {
-  const Address address = address_of(block);
-  const Tag tag = pages_.map().tag(address);
-  if (tag.empty()) return std::nullopt;
-  size_t bin = 0;
-  switch (tag.kind()) {
-    case Tag::Kind::kRun:
-      if (address % kPageBytes != 0) return std::nullopt;
-      return BlockInfo{tag.run_domain(), tag.run_pages() * kPageBytes, 0};
-    case Tag::Kind::kBirth: {
-      const size_t granules = BirthPage::granules_at(address);
-      if (granules == 0 || granules > kMostBirthGranules) return std::nullopt;
-      bin = birth_bin(granules);
-      break;
-    }
-    case Tag::Kind::kSlab:
-      bin = tag.bin();
-      if (!divides(class_of_bin(bin).reciprocal, tag.offset_in_slab(address))) return std::nullopt;
-      break;
-  }
-  return BlockInfo{block_domain_of(bin), block_bytes_of(bin), bin};
 }
 
 BlockInfo Heap::describe_or_stop(const void* block) const {
@@ -65,174 +24,181 @@ BlockInfo Heap::describe_or_stop(const void* block) const {
 
 BlockInfo Heap::describe_live(const void* block) const {
   const BlockInfo info = describe_or_stop(block);
-  if (checking() && Quarantine::is_marked_free(block)) stop_on_misuse("double free", block);
+  bool is_free = checking() && Quarantine::is_marked_free(block);
+  if (info.kind == Tag::Kind::kBump) {
+    const Address owner = BumpPage::of(address_of(block))->owner.load(std::memory_order_acquire);
+    is_free |=
+        owner != Span::kNoOwner &&
+        peek(pointer_to<ThreadHeap>(owner)->spare_blocks[info.usable_bytes / kGranuleBytes]) ==
+            address_of(block);
+  }
+  if (is_free) stop_on_misuse("double free", block);
   return info;
 }
 
-void* Heap::allocate(ThreadCache& cache, BlockRequest request) {
-  if (request.size > kMaxBlockBytes || request.alignment > kMaxBlockBytes) return nullptr;
-  if (const size_t bin = bin_of(request); bin != 0) {
-    void* block = allocate_small(cache, bin);
-    if (block == nullptr) return nullptr;
-    if (request.zeroed) std::memset(block, 0, block_bytes_of(bin));
-    if (checking()) Quarantine::clear_mark(block);
-    return block;
+void Heap::count(ThreadHeap* thread, Domain domain, size_t from_bytes, size_t to_bytes) {
+  auto change = static_cast<int64_t>(to_bytes - from_bytes);
+  if (thread == nullptr) {
+    heapless_live_bytes_[index_of(domain)].add_shared(change);
+  } else {
+    int64_t* const live = thread->live_bytes;
+    live[index_of(domain)] += change;
+    change = live[0] + live[1] + live[2] - thread->reported_live_bytes;
+    if (change > -kReportStepBytes && change < kReportStepBytes) return;
+    thread->reported_live_bytes += change;
   }
-  return allocate_run(cache, request.domain,
-                      {.pages = std::max<size_t>(pages_for(request.size), 1),
-                       .touch = request.zeroed ? Touch::kLazy : touch_of(request.domain),
-                       .alignment_pages = pages_for(request.alignment)});
+  peak_live_bytes_.raise_to(reported_live_bytes_.add_shared(change));
 }
 
-// Pages are fetched from outside the cache, because fetching them may call the kernel.
-void* Heap::allocate_small(ThreadCache& cache, size_t bin) {
-  const size_t pages = is_birth_bin(bin) ? 1 : class_of_bin(bin).pages;
-  SmallBlocks::Supply supply;
+void* Heap::try_refill(ThreadHeap& thread, Domain domain, size_t size) {
+  const bool is_small = size <= kLargestSlabBlock;
+  if (size >= RunCache::kLongestRunPages * kPageBytes) return nullptr;
+  int64_t& until_sample = is_small ? thread.bytes_until_sample : thread.sampling.bytes_left[1];
+  if (until_sample < static_cast<int64_t>(size)) return nullptr;
   void* block = nullptr;
-  while (true) {
-    {
-      const CacheVisit visit(caches_, &cache);
-      block = blocks_.allocate(cache, bin, supply);
+  size_t bytes = round_up(size, kPageBytes);
+  if (thread.enter().is_open()) {
+    if (is_small) {
+      block = SmallBlocks::allocate_owned(thread, bin_for(domain, size));
+      bytes = class_of_bin(bin_for(domain, size)).bytes;
+    } else if (const size_t pages = pages_for(size); thread.runs.has(pages)) {
+      block = pointer_to(thread.runs.pop(pages_.map(), pages));
+      pages_.map().set_tag(address_of(block), Tag::run(domain, pages));
+      thread.refills.add(1);
     }
-    if (block != nullptr) break;
-    const bool for_blocks = supply.blocks == 0;
-    const Address start = take_pages(cache, {.pages = for_blocks ? pages : 1}).start;
-    if (start == 0) break;
-    (for_blocks ? supply.blocks : supply.records) = start;
   }
-  if (supply.blocks != 0) pages_.give({supply.blocks, pages * kPageBytes});
-  if (supply.records != 0) pages_.give({supply.records, kPageBytes});
+  thread.leave();
+  if (block == nullptr) return nullptr;
+  until_sample -= static_cast<int64_t>(size);
+  thread.live_bytes[index_of(domain)] += static_cast<int64_t>(bytes);
   return block;
 }
 
-Grant Heap::take_pages(ThreadCache& cache, PageRequest request) {
-  Grant grant = pages_.take(request);
-  if (grant.start == 0 && !request.warm_only) {
-    // Under a limit, what is cached or reserved elsewhere may be just what is missing.
-    empty_quarantine();
-    reclaimer_.make_room(&cache);
-    grant = pages_.take(request);
+bool Heap::try_cache_run(ThreadHeap& thread, Tag tag, void* block) {
+  const size_t pages = tag.run_pages();
+  if (!tag.is_unsampled(Tag::Kind::kRun) || address_of(block) % kPageBytes != 0 ||
+      pages > RunCache::kLongestRunPages) {
+    return false;
   }
-  if (grant.has_cold) reclaimer_.after_growth(&cache);
-  return grant;
+  const bool fits =
+      thread.enter().is_open() && thread.runs.pages() + pages <= scavenger_.run_cache_pages();
+  if (fits) {
+    thread.runs.push(pages_.map(), address_of(block), pages);
+    thread.holds_pages.set(true);
+    thread.live_bytes[index_of(tag.run_domain())] -= static_cast<int64_t>(pages * kPageBytes);
+  }
+  thread.leave();
+  return fits;
 }
 
-void* Heap::allocate_run(ThreadCache& cache, Domain domain, PageRequest request) {
-  const Grant grant = take_pages(cache, request);
-  if (grant.start == 0) return nullptr;
-  pages_.map().set_tag(grant.start, Tag::run(domain, request.pages));
-  count_run(&cache, domain, 0, request.pages);
-  if (request.touch == Touch::kLazy) zero(grant);
-  if (checking()) Quarantine::clear_mark(pointer_to(grant.start));
-  return pointer_to(grant.start);
-}
-
-void Heap::zero(const Grant& grant) {
-  // Releasing a range that has cold pages in it zeroes it without making those resident.
-  const bool aligned = (grant.stale.start | grant.stale.bytes) % os_.page_bytes() == 0;
-  if (grant.stale_has_cold && aligned && os_.release(grant.stale)) return;
-  std::memset(pointer_to(grant.stale.start), 0, grant.stale.bytes);
-}
-
-void Heap::count_run(ThreadCache* cache, Domain domain, size_t from_pages, size_t to_pages) {
-  const CacheVisit visit(caches_, cache);
-  if (to_pages > from_pages) {
-    handed_out_.add(cache, domain, (to_pages - from_pages) * kPageBytes);
+void* Heap::allocate(ThreadHeap& thread, BlockRequest request) {
+  if (request.size > kMaxBlockBytes || request.alignment > kMaxBlockBytes) return nullptr;
+  // Slabs start on a page, and the class of a multiple of a power of two is itself such a multiple.
+  // A bump page would not keep to that.
+  size_t size = round_up(std::max<size_t>(request.size, 1), request.alignment);
+  const bool may_bump = request.domain == Domain::kPython && size <= kLargestBumpBlock;
+  if (may_bump && request.alignment > kGranuleBytes) size = kKiB;
+  void* block = nullptr;
+  if (size <= kLargestSlabBlock && request.alignment <= kPageBytes) {
+    const size_t bin = bin_for(request.domain, size);
+    block = allocate_small(thread, bin);
+    if (block != nullptr && request.zeroed) std::memset(block, 0, class_of_bin(bin).bytes);
   } else {
-    handed_out_.subtract(cache, domain, (from_pages - to_pages) * kPageBytes);
+    block = allocate_run(thread, request.domain,
+                         {.pages = std::max<size_t>(pages_for(request.size), 1),
+                          .touch = request.zeroed ? Touch::kLazy : touch_of(request.domain),
+                          .alignment_pages = pages_for(request.alignment)});
+  }
+  if (block != nullptr && checking()) Quarantine::clear_mark(block);
+  return block;
+}
+
+// Pages are fetched from outside the thread's heap, because fetching them may call the kernel.
+void* Heap::allocate_small(ThreadHeap& thread, size_t bin) {
+  Extent fetched;
+  // A slab and its record take two fetches. With memory exhausted, each could undo the other.
+  constexpr int kMostFetches = 6;
+  for (int fetches = 0;; ++fetches) {
+    SmallBlocks::Refill refill{};
+    {
+      const HeapVisit visit(threads_, thread);
+      if (fetched.bytes != 0)
+        thread.runs.push(pages_.map(), fetched.start, fetched.bytes / kPageBytes);
+      thread.holds_pages.set(true);
+      refill = blocks_.allocate(thread, bin);
+    }
+    if (refill.block != nullptr) {
+      count(&thread, domain_of_bin(bin), 0, class_of_bin(bin).bytes);
+      return refill.block;
+    }
+    if (fetches == kMostFetches) return nullptr;
+    fetched = {take_for_cache(thread, {.pages = refill.missing_pages}).start,
+               refill.missing_pages * kPageBytes};
+    if (fetched.start == 0) return nullptr;
   }
 }
 
-void Heap::deallocate(ThreadCache* cache, void* block) {
+void Heap::deallocate(ThreadHeap* thread, void* block) {
   const BlockInfo info = describe_live(block);
   if (checking()) [[unlikely]] {
-    hold_back(cache, block, info);
+    hold_back(thread, block, info);
   } else {
-    give_back(cache, block, info);
+    give_back(thread, block, info);
   }
-  reclaimer_.after_free(cache);
+  scavenger_.after_free();
 }
 
-void Heap::give_back(ThreadCache* cache, void* block, BlockInfo info) {
-  if (info.bin != 0) {
-    const CacheVisit visit(caches_, cache);
-    blocks_.deallocate(cache, info.bin, block);
+void Heap::give_back(ThreadHeap* thread, void* block, BlockInfo info) {
+  count(thread, info.domain, info.usable_bytes, 0);
+  if (!info.is_small()) {
+    free_run(thread, {address_of(block), info.usable_bytes}, info.kind);
+  } else if (thread != nullptr) {
+    const HeapVisit visit(threads_, *thread);
+    blocks_.free(*thread, block);
   } else {
-    count_run(cache, info.domain, info.usable_bytes / kPageBytes, 0);
-    pages_.map().set_tag(address_of(block), {});
-    pages_.give({address_of(block), info.usable_bytes});
+    SmallBlocks::post(*threads_.any(), block);
   }
 }
 
-void* Heap::reallocate(ThreadCache& cache, void* block, size_t size) {
+void* Heap::reallocate(ThreadHeap& thread, void* block, size_t size) {
   const BlockInfo info = describe_live(block);
   if (size > kMaxBlockBytes) return nullptr;
-  if (info.bin != 0 && fits_snugly(size, info.usable_bytes)) return block;
-  if (info.bin == 0 && size > kLargestSlabBlock) {
-    if (void* resized = resize_run(cache, block, info, pages_for(size))) return resized;
+  if (info.is_small() && fits_snugly(size, info.usable_bytes)) return block;
+  void* moved = nullptr;
+  if (!info.is_small() && size > kLargestSlabBlock) {
+    if (void* resized = resize_run(thread, block, info, pages_for(size), moved)) return resized;
   }
-  void* moved = allocate(cache, {info.domain, size});
+  if (moved == nullptr) moved = allocate(thread, {info.domain, size});
   if (moved == nullptr) return size <= info.usable_bytes ? block : nullptr;
-  return move(cache, block, moved, std::min(size, info.usable_bytes));
+  std::memcpy(moved, block, std::min(size, info.usable_bytes));
+  deallocate(&thread, block);
+  return moved;
 }
 
-// Null if the block is better moved to wherever a new one would go.
-void* Heap::resize_run(ThreadCache& cache, void* block, BlockInfo info, size_t pages) {
-  const Address start = address_of(block);
-  const Address end = start + info.usable_bytes;
-  const size_t old_pages = info.usable_bytes / kPageBytes;
-  Region& region = *pages_.map().region(start);
-  PagePool& pool = pages_.pool(region.holds_large());
-  // A block stays in its pool until it is well over the line between them.
-  if (region.holds_large() ? 2 * pages < PageHeap::kLargePages
-                           : pages > 2 * PageHeap::kLargePages) {
-    return nullptr;
-  }
-  if (pages == old_pages) return block;
-  if (pages < old_pages) {
-    shrink_run(&cache, block, info, pages);
-    reclaimer_.after_free();
-    return block;
-  }
-  const PageRequest more{.pages = pages - old_pages, .touch = touch_of(info.domain)};
-  const std::optional<size_t> cold = pool.cold_pages_after(region, end, more.pages);
-  if (!cold) return nullptr;
-  if (*cold * kCopiesPerFault > old_pages) {
-    if (void* warm = allocate_run(cache, info.domain, {.pages = pages, .warm_only = true})) {
-      return move(cache, block, warm, info.usable_bytes);
-    }
-  }
-  const Grant grant = pool.extend(region, end, more);
-  if (grant.start == 0) return nullptr;
-  if (grant.has_cold) reclaimer_.after_growth(&cache);
-  pages_.map().set_tag(start, Tag::run(info.domain, pages));
-  count_run(&cache, info.domain, old_pages, pages);
-  return block;
-}
-
-void Heap::shrink_run(ThreadCache* cache, void* block, BlockInfo info, size_t pages) {
-  const size_t bytes = pages * kPageBytes;
-  pages_.map().set_tag(address_of(block), Tag::run(info.domain, pages));
-  count_run(cache, info.domain, info.usable_bytes / kPageBytes, pages);
-  pages_.give({address_of(block) + bytes, info.usable_bytes - bytes});
-}
-
-void* Heap::move(ThreadCache& cache, void* from, void* to, size_t bytes) {
-  std::memcpy(to, from, bytes);
-  deallocate(&cache, from);
-  return to;
-}
-
-void Heap::lock_for_fork(const ThreadCache* own) {
-  caches_.lock_for_fork(own);
-  blocks_.lock_for_fork();
+// The forking thread's spans are handed over first, so that the child does not go on filling them.
+void Heap::lock_for_fork(ThreadHeap* own, bool alone) {
+  scavenger_.flush_own(own);
+  if (alone) return;
+  threads_.lock_for_fork(own);
+  spans_.lock().lock();
   for (PagePool& pool : pages_.pools()) pool.lock_for_fork();
 }
 
-void Heap::unlock_after_fork(bool in_child) {
-  for (PagePool& pool : pages_.pools()) pool.unlock_after_fork(in_child);
-  blocks_.unlock_after_fork();
-  caches_.unlock_after_fork(in_child);
+void Heap::unlock_after_fork(ThreadHeap* own, bool in_child, bool alone) {
+  if (!alone) {
+    for (PagePool& pool : pages_.pools()) pool.unlock_after_fork();
+    spans_.lock().unlock();
+    threads_.unlock_after_fork(in_child);
+  }
+  if (!in_child) return;
+  // Another library's handler may have allocated since, and no span may be owned at this point.
+  scavenger_.flush_own(own);
+  spans_.forget_inherited();
+}
+
+void Heap::forget_lost_threads() {
+  for (PagePool& pool : pages_.pools()) pool.orphan_release();
+  scavenger_.retention().after_fork_in_child();
 }
 
 }  // namespace epochalloc

@@ -10,7 +10,6 @@ namespace {
 // As a pointer, it is no address that a program could have.
 constexpr unsigned char kPattern = 0xdf;
 
-// The first word of a free block is the heap's own link, so the mark is in the second.
 struct [[gnu::may_alias]] Head {
   uint64_t pattern;
   uint64_t mark;

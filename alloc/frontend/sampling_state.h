@@ -11,7 +11,7 @@ inline constexpr size_t kSizeRanges = 3;
 
 // One thread's part in profile/, which the heap only keeps for it. All zeros when new.
 struct SamplingState {
-  // For small blocks, ThreadCache::bytes_until_sample holds a part of the first of these.
+  // For small blocks, ThreadHeap::bytes_until_sample holds a part of the first of these.
   int64_t bytes_left[kSizeRanges] = {};
   uint64_t drawn_gap_bytes[kSizeRanges] = {};
   uint64_t random = 0;

@@ -54,7 +54,9 @@ inline constexpr auto kSizeClasses = [] {
 
 static_assert(kSizeClasses.back().bytes == kLargestSlabBlock);
 static_assert(std::ranges::all_of(kSizeClasses, [](SizeClass size_class) {
-  return size_class.slots >= 2 && size_class.slots <= kMostSlabSlots;
+  // Any offset in a slab, even one past its last slot, has a bit in its bitmap.
+  return size_class.slots >= 2 &&
+         size_class.pages * kPageBytes <= kMostSlabSlots * size_class.bytes;
 }));
 
 inline constexpr auto kClassByGranules = [] {
@@ -69,16 +71,14 @@ inline constexpr auto kClassByGranules = [] {
 
 constexpr size_t granules_for(size_t bytes) { return (bytes + kGranuleBytes - 1) / kGranuleBytes; }
 
-// A bin is a size class in a domain. Bin 0 is none, so that an empty tag fails every test.
-inline constexpr size_t kBinCount = 1 + kDomainCount * kClassCount;
+// A bin is a size class in a domain.
+inline constexpr size_t kBinCount = kDomainCount * kClassCount;
 static_assert(kBinCount <= 256, "a tag holds a bin in one byte");
 
 constexpr size_t bin_for(Domain domain, size_t bytes) {
-  return 1 + index_of(domain) * kClassCount + kClassByGranules[granules_for(bytes)];
+  return index_of(domain) * kClassCount + kClassByGranules[granules_for(bytes)];
 }
-constexpr Domain domain_of_bin(size_t bin) { return static_cast<Domain>((bin - 1) / kClassCount); }
-constexpr const SizeClass& class_of_bin(size_t bin) {
-  return kSizeClasses[(bin - 1) % kClassCount];
-}
+constexpr Domain domain_of_bin(size_t bin) { return static_cast<Domain>(bin / kClassCount); }
+constexpr const SizeClass& class_of_bin(size_t bin) { return kSizeClasses[bin % kClassCount]; }
 
 }  // namespace epochalloc

@@ -1,59 +1,50 @@
-// A few pages cut into slots of one size. Its record lies outside them, so each page can leave on
-// its own once no block touches it.
+// A few pages cut into slots of one size. Its record lies outside them, so that neither allocating
+// nor freeing touches a block, and each page can leave on its own once no block is on it.
 #pragma once
 
 #include "alloc/backend/page_heap.h"
 #include "alloc/base/bits.h"
-#include "alloc/frontend/free_block.h"
 #include "alloc/frontend/size_class.h"
+#include "alloc/frontend/span.h"
 
 namespace epochalloc {
 
-// Its arena's lock guards all but `bin` and `arena`, which never change.
-class Slab {
- public:
+using SlotMap = Bitmap<kMostSlabSlots>;
+
+struct alignas(kCacheLineBytes) Slab : Span {
   static Slab* of(Tag tag) { return pointer_to<Slab>(tag.slab_record()); }
-
-  // Tags the pages at `start`, which the caller has taken.
-  Slab(Address start, size_t bin, size_t arena, PageMap& map);
-
-  size_t bin() const { return bin_; }
-  size_t arena() const { return arena_; }
-  bool is_full() const { return free_count_ == 0; }
-  bool is_empty() const { return taken_count_ == 0; }
-  // A page that it has shed may since have joined another slab.
-  bool holds(Address block) const {
-    const size_t page = (block - start_) / kPageBytes;
-    return page < kMostSlabPages && (pages_held_ & bit(page)) != 0;
+  static Slab* of(const uint64_t* live_word) {
+    return pointer_to<Slab>(round_down(address_of(live_word), sizeof(Slab)));
   }
 
-  // Appends up to `wanted` blocks at `link`, lowest first, moves `link` on, and says how many.
-  size_t take(size_t wanted, FreeBlock**& link);
-  // Frees blocks from the front of the chain while it holds them, and returns the rest.
-  FreeBlock* put(FreeBlock* chain);
+  // Tags the pages at `start`, which the caller has taken.
+  Slab(Address first_owner, uint8_t first_generation, Address start, size_t slab_bin, PageMap& map);
 
-  // Gives the page heap every page that no taken slot touches. Their slots are gone for good.
-  void shed_vacant_pages(PageHeap& pages);
+  Address start() const { return first_page * kPageBytes; }
+  const SizeClass& size_class() const { return class_of_bin(bin); }
+  // Any thread may ask about a block that it holds: the bit of a live block does not change.
+  EPOCHALLOC_BENIGN_RACE bool is_live(size_t slot) const { return live.test(slot); }
+  // The slots in one word of `live` that lie on pages which the slab still holds.
+  uint64_t usable_slots(size_t word) const;
 
-  Address prev = 0;
-  Address next : 48 = 0;
-  Address unswept_index : 16 = kSwept;  // its place among the slabs that may have vacant pages
+  // It is passed over until this many of its blocks have been freed.
+  void set_full(size_t frees) {
+    full = true;
+    frees_until_room = static_cast<uint8_t>(frees);
+  }
+  // Gives up every page that no block is on. Their slots are gone for good.
+  void release_vacant_pages(PageMap& map, PageReturns& returns);
 
-  static constexpr size_t kSwept = 0xffff;
+  uint8_t frees_until_room = 0;  // every free counts it down, but it means nothing unless `full`
+  const uint8_t bin;
+  SlotMap live;
+  uint64_t first_page : 36;
+  uint64_t pages_held : 16;  // a bit for each
+  uint64_t full : 1 = false;
+  uint64_t owned_index : 11 = 0;  // in its owner's table
 
  private:
-  const SizeClass& size_class() const { return class_of_bin(bin_); }
-  bool is_gone(size_t slot) const;
-  bool is_vacant(size_t page) const;
-  PageRange slots_on(size_t page) const;
-
-  Bitmap<kMostSlabSlots> free_;
-  Address start_;
-  uint16_t free_count_;
-  uint16_t taken_count_ = 0;
-  uint16_t pages_held_;  // a bit for each page
-  uint8_t bin_;
-  uint8_t arena_;
+  uint64_t slots_on(size_t page, size_t word) const;
 };
 
 static_assert(sizeof(Slab) == kCacheLineBytes);

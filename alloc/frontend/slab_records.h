@@ -8,14 +8,14 @@
 
 namespace epochalloc {
 
-// The arena's lock guards it.
+// The span pool's lock guards it.
 class SlabRecords {
  public:
   bool has_room() const { return !with_room_.empty(); }
   size_t page_count() const { return page_count_.get(); }
 
   void add_page(Address page) {
-    with_room_.push_back(new (pointer_to(page)) Header);
+    with_room_.push_front(new (pointer_to(page)) Header);
     page_count_.add(1);
   }
 
@@ -28,14 +28,15 @@ class SlabRecords {
     return pointer_to(address_of(header) + index * sizeof(Slab));
   }
 
-  void put(Slab* record, PageHeap& pages) {
+  // Returns the page, if this was the last record on it; otherwise 0.
+  Address put(Slab* record) {
     auto* header = pointer_to<Header>(round_down(address_of(record), kPageBytes));
-    if (header->free == 0) with_room_.push_back(header);
+    if (header->free == 0) with_room_.push_front(header);
     header->free |= bit(address_of(record) % kPageBytes / sizeof(Slab));
-    if (header->free != kAllFree) return;
+    if (header->free != kAllFree) return 0;
     with_room_.remove(header);
     page_count_.subtract(1);
-    pages.give({address_of(header), kPageBytes});
+    return address_of(header);
   }
 
  private:

@@ -1,221 +1,302 @@
 #include "alloc/frontend/small_blocks.h"
 
-#include "alloc/base/report.h"
+#include <new>
+
 #include "alloc/frontend/fast_path.h"
 
 namespace epochalloc {
-
-// Holds one arena's lock at a time, and keeps it while the same arena is asked for again.
-class ArenaLock {
- public:
-  ArenaLock() = default;
-  ArenaLock(const ArenaLock&) = delete;
-  ArenaLock& operator=(const ArenaLock&) = delete;
-  ~ArenaLock() {
-    if (held_ != nullptr) held_->lock.unlock();
-  }
-
-  Arena& hold(Arena& arena) {
-    if (held_ == &arena) return arena;
-    if (held_ != nullptr) held_->lock.unlock();
-    held_ = &arena;
-    if (!arena.lock.try_lock()) {
-      had_to_wait_ = true;
-      arena.lock.lock();
-    }
-    return arena;
-  }
-
-  bool had_to_wait() const { return had_to_wait_; }
-
- private:
-  Arena* held_ = nullptr;
-  bool had_to_wait_ = false;
-};
-
 namespace {
 
-// Enough to spread the cost of a lock. More would scatter a record over recycled blocks.
-constexpr size_t kBirthBinBlocks = 32;
-constexpr size_t kFloodBytes = 64 * kKiB;
+using Fate = SpanPool::Fate;
 
-// A slab bin starts small, and doubles each time that it runs dry. A thread that only frees has
-// no use for the blocks, so overflowing grows it no further than a worthwhile batch.
-constexpr size_t kFirstBinBlocks = 2;
-constexpr size_t kBatchBlocks = 32;
-constexpr size_t kMostBinBlocks = 1024;
-constexpr size_t kMostBinBytes = 64 * kKiB;
+constexpr size_t kFirstBumpBin = bin_for(Domain::kPython, 1);
+constexpr size_t kLastBumpBin = bin_for(Domain::kPython, kLargestBumpBlock);
+static_assert(class_of_bin(kLastBumpBin).bytes == kLargestBumpBlock);
 
-void widen(ThreadCache& cache, size_t index, size_t most_blocks) {
-  Bin& bin = cache.bins[index];
-  size_t capacity = kBirthBinBlocks;
-  if (!is_birth_bin(index)) {
-    const SizeClass& size_class = class_of_bin(index);
-    bin.reciprocal = size_class.reciprocal;
-    capacity = std::min({std::max<size_t>(2 * bin.capacity, kFirstBinBlocks), most_blocks,
-                         size_class.slot_at(kMostBinBytes)});
+// A slab that filled is used again once this share of it is free, so that a visit yields several
+// blocks.
+constexpr size_t kRoomDivisor = 8;
+
+// Points the bin at the first word of the slab that has a free slot.
+bool select_word(Bin& bin, Slab& slab) {
+  const size_t slots = slab.size_class().slots;
+  for (size_t word = 0; word * kWordBits < slots; ++word) {
+    if (slab.live(word) == kAllBits) continue;
+    const uint64_t usable = slab.usable_slots(word);
+    EPOCHALLOC_ASSERT((slab.live(word) & ~usable) == 0);
+    if (slab.live(word) == usable) continue;
+    bin.word = &slab.live.words[word];
+    bin.usable = usable;
+    bin.base = slab.start() + word * kWordBits * bin.bytes;
+    return true;
   }
-  if (capacity <= bin.capacity) return;
-  bin.room = static_cast<uint16_t>(bin.room + capacity - bin.capacity);
-  bin.capacity = static_cast<uint16_t>(capacity);
-  cache.active_bins.set(index);
+  // One that has given up pages may hold fewer blocks than that.
+  const bool is_whole = slab.pages_held == low_bits(slab.size_class().pages);
+  slab.set_full(std::max<size_t>((is_whole ? slots : slab.live.count()) / kRoomDivisor, 1));
+  bin.drop_slab();
+  return false;
+}
+
+void leave_hole(ThreadHeap& thread) {
+  if (thread.cursor != thread.limit)
+    thread.bump_page->mark_dead(BumpPage::granule_of(thread.cursor));
+  thread.cursor = thread.limit;
+}
+
+void leave_bump_page(ThreadHeap& thread) {
+  leave_hole(thread);
+  thread.bump_page = nullptr;
+  thread.cursor = thread.limit = 0;
+}
+
+bool select_hole(ThreadHeap& thread, size_t bytes) {
+  leave_hole(thread);
+  const Extent hole = thread.bump_page->claim_hole(thread.limit, bytes);
+  if (hole.bytes == 0) return false;
+  thread.cursor = hole.start;
+  thread.limit = hole.end();
+  return true;
+}
+
+bool select_bump_page(ThreadHeap& thread, BumpPage& page, size_t bytes) {
+  leave_bump_page(thread);
+  thread.bump_page = &page;
+  thread.cursor = thread.limit = page.start();
+  return select_hole(thread, bytes);
+}
+
+void drop_spare_blocks(ThreadHeap& thread) {
+  for (Address& spare : thread.spare_blocks) {
+    if (spare != 0) BumpPage::of(spare)->mark_dead(BumpPage::granule_of(spare));
+    spare = 0;
+  }
 }
 
 }  // namespace
 
-void* SmallBlocks::allocate(ThreadCache& cache, size_t bin, Supply& supply) {
-  cache.holds_blocks.set(true);
-  if (cache.bins[bin].head != nullptr) return cache.bins[bin].pop();
-  if (!is_birth_bin(bin)) return refill_slab_bin(cache, bin, supply);
-
-  const size_t granules = block_bytes_of(bin) / kGranuleBytes;
-  if (void* block = bump(cache.filler, granules)) return block;
-  if (cache.filler.seek(granules)) return bump(cache.filler, granules);
-  return refill_births(cache, granules, supply);
-}
-
-void* SmallBlocks::refill_births(ThreadCache& cache, size_t granules, Supply& supply) {
-  size_t claimed = 0;
-  {
-    ArenaLock lock;
-    retire_filler(cache, lock);
-    BirthShelves& births = lock.hold(arenas_[cache.choice.arena()]).births;
-    if (supply.blocks != 0) {
-      pages_.map().set_tag(supply.blocks, Tag::birth(cache.choice.arena()));
-      claimed = births.claim_fresh(cache.filler, std::exchange(supply.blocks, 0));
-    } else {
-      claimed = births.claim(cache.filler, granules, preference(cache));
-    }
-    choose_arena(cache, lock.had_to_wait());
+void* SmallBlocks::allocate_owned(ThreadHeap& thread, size_t index) {
+  Bin& bin = thread.bins[index];
+  if (void* block = take_block(thread, bin, true)) return block;
+  bool found = false;
+  if (bin.bumps) {
+    found = thread.bump_page != nullptr && select_hole(thread, bin.bytes);
+  } else if (Slab* current = bin.slab()) {
+    found = select_word(bin, *current);
   }
-  if (claimed == 0) return nullptr;
-  handed_out_.add(&cache, Domain::kPython, claimed * kGranuleBytes);
-  cache.birth_streak_bytes += claimed * kGranuleBytes;
-  cache.filler.seek(granules);
-  return bump(cache.filler, granules);
-}
-
-// A trickle of objects goes into cramped pages, where its survivors pin nothing new. A flood is a
-// message being built: it wants speed, and takes a cramped page only to save a page fault.
-BirthShelves::Prefer SmallBlocks::preference(const ThreadCache& cache) const {
-  if (cache.birth_streak_bytes < kFloodBytes) return BirthShelves::Prefer::kCramped;
-  return pages_.pool(false).releasable_pages() == 0 ? BirthShelves::Prefer::kRoomy
-                                                    : BirthShelves::Prefer::kOnlyRoomy;
-}
-
-void SmallBlocks::retire_filler(ThreadCache& cache, ArenaLock& lock) {
-  if (cache.filler.page == nullptr) return;
-  Arena& arena = arenas_[pages_.map().tag(address_of(cache.filler.page)).birth_arena()];
-  const size_t unused = lock.hold(arena).births.retire(cache.filler, pages_);
-  handed_out_.subtract(&cache, Domain::kPython, unused * kGranuleBytes);
-}
-
-void* SmallBlocks::refill_slab_bin(ThreadCache& cache, size_t bin, Supply& supply) {
-  Bin& cached = cache.bins[bin];
-  // A retry with a supply is the same refill, unless the cache was emptied in between.
-  if (supply.blocks == 0 || cached.capacity == 0) widen(cache, bin, kMostBinBlocks);
-  BlockChain chain;
-  {
-    ArenaLock lock;
-    SlabShelves& slabs = lock.hold(arenas_[cache.choice.arena()]).slabs;
-    if (supply.blocks != 0) {
-      if (!slabs.records().has_room()) {
-        if (supply.records == 0) return nullptr;
-        slabs.records().add_page(std::exchange(supply.records, 0));
-      }
-      slabs.add(std::exchange(supply.blocks, 0), bin, cache.choice.arena(), pages_.map());
-    }
-    chain = slabs.take(bin, cached.capacity / 2);
-    choose_arena(cache, lock.had_to_wait());
+  while (!found && bin.ready != 0) {
+    const OwnedSpan ready = thread.owned[bin.ready];
+    bin.ready = ready.next_ready;
+    found = select_word(bin, *pointer_to<Slab>(ready.span));
   }
-  if (chain.count == 0) return nullptr;
-  handed_out_.add(&cache, domain_of_bin(bin), chain.count * class_of_bin(bin).bytes);
-  cached.head = chain.first;
-  cached.room = static_cast<uint16_t>(cached.capacity - chain.count);
-  return cached.pop();
+  return found ? take_block(thread, bin, true) : nullptr;
 }
 
-void SmallBlocks::choose_arena(ThreadCache& cache, bool had_to_wait) {
-  const size_t step = 1 + address_of(&cache) / kPageBytes % 5;
-  if (cache.choice.note_refill(had_to_wait, step)) arena_count_.raise_to(cache.choice.arena() + 1);
-}
-
-void SmallBlocks::deallocate(ThreadCache* cache, size_t bin, void* block) {
-  if (cache == nullptr) {
-    flush(nullptr, bin, {new (block) FreeBlock{nullptr}, 1});
-    return;
-  }
-  Bin& cached = cache->bins[bin];
-  if (cached.head == block) stop_on_misuse("double free", block);
-  cache->holds_blocks.set(true);
-  if (cached.room == 0 && cached.capacity < kBatchBlocks) widen(*cache, bin, kBatchBlocks);
-  if (cached.room == 0) flush_bin(*cache, bin);
-  cached.push(block);
-}
-
-void SmallBlocks::flush_bin(ThreadCache& cache, size_t bin) {
-  Bin& cached = cache.bins[bin];
-  const BlockChain chain{std::exchange(cached.head, nullptr),
-                         static_cast<size_t>(cached.capacity - cached.room)};
-  cached.room = cached.capacity;
-  if (is_birth_bin(bin)) cache.birth_streak_bytes = 0;
-  cache.flushed_bytes += chain.count * block_bytes_of(bin);
-  flush(&cache, bin, chain);
-}
-
-void SmallBlocks::flush(ThreadCache* cache, size_t bin, BlockChain chain) {
-  const size_t bytes = block_bytes_of(bin);
-  handed_out_.subtract(cache, block_domain_of(bin), chain.count * bytes);
-  ArenaLock lock;
-  for (FreeBlock* block = chain.first; block != nullptr;) {
-    const Tag tag = pages_.map().tag(address_of(block));
-    if (is_birth_bin(bin) && tag.kind() == Tag::Kind::kBirth) {
-      BirthShelves& births = lock.hold(arenas_[tag.birth_arena()]).births;
-      block = births.free_on_one_page(block, bytes / kGranuleBytes, pages_);
-    } else if (tag.kind() == Tag::Kind::kSlab && tag.bin() == bin) {
-      Slab* slab = Slab::of(tag);
-      block = lock.hold(arenas_[slab->arena()]).slabs.free_in_one_slab(block, slab, pages_);
-    } else {
-      stop_on_misuse("double free, or write to a freed block, found", block);
+SmallBlocks::Refill SmallBlocks::allocate(ThreadHeap& thread, size_t bin) {
+  take_in(thread);
+  if (void* block = allocate_owned(thread, bin)) return {block, 0};
+  thread.holds_pages.set(true);
+  thread.refills.add(1);
+  const bool may_bump = bin >= kFirstBumpBin && bin <= kLastBumpBin;
+  const bool flooding =
+      may_bump && thread.flood.update(thread.live_bytes[index_of(Domain::kPython)]);
+  if (!thread.bins[bin].bumps) {
+    for (make_room(thread); Span* span = pool_.take(bin, thread); make_room(thread)) {
+      own(thread, *static_cast<Slab*>(span));
+      if (void* block = allocate_owned(thread, bin)) return {block, 0};
     }
   }
+  // Outside a flood, the holes in bump pages are filled only to save a page fault.
+  const bool saves_fault = may_bump && pool_.may_have(SpanPool::kBumpPages) &&
+                           !thread.runs.has(class_of_bin(bin).pages) &&
+                           pages_.pool(kSmallPool).releasable_pages() == 0;
+  if (flooding || saves_fault) return refill_bump_page(thread, bin, flooding);
+  if (may_bump) stop_bumping(thread);
+  return refill_slab(thread, bin);
 }
 
-void SmallBlocks::empty(ThreadCache& cache) {
-  cache.active_bins.for_each_set([&](size_t bin) {
-    if (cache.bins[bin].head != nullptr) flush_bin(cache, bin);
-    cache.bins[bin] = {};
-  });
-  cache.active_bins = {};
-  cache.flushed_bytes = 0;
-  cache.holds_blocks.set(false);
-  ArenaLock lock;
-  retire_filler(cache, lock);
+SmallBlocks::Refill SmallBlocks::refill_slab(ThreadHeap& thread, size_t bin) {
+  const size_t pages = class_of_bin(bin).pages;
+  make_room(thread);
+  if (!thread.runs.has(pages)) return {nullptr, pages};
+  PageMap& map = pages_.map();
+  const Address start = thread.runs.pop(map, pages);
+  Address page = 0;
+  void* record = pool_.take_record(page);
+  if (record == nullptr && thread.runs.has(1)) {
+    page = thread.runs.pop(map, 1);
+    map.set_tag(page, {});
+    record = pool_.take_record(page);
+    if (page != 0) thread.runs.push(map, page, 1);
+  }
+  if (record == nullptr) {
+    thread.runs.push(map, start, pages);
+    return {nullptr, 1};
+  }
+  own(thread, *new (record) Slab(address_of(&thread), pool_.generation(), start, bin, map));
+  return {allocate_owned(thread, bin), 0};
 }
 
-void SmallBlocks::sweep() {
-  for (Arena& arena : arenas_in_use()) {
-    const Guard guard(arena.lock);
-    arena.slabs.sweep(pages_);
+SmallBlocks::Refill SmallBlocks::refill_bump_page(ThreadHeap& thread, size_t index, bool flooding) {
+  Bin& bin = thread.bins[index];
+  if (!bin.bumps) {
+    thread.bumping = true;
+    bin.bumps = true;
+    if (void* block = allocate_owned(thread, index)) return {block, 0};
+  }
+  make_room(thread);
+  // One try only: a page that has room may still lack a hole this long.
+  if (auto* page = static_cast<BumpPage*>(pool_.take(SpanPool::kBumpPages, thread))) {
+    own(thread, *page);
+    if (select_bump_page(thread, *page, bin.bytes)) return {take_block(thread, bin, true), 0};
+  }
+  if (!flooding) {
+    bin.bumps = false;
+    return refill_slab(thread, index);
+  }
+  make_room(thread);
+  if (!thread.runs.has(1)) return {nullptr, 1};
+  const Address start = thread.runs.pop(pages_.map(), 1);
+  pages_.map().set_tag(start, Tag::bump());
+  auto* page = new (BumpPage::of(start)) BumpPage(address_of(&thread), pool_.generation());
+  thread.bump_pages_made.add(1);
+  own(thread, *page);
+  select_bump_page(thread, *page, bin.bytes);
+  return {take_block(thread, bin, true), 0};
+}
+
+void SmallBlocks::stop_bumping(ThreadHeap& thread) {
+  if (!std::exchange(thread.bumping, false)) return;
+  for (size_t bin = kFirstBumpBin; bin <= kLastBumpBin; ++bin) thread.bins[bin].bumps = false;
+}
+
+void SmallBlocks::free(ThreadHeap& thread, void* pointer) {
+  const Address block = address_of(pointer);
+  const Tag tag = pages_.map().tag(block);
+  const bool in_slab = tag.kind() == Tag::Kind::kSlab;
+  if (!in_slab && tag.kind() != Tag::Kind::kBump) stop_on_misuse("double free", pointer);
+  Span& span = in_slab ? static_cast<Span&>(*Slab::of(tag)) : *BumpPage::of(block);
+  for (Address owner = span.owner.load(std::memory_order_acquire); owner != address_of(&thread);
+       owner = span.owner.load(std::memory_order_acquire)) {
+    if (owner != Span::kNoOwner) {
+      return post(*pointer_to<ThreadHeap>(owner), pointer);
+    }
+    make_room(thread);
+    if (!span.try_adopt(address_of(&thread))) continue;
+    thread.holds_pages.set(true);
+    in_slab ? own(thread, *Slab::of(tag)) : own(thread, *BumpPage::of(block));
+  }
+  if (in_slab ? !free_in_slab(thread, tag, block) : free_in_bump_page(thread, block) == 0) {
+    stop_on_misuse("double free", pointer);
   }
 }
 
-size_t SmallBlocks::record_bytes() const {
-  size_t bytes = 0;
-  for (const Arena& arena : arenas_in_use()) {
-    bytes += arena.births.page_count() * BirthPage::kHeaderBytes +
-             arena.slabs.records().page_count() * kPageBytes;
+void SmallBlocks::post(ThreadHeap& to, void* block) {
+  if (Inbox::holds(block)) stop_on_misuse("double free", block);
+  to.inbox.push(block);
+}
+
+void SmallBlocks::take_in(ThreadHeap& thread) {
+  thread.inbox.drain([&](void* block) { free(thread, block); });
+}
+
+bool SmallBlocks::is_inherited(Span& span) {
+  if (span.generation == pool_.generation()) return false;
+  span.generation = pool_.generation();
+  span.listed = false;
+  return true;
+}
+
+void SmallBlocks::own(ThreadHeap& thread, Slab& slab) {
+  EPOCHALLOC_ASSERT(thread.owned_count < ThreadHeap::kMostOwned);
+  // Until half its blocks have been freed, most of its pages are still shared with the parent.
+  if (is_inherited(slab)) slab.set_full((slab.live.count() + 1) / 2);
+  slab.owned_index = thread.owned_count;
+  thread.owned[thread.owned_count++] = {address_of(&slab), 0, true};
+  thread.acquired_pages += slab.size_class().pages;
+  if (!slab.full) thread.make_ready(slab);
+}
+
+// Adopting an inherited page has copied it already, since its header is in it.
+void SmallBlocks::own(ThreadHeap& thread, BumpPage& page) {
+  EPOCHALLOC_ASSERT(thread.owned_count < ThreadHeap::kMostOwned);
+  is_inherited(page);
+  thread.owned[thread.owned_count++] = {address_of(&page), 0, false};
+  ++thread.acquired_pages;
+}
+
+void SmallBlocks::make_room(ThreadHeap& thread) {
+  if (thread.acquired_pages < most_acquired_pages_.get()) return;
+  thread.overflowed.set(true);
+  hand_over(thread, true);
+}
+
+void SmallBlocks::trim(ThreadHeap& thread) {
+  take_in(thread);
+  hand_over(thread, true);
+  PageReturns returns(pages_);
+  thread.runs.flush(pages_.map(), returns);
+}
+
+void SmallBlocks::flush(ThreadHeap& thread) {
+  take_in(thread);
+  stop_bumping(thread);
+  leave_bump_page(thread);
+  hand_over(thread, false);
+  PageReturns returns(pages_);
+  thread.runs.flush(pages_.map(), returns);
+  thread.holds_pages.set(false);
+}
+
+SpanPool::Fate SmallBlocks::part_with(ThreadHeap& thread, OwnedSpan owned, PageReturns& returns) {
+  if (!owned.is_slab) {
+    const BumpPage& page = *pointer_to<BumpPage>(owned.span);
+    if (page.is_empty()) return Fate::kEmpty;
+    return page.has_room() ? Fate::kHasRoom : Fate::kFull;
   }
-  return bytes;
+  Slab& slab = *pointer_to<Slab>(owned.span);
+  if (Bin& bin = thread.bins[slab.bin]; bin.slab() == &slab) bin.drop_slab();
+  const bool empty = !slab.live.any();
+  if (empty || !slab.full) slab.release_vacant_pages(pages_.map(), returns);
+  if (empty) return Fate::kEmpty;
+  return slab.full ? Fate::kFull : Fate::kHasRoom;
 }
 
-// Every cache is closed and at rest by now, so the count of arenas stays as it is.
-void SmallBlocks::lock_for_fork() {
-  for (Arena& arena : arenas_in_use()) arena.lock.lock();
-}
+void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {
+  drop_spare_blocks(thread);
+  const std::span<OwnedSpan> spans(thread.owned + 1, thread.owned_count - 1);
+  Fate fates[ThreadHeap::kMostOwned];
+  PageReturns returns(pages_);
+  bool parts_with_any = false;
+  for (size_t index = 0; index < spans.size(); ++index) {
+    const OwnedSpan owned = spans[index];
+    EPOCHALLOC_ASSERT(pointer_to<Span>(owned.span)->owner.load() == address_of(&thread));
+    const Span* current = thread.bump_page;
+    if (owned.is_slab) {
+      Bin& bin = thread.bins[pointer_to<Slab>(owned.span)->bin];
+      bin.ready = 0;
+      current = bin.slab();
+    }
+    const bool kept = keeps_current && address_of(current) == owned.span;
+    fates[index] = kept ? Fate::kKept : part_with(thread, owned, returns);
+    parts_with_any |= !kept;
+  }
+  if (parts_with_any) pool_.put(spans, fates, returns);
 
-void SmallBlocks::unlock_after_fork() {
-  for (Arena& arena : arenas_in_use()) arena.lock.unlock();
+  thread.owned_count = 1;
+  thread.acquired_pages = 0;
+  for (size_t index = 0; index < spans.size(); ++index) {
+    const OwnedSpan owned = spans[index];
+    if (fates[index] == Fate::kKept) {
+      if (owned.is_slab) pointer_to<Slab>(owned.span)->owned_index = thread.owned_count;
+      thread.owned[thread.owned_count++] = owned;
+    } else if (fates[index] == Fate::kEmpty && !owned.is_slab) {
+      // Only now is its header out of the pool's list.
+      const Address page = round_down(owned.span, kPageBytes);
+      pages_.map().set_tag(page, {});
+      returns.add({page, kPageBytes});
+      thread.bump_pages_made.subtract(1);
+    }
+  }
 }
 
 }  // namespace epochalloc

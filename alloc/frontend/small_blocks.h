@@ -1,58 +1,54 @@
-// Moves small blocks between thread caches and arenas, a batch at a time.
+// How a thread comes to own spans, and how it hands them over.
 #pragma once
 
-#include <span>
-
-#include "alloc/frontend/handed_out_bytes.h"
+#include "alloc/frontend/span_pool.h"
 
 namespace epochalloc {
 
-class ArenaLock;
-
-// Nothing here makes a system call. Callers have entered the cache that they pass.
+// Nothing here makes a system call. Callers have entered the heap that they pass, and keep the
+// ledger.
 class SmallBlocks {
  public:
-  // `arenas` is all zeros.
-  constexpr SmallBlocks(PageHeap& pages, HandedOutBytes& handed_out, Arena (&arenas)[kMostArenas])
-      : pages_(pages), handed_out_(handed_out), arenas_(arenas) {}
+  constexpr SmallBlocks(PageHeap& pages, SpanPool& pool) : pages_(pages), pool_(pool) {}
 
-  // Pages that the caller took for a refill that had failed without them.
-  struct Supply {
-    Address blocks = 0;
-    Address records = 0;
+  // A block from the spans that the thread owns; null if they have no room.
+  static void* allocate_owned(ThreadHeap& thread, size_t bin);
+
+  struct Refill {
+    void* block;
+    size_t missing_pages;  // without a block: the length of run that its run cache must first have
   };
+  Refill allocate(ThreadHeap& thread, size_t bin);
+  // Frees a live block: in place if its span is the thread's or nobody's, else in the owner's
+  // inbox.
+  void free(ThreadHeap& thread, void* block);
+  // Any heap will do: one that does not own the block passes it on.
+  static void post(ThreadHeap& to, void* block);
 
-  // A block of the bin's size. Null if that needs a supply that it was not given. What it uses of
-  // the supply it zeroes.
-  void* allocate(ThreadCache& cache, size_t bin, Supply& supply);
-  // With no cache, the block goes straight to its page.
-  void deallocate(ThreadCache* cache, size_t bin, void* block);
+  // Hands over all its runs, and all its spans but the current ones.
+  void trim(ThreadHeap& thread);
+  // Hands over everything.
+  void flush(ThreadHeap& thread);
+  // Sends Python's blocks back to slabs.
+  static void stop_bumping(ThreadHeap& thread);
 
-  // Returns all that the cache holds to the arenas.
-  void empty(ThreadCache& cache);
-  // Returns the vacant pages of slabs to the page heap.
-  void sweep();
-
-  size_t record_bytes() const;
-  size_t arena_bytes() const { return arenas_in_use().size_bytes(); }
-
-  void lock_for_fork();
-  void unlock_after_fork();
+  // How many pages a thread may acquire between hand-overs.
+  void set_most_acquired_pages(size_t pages) { most_acquired_pages_.set(pages); }
 
  private:
-  void* refill_births(ThreadCache& cache, size_t granules, Supply& supply);
-  void* refill_slab_bin(ThreadCache& cache, size_t bin, Supply& supply);
-  BirthShelves::Prefer preference(const ThreadCache& cache) const;
-  void retire_filler(ThreadCache& cache, ArenaLock& lock);
-  void flush(ThreadCache* cache, size_t bin, BlockChain chain);
-  void flush_bin(ThreadCache& cache, size_t bin);
-  void choose_arena(ThreadCache& cache, bool had_to_wait);
-  std::span<Arena> arenas_in_use() const { return {arenas_, arena_count_.get()}; }
+  Refill refill_slab(ThreadHeap& thread, size_t bin);
+  Refill refill_bump_page(ThreadHeap& thread, size_t bin, bool flooding);
+  void take_in(ThreadHeap& thread);
+  void make_room(ThreadHeap& thread);
+  void own(ThreadHeap& thread, Slab& slab);
+  void own(ThreadHeap& thread, BumpPage& page);
+  bool is_inherited(Span& span);
+  void hand_over(ThreadHeap& thread, bool keeps_current);
+  SpanPool::Fate part_with(ThreadHeap& thread, OwnedSpan owned, PageReturns& returns);
 
   PageHeap& pages_;
-  HandedOutBytes& handed_out_;
-  Arena* const arenas_;
-  Relaxed<size_t> arena_count_{1};  // only grows, and only from within a cache
+  SpanPool& pool_;
+  Relaxed<size_t> most_acquired_pages_{ThreadHeap::kMostAcquiredPages / 4};
 };
 
 }  // namespace epochalloc

@@ -26,6 +26,11 @@ std::string_view read_file(const char* path, std::span<char> buffer) {
   return {buffer.data(), length};
 }
 
+bool has_one_thread() {
+  char buffer[4096];
+  return read_file("/proc/self/status", buffer).find("\nThreads:\t1\n") != std::string_view::npos;
+}
+
 size_t anonymous_resident_bytes() {
   char buffer[160];
   const std::string_view text = read_file("/proc/self/statm", buffer);

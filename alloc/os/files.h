@@ -10,6 +10,9 @@ namespace epochalloc {
 // As much of the file as fits in `buffer`. Empty if it cannot be read.
 std::string_view read_file(const char* path, std::span<char> buffer);
 
+// False also without /proc.
+bool has_one_thread();
+
 // The kernel's figure for the process's anonymous resident memory. 0 without /proc.
 size_t anonymous_resident_bytes();
 

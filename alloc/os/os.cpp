@@ -19,6 +19,7 @@ namespace {
 // Older C libraries lack these names.
 constexpr int kMadviseCold = 20;
 constexpr int kMadvisePopulateWrite = 23;
+constexpr int kRemapDontUnmap = 4;
 
 bool advise(Extent extent, int advice) {
   const KeepErrno keep;
@@ -37,6 +38,14 @@ Address map_anonymous(size_t bytes, int protection) {
   return static_cast<Address>(start);
 }
 
+// Never to a fixed address: a call that then failed would leave a hole there.
+Address remap_anywhere(Extent extent, size_t bytes, int flags) {
+  const KeepErrno keep;
+  void* moved =
+      mremap(pointer_to(extent.start), extent.bytes, bytes, MREMAP_MAYMOVE | flags, nullptr);
+  return moved == MAP_FAILED ? 0 : address_of(moved);
+}
+
 bool host_offers_huge_pages() {
   char text[64];
   constexpr std::string_view kNever = "[never]";
@@ -53,6 +62,16 @@ bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 
 size_t Os::page_bytes() { return static_cast<size_t>(getpagesize()); }
 
 uint64_t Os::now_ns() { return clock_ns(CLOCK_MONOTONIC); }
+
+uint64_t Os::thread_cpu_ns() {
+  const KeepErrno keep;
+  return clock_ns(CLOCK_THREAD_CPUTIME_ID);
+}
+
+uint64_t Os::process_cpu_ns() {
+  const KeepErrno keep;
+  return clock_ns(CLOCK_PROCESS_CPUTIME_ID);
+}
 
 void Os::sleep_ns(uint64_t duration_ns) {
   const KeepErrno keep;
@@ -84,6 +103,12 @@ void Os::unmap(Extent extent) {
   munmap(pointer_to(extent.start), extent.bytes);
 }
 
+Address Os::remap(Extent extent, size_t bytes) { return remap_anywhere(extent, bytes, 0); }
+
+Address Os::move_out(Extent extent) {
+  return remap_anywhere(extent, extent.bytes, kRemapDontUnmap);
+}
+
 bool Os::address_space_is_limited() {
   const KeepErrno keep;
   const auto is_set = [](auto resource) {
@@ -95,13 +120,15 @@ bool Os::address_space_is_limited() {
 
 bool Os::release(Extent extent) { return advise(extent, MADV_DONTNEED); }
 
-void Os::populate(Extent extent) {
+bool Os::populate(Extent extent) {
   const KeepErrno keep;
-  if (populate_refused_.get()) return;
-  if (madvise(pointer_to(extent.start), extent.bytes, kMadvisePopulateWrite) != 0) {
-    populate_refused_.set(errno == EINVAL);
-  }
+  if (populate_refused_.get()) return false;
+  if (madvise(pointer_to(extent.start), extent.bytes, kMadvisePopulateWrite) == 0) return true;
+  populate_refused_.set(errno == EINVAL);
+  return false;
 }
+
+void Os::touch(Address page) { *pointer_to<volatile char>(page) = 0; }
 
 bool Os::has_huge_pages() {
   const KeepErrno keep;

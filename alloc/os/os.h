@@ -12,21 +12,30 @@ class Os {
  public:
   virtual size_t page_bytes();
   virtual uint64_t now_ns();
+  // CPU time. Unlike now_ns(), each is a system call.
+  virtual uint64_t thread_cpu_ns();
+  virtual uint64_t process_cpu_ns();
   virtual void sleep_ns(uint64_t duration_ns);
 
   // Inaccessible address space that starts on a chunk, with huge pages off. 0 on failure.
   virtual Address reserve(size_t bytes);
   // Makes reserved space readable and writable.
   virtual bool commit(Extent extent);
-  // Zeroed memory for the heap's own records. 0 on failure.
+  // Zeroed memory outside the regions. 0 on failure.
   virtual Address map(size_t bytes);
   virtual void unmap(Extent extent);
+  // Resizes a mapping that map() or move_out() made, wherever there is room. 0 on failure.
+  virtual Address remap(Extent extent, size_t bytes);
+  // Moves the pages to a new mapping, and leaves the extent mapped and zero. 0 on failure.
+  virtual Address move_out(Extent extent);
   virtual bool address_space_is_limited();
 
   // Gives the pages back. Only after success do they read as zero.
   virtual bool release(Extent extent);
   // Faults the pages in with one call, where the kernel can.
-  virtual void populate(Extent extent);
+  virtual bool populate(Extent extent);
+  // Faults in one page as the program would, by writing a zero to it.
+  virtual void touch(Address page);
 
   virtual bool has_huge_pages();
   virtual void advise_huge(Extent extent, bool wanted);

@@ -2,7 +2,7 @@
 // that the fast path keeps.
 #pragma once
 
-#include "alloc/frontend/thread_cache.h"
+#include "alloc/frontend/thread_heap.h"
 #include "alloc/profile/chance.h"
 
 namespace epochalloc::profile {
@@ -13,40 +13,41 @@ constexpr size_t size_range_of(size_t size) {
 
 // For each allocation on the slow path. True if it needs a closer look. Counting refills as well
 // catches a thread that has slowed down, and is far from the end of a stride set at full speed.
-inline bool count_allocation(ThreadCache& cache, size_t size) {
-  return size_range_of(size) != 0 || (cache.bytes_until_sample -= static_cast<int64_t>(size)) < 0 ||
-         ++cache.sampling.refills % 64 == 0;
+inline bool count_allocation(ThreadHeap& thread, size_t size) {
+  return size_range_of(size) != 0 ||
+         (thread.bytes_until_sample -= static_cast<int64_t>(size)) < 0 ||
+         ++thread.sampling.refills % 64 == 0;
 }
 
 // Sends the thread's next allocation down the slow path. A reading taken then is between messages,
 // and the end of the epoch itself needs no clock and no system call.
-inline void count_epoch(ThreadCache& cache) {
-  if (cache.epochs_ended.get() < cache.sampling.look_at_epoch) return;
-  cache.sampling.bytes_left[0] += std::exchange(cache.bytes_until_sample, 0);
+inline void count_epoch(ThreadHeap& thread) {
+  if (thread.epochs_ended.get() < thread.sampling.look_at_epoch) return;
+  thread.sampling.bytes_left[0] += std::exchange(thread.bytes_until_sample, 0);
 }
 
 // The weight of a block that count_allocation() picked out, or 0 if it is no sample. Gaps have no
 // memory, so one may be drawn afresh whenever `gap_bytes` changes.
-inline uint64_t weigh(ThreadCache& cache, size_t size, uint64_t gap_bytes) {
-  SamplingState& state = cache.sampling;
+inline uint64_t weigh(ThreadHeap& thread, size_t size, uint64_t gap_bytes) {
+  SamplingState& state = thread.sampling;
   const size_t range = size_range_of(size);
   int64_t& left = state.bytes_left[range];
-  left += range == 0 ? std::exchange(cache.bytes_until_sample, 0) : -static_cast<int64_t>(size);
+  left += range == 0 ? std::exchange(thread.bytes_until_sample, 0) : -static_cast<int64_t>(size);
   if (std::exchange(state.drawn_gap_bytes[range], gap_bytes) != gap_bytes) {
     left = draw_gap(state.random, gap_bytes) - static_cast<int64_t>(size);
   }
   const bool sampled = left < 0;
   if (sampled) left = draw_gap(state.random, gap_bytes);
   if (range == 0) {
-    cache.bytes_until_sample = std::min(left, state.stride_bytes);
-    left -= cache.bytes_until_sample;
+    thread.bytes_until_sample = std::min(left, state.stride_bytes);
+    left -= thread.bytes_until_sample;
   }
   return sampled ? weight_of(size, gap_bytes) : 0;
 }
 
 // `tick_ns` is from a clock that moves every few milliseconds. True if enough epochs have ended to
 // merit a reading, however little time they took.
-inline bool adjust_strides(ThreadCache& cache, uint64_t tick_ns) {
+inline bool adjust_strides(ThreadHeap& thread, uint64_t tick_ns) {
   constexpr int64_t kLeastStrideBytes = kKiB;
   constexpr int64_t kMostStrideBytes = 64 * kMiB;
   constexpr uint64_t kMostStrideEpochs = 256;
@@ -54,7 +55,7 @@ inline bool adjust_strides(ThreadCache& cache, uint64_t tick_ns) {
   constexpr uint64_t kLongestWaitNs = 16 * kMillisecondNs;
   constexpr uint64_t kEpochsDivisor = 20;
 
-  SamplingState& state = cache.sampling;
+  SamplingState& state = thread.sampling;
   const uint64_t waited_ns = tick_ns - std::exchange(state.last_look_ns, tick_ns);
   if (waited_ns != 0) state.looks_in_tick = 0;
   if (waited_ns >= kLongestWaitNs) {
@@ -65,7 +66,7 @@ inline bool adjust_strides(ThreadCache& cache, uint64_t tick_ns) {
     state.stride_bytes = std::min(2 * state.stride_bytes, kMostStrideBytes);
     state.stride_epochs = std::min(2 * state.stride_epochs, kMostStrideEpochs);
   }
-  const uint64_t epochs = cache.epochs_ended.get();
+  const uint64_t epochs = thread.epochs_ended.get();
   const bool due = epochs > state.read_at_epoch;
   if (due) state.read_at_epoch = epochs + epochs / kEpochsDivisor;
   state.look_at_epoch = std::min(epochs + state.stride_epochs, state.read_at_epoch + 1);

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "alloc/base/wait.h"
 #include "alloc/os/clocks.h"
 #include "alloc/os/files.h"
 #include "alloc/profile/history.h"
@@ -33,7 +34,12 @@ uint64_t period_ns(uint64_t age_ns) {
   return std::clamp(age_ns / 64, kShortestPeriodNs, kSecondNs);
 }
 
-size_t used_pages(Heap& heap) { return heap.pages().total(&PagePool::used_pages); }
+bool is_in_malloc(Occasion occasion) {
+  return occasion == Occasion::kWorking || occasion == Occasion::kImporting ||
+         occasion == Occasion::kSwing;
+}
+
+size_t used_pages(Heap& heap) { return heap.pages().used_pages(); }
 
 // 0 without /proc. statm is quicker, but counts shared memory with files.
 int64_t kernel_resident_bytes(std::span<char> buffer) {
@@ -52,10 +58,8 @@ int64_t kernel_resident_bytes(std::span<char> buffer) {
 }  // namespace
 
 bool Recorder::has_subject(Heap& heap) const {
-  bool any = started_ns_.get() != 0 || used_pages(heap) >= kPagesToRecord;
-  if (any) return true;
-  heap.caches().for_each([&](const ThreadCache& cache) { any |= cache.epochs_ended.get() != 0; });
-  return any;
+  return started_ns_.get() != 0 || used_pages(heap) >= kPagesToRecord ||
+         heap.threads().total(&ThreadHeap::epochs_ended) != 0;
 }
 
 bool Recorder::has_new_peak(Heap& heap) const {
@@ -64,12 +68,17 @@ bool Recorder::has_new_peak(Heap& heap) const {
 }
 
 bool Recorder::has_shrunk(Heap& heap) const {
-  return heap.reclaimer().at_rest() &&
+  return heap.scavenger().at_rest() &&
          2 * used_pages(heap) + kLeastSwingPages < published_used_pages_.get();
 }
 
 void Recorder::try_record(const Subject& subject, Occasion occasion) {
-  if (!has_subject(subject.heap) || !lock_.try_lock()) return;
+  if (!has_subject(subject.heap)) return;
+  if (!is_in_malloc(occasion)) {
+    lock_.lock();
+  } else if (!lock_.try_lock()) {
+    return;
+  }
   record(subject, occasion);
   lock_.unlock();
 }
@@ -96,8 +105,18 @@ void Recorder::record(const Subject& subject, Occasion occasion) {
 
   const bool is_worker = point.epochs != 0 || point.kernel_bytes >= kBytesToPublish;
   const bool publishes = is_worker || shared_.exists();
+  const bool does_chores = has_chores() && !put_off(subject, occasion);
+  if (does_chores) has_chores_.set(false);
   if (publishes || occasion == Occasion::kAsked) scan(subject, occasion);
-  if (publishes && should_publish(point, occasion)) publish(subject, point);
+  if (publishes && (does_chores || should_publish(point, occasion)))
+    publish(subject, point, occasion);
+}
+
+// True if a chore that is due has to wait for the background thread.
+bool Recorder::put_off(const Subject& subject, Occasion occasion) {
+  if (!is_in_malloc(occasion) || !subject.has_background) return false;
+  has_chores_.set(true);
+  return true;
 }
 
 Point Recorder::read(const Subject& subject, Occasion occasion) {
@@ -147,6 +166,9 @@ void Recorder::scan(const Subject& subject, Occasion occasion) {
                          (point.time_ns >= life_.next_scan_ns ||
                           outside_bytes > life_.peak_outside_bytes * 5 / 4 + kOutsideStepBytes);
   if (!has_grown && snapshot.mapping_count != 0 && occasion != Occasion::kAsked) return;
+  // The first is not worth starting a thread for.
+  if (!has_grown && is_in_malloc(occasion) && subject.has_background) return;
+  if (put_off(subject, occasion)) return;
 
   const uint64_t start_ns = subject.os.now_ns();
   mappings_.scan(snapshot, subject.heap.pages().map(), age_ns(start_ns));
@@ -176,7 +198,7 @@ void Recorder::describe(const Subject& subject) const {
   snapshot.keeps_cache = settings.retain_bytes.value_or(0) != 0 || !settings.idle_ns ? 1 : 0;
 }
 
-void Recorder::publish(const Subject& subject, const Point& point) {
+void Recorder::publish(const Subject& subject, const Point& point, Occasion occasion) {
   const uint64_t start_ns = subject.os.now_ns();
   const bool is_first = !shared_.exists();
   if (Slot* slot = shared_.next()) {
@@ -184,18 +206,23 @@ void Recorder::publish(const Subject& subject, const Point& point) {
     subject.sampler.copy_to(slot->snapshot);
     slot->seal(++life_.serial);
     const char* directory = subject.settings.snapshot_directory;
-    if (*directory != '\0' && !finished_.get() &&
+    if (*directory != '\0' &&
         (age_ns(start_ns) >= kAgeForFileNs || file_.exists() ||
-         point.kernel_bytes - life_.first_kernel_bytes >= kGrowthForFileBytes)) {
-      file_.write(directory, *slot);
-      // finish() takes no lock, so it may have come just before the file was made.
-      if (finished_.get()) file_.remove(directory);
+         point.kernel_bytes - life_.first_kernel_bytes >= kGrowthForFileBytes) &&
+        !put_off(subject, occasion)) {
+      write_file(directory, *slot);
     }
   }
   const uint64_t wait_ns = is_first ? 0 : (subject.os.now_ns() - start_ns) * kWaitPerCost;
   life_.next_publication_ns = start_ns + std::clamp(wait_ns, kPublicationPeriodNs, kLongestWaitNs);
   life_.published = point;
   published_used_pages_.set(used_pages(subject.heap));
+}
+
+void Recorder::write_file(const char* directory, const Slot& slot) {
+  writing_.store(true);
+  if (!finished_.load()) file_.write(directory, slot);
+  writing_.store(false);
 }
 
 size_t Recorder::metadata_bytes(const Sampler& sampler) const {
@@ -208,6 +235,8 @@ void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended) {
   // The thread that held it is gone, and all that it may have been changing is reset below.
   new (&lock_) Lock;
   life_ = {};
+  has_chores_.set(false);
+  writing_.store(false);
   life_.first_epochs = epochs_ended;
   if (started_ns_.get() == 0) return;
   shared_.forget_in_child();
@@ -221,9 +250,11 @@ void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended) {
   published_used_pages_.set(0);
 }
 
-void Recorder::finish(const Settings& settings) {
+void Recorder::finish(const Settings& settings, Os& os) {
   if (*settings.snapshot_directory == '\0') return;
-  finished_.set(true);
+  finished_.store(true);
+  // A write that is under way could make the file again.
+  wait_until(os, kLongestWaitNs, [this] { return !writing_.load(); });
   file_.remove(settings.snapshot_directory);
 }
 

@@ -1,5 +1,6 @@
 // Reads the ledger into a snapshot's history, and publishes the snapshot. It has no thread: those
-// that allocate, and the idle thread while there is one, lend it a bounded share of their time.
+// that allocate, and the background thread while there is one, lend it a bounded share of their
+// time. Scanning mappings and writing files have no bound, so they are chores for the latter.
 #pragma once
 
 #include <epochalloc/epochalloc.h>
@@ -19,13 +20,14 @@ struct Subject {
   const Settings& settings;
   epochalloc_stats (*stats)();
   int (*serves_malloc)();
+  bool has_background;  // a thread that can be asked to do the chores
 };
 
 enum class Occasion : uint8_t {
   kWorking,    // the program is allocating
   kImporting,  // so is it here, but that says nothing about its work
   kSwing,      // the heap's size has jumped; what follows may be a kill or a long sleep
-  kIdle,       // a tick of the idle thread
+  kIdle,       // a tick of the background thread
   kResting,    // its last
   kAsked,      // diagnose()
 };
@@ -37,10 +39,11 @@ class Recorder {
   // False for a small program, which is then spared the reading of files.
   bool has_subject(Heap& heap) const;
   bool has_new_peak(Heap& heap) const;
-  // Most of the heap has been freed, with no idle thread to notice.
+  // Most of the heap has been freed, with no background thread to notice.
   bool has_shrunk(Heap& heap) const;
+  bool has_chores() const { return has_chores_.get(); }
 
-  // Does nothing if another thread is at it.
+  // For a thread that allocates, it does nothing if another is at it.
   void try_record(const Subject& subject, Occasion occasion);
   // Takes a reading and copies the result.
   void record_into(const Subject& subject, Snapshot& copy);
@@ -53,7 +56,7 @@ class Recorder {
   // The child has its parent's blocks, and so keeps the samples, but begins its own history.
   void restart_in_child(Sampler& sampler, uint64_t epochs_ended);
   // Async-signal-safe.
-  void finish(const Settings& settings);
+  void finish(const Settings& settings, Os& os);
 
  private:
   void record(const Subject& subject, Occasion occasion);
@@ -62,7 +65,9 @@ class Recorder {
   void scan(const Subject& subject, Occasion occasion);
   bool should_publish(const Point& point, Occasion occasion) const;
   void describe(const Subject& subject) const;
-  void publish(const Subject& subject, const Point& point);
+  void publish(const Subject& subject, const Point& point, Occasion occasion);
+  void write_file(const char* directory, const Slot& slot);
+  bool put_off(const Subject& subject, Occasion occasion);
 
   // It comes before the sampler's, and guards all that follows. The relaxed fields are also read
   // without it, to decide whether to take it.
@@ -71,7 +76,9 @@ class Recorder {
   Relaxed<uint64_t> started_ns_;
   Relaxed<size_t> peak_used_pages_;
   Relaxed<size_t> published_used_pages_;
-  Relaxed<bool> finished_;  // set without the lock, as the process exits
+  Relaxed<bool> has_chores_;
+  std::atomic<bool> finished_{false};  // set without the lock, as the process exits
+  std::atomic<bool> writing_{false};
 
   struct Life {
     uint64_t first_epochs = 0;

@@ -41,7 +41,7 @@ class Stats(Record):
     purged_bytes: int
     purge_nanoseconds: int
     longest_pause_nanoseconds: int
-    """The longest release at the end of an epoch."""
+    """The longest that a call of the program's has spent on releasing."""
     limit_bytes: int
     """The cgroup's memory limit, or EPOCHALLOC_LIMIT. 0 if there is none."""
     other_malloc_live_bytes: int
@@ -49,6 +49,10 @@ class Stats(Record):
     other_malloc_cached_bytes: int
     """Free and resident in that allocator. Part of outside_bytes."""
     domains: Mapping[str, DomainStats]
+    refaulted_bytes: int
+    """Released, and then needed again."""
+    refault_nanoseconds: int
+    """What faulting those in cost. An estimate."""
 
 
 def stats() -> Stats:

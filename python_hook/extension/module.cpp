@@ -38,6 +38,8 @@ constexpr StatsField kStatsFields[] = {
     {"purged_bytes", &epochalloc_stats::purged_bytes},
     {"purge_nanoseconds", &epochalloc_stats::purge_nanoseconds},
     {"longest_pause_nanoseconds", &epochalloc_stats::longest_pause_nanoseconds},
+    {"refaulted_bytes", &epochalloc_stats::refaulted_bytes},
+    {"refault_nanoseconds", &epochalloc_stats::refault_nanoseconds},
     {"limit_bytes", &epochalloc_stats::limit_bytes},
     {"other_malloc_live_bytes", &epochalloc_stats::other_malloc_live_bytes},
     {"other_malloc_cached_bytes", &epochalloc_stats::other_malloc_cached_bytes},

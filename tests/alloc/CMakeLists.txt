@@ -1,17 +1,32 @@
-# The layers below the process, over a fake OS. Like them, it is built without RTTI.
-add_library(test_heap OBJECT support/fake_os.cpp support/model.cpp support/test_heap.cpp)
+# The heap and its entry path, with assertions, over a fake OS. Like them, it is built without RTTI.
+add_library(test_heap STATIC support/fake_os.cpp support/fake_process.cpp
+  support/huge_page_model.cpp support/model.cpp support/test_heap.cpp)
 target_include_directories(test_heap PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/alloc/include)
 target_compile_options(test_heap PUBLIC -fno-rtti)
+target_compile_definitions(test_heap PUBLIC EPOCHALLOC_ASSERTIONS)
+target_link_libraries(test_heap PUBLIC ${CMAKE_DL_LIBS})
+foreach(part epochalloc_heap epochalloc_entry)
+  if(NOT EPOCHALLOC_ASSERTIONS)
+    get_target_property(sources ${part} SOURCES)
+    list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/alloc/)
+    set(part checked_${part})
+    add_library(${part} OBJECT ${sources})
+    target_link_libraries(${part} PRIVATE epochalloc_internal)
+    target_compile_definitions(${part} PRIVATE EPOCHALLOC_ASSERTIONS)
+    target_compile_options(${part} PRIVATE -O1)
+    set_target_properties(${part} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
+  target_sources(test_heap PRIVATE $<TARGET_OBJECTS:${part}>)
+endforeach()
 target_link_libraries(test_heap PUBLIC GTest::gtest)
 
 # The cases spend their time in the heap, and compile several times faster unoptimised.
 add_compile_options(-O0)
 
 add_executable(heap_test
-  heap/allowance_test.cpp heap/arena_choice_test.cpp heap/ledger_test.cpp heap/model_test.cpp
+  heap/cost_test.cpp heap/ledger_test.cpp heap/retention_test.cpp heap/model_test.cpp
   heap/os_failure_test.cpp heap/placement_test.cpp heap/release_test.cpp heap/settings_test.cpp
-  heap/spread_test.cpp heap/threads_test.cpp
-  $<TARGET_OBJECTS:epochalloc_heap>)
+  heap/spread_test.cpp heap/threads_test.cpp)
 target_link_libraries(heap_test PRIVATE test_heap GTest::gmock GTest::gtest_main)
 add_test(NAME heap COMMAND heap_test --gtest_brief=1)
 

@@ -9,7 +9,7 @@ fuzz_names := operations published settings
 fuzzers:
 	.ci/install-system-packages demo test
 	CC=clang CXX=clang++ cmake -S . -B build/fuzz -G Ninja -DEPOCHALLOC_BUILD_TESTS=ON \
-	  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='$(fuzz_flags)' --log-level=WARNING
+	  -DEPOCHALLOC_ASSERTIONS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='$(fuzz_flags)' --log-level=WARNING
 	cmake --build build/fuzz -j $(JOBS) --target $(fuzz_names:%=%_fuzzer)
 
 # $(call run_fuzzer,NAME,COMMAND). The corpus, and any input that fails, stay in build/fuzz.

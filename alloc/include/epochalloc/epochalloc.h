@@ -97,12 +97,14 @@ typedef struct epochalloc_stats {
   uint64_t purge_calls; /* system calls that released memory */
   uint64_t purged_bytes;
   uint64_t purge_nanoseconds;
-  uint64_t longest_pause_nanoseconds; /* the longest release at the end of an epoch */
+  uint64_t longest_pause_nanoseconds; /* the longest that a call has spent on releasing */
   uint64_t limit_bytes;               /* the cgroup's limit, or EPOCHALLOC_LIMIT; 0 if none */
   /* Estimates for the allocator that serves malloc, if it is not epochalloc. They are part of
    * outside_bytes, and of no other figure. */
   uint64_t other_malloc_live_bytes;
   uint64_t other_malloc_cached_bytes;
+  uint64_t refaulted_bytes;     /* released, and then needed again */
+  uint64_t refault_nanoseconds; /* what faulting those in cost; an estimate */
 } epochalloc_stats;
 
 /* Fills the first `stats->size` bytes. Returns 0, or EINVAL if `stats` or its size is unset. */

@@ -1,5 +1,5 @@
 add_executable(host_test cgroup_test.cpp other_malloc_watch_test.cpp policy_test.cpp
-  $<TARGET_OBJECTS:epochalloc_heap> $<TARGET_OBJECTS:epochalloc_host>)
+  $<TARGET_OBJECTS:epochalloc_host>)
 target_link_libraries(host_test PRIVATE test_heap GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 add_test(NAME host COMMAND host_test --gtest_brief=1)
 

@@ -37,9 +37,9 @@ TEST(NeverReleased, HoldsAYearOfBusyReleasesToAFewAMinute) {
   EXPECT_LT(calls, 7 * kMinutes);
 }
 
-TEST(NeverReleased, IsNothingWhereReleasesAreRare) {
-  EXPECT_EQ(never_released_bytes(500, 0), 0U);
-  EXPECT_EQ(never_released_bytes(100'000, 1'000'000 * kSecondNs), 0U);
+TEST(NeverReleased, StaysAtItsLeastWhereReleasesAreRare) {
+  EXPECT_EQ(never_released_bytes(500, 0), 16 * kMiB);
+  EXPECT_EQ(never_released_bytes(100'000, 1'000'000 * kSecondNs), 16 * kMiB);
   EXPECT_GT(never_released_bytes(UINT64_MAX, 0), 1024 * kGiB);
 }
 

@@ -23,7 +23,7 @@ TEST(Ledger, CountsEachDomainAtItsUsableSize) {
 
 TEST(Ledger, TellsCachedFromFragmented) {
   TestHeap heap(retaining(kGiB));
-  heap.heap.reclaimer().wake();
+  heap.wake();
   Blocks dying = heap.make_many(8 * kMiB, 256);
   const Blocks survivors = take_every(4, dying);
   heap.free_all(dying);

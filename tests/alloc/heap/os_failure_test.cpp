@@ -7,20 +7,20 @@ namespace {
 // Uses every kind of page and of OS call. Whatever it is granted must be sound.
 class Workout {
  public:
-  explicit Workout(TestHeap& heap) : heap_(heap), cache_(heap.new_thread()) {}
+  explicit Workout(TestHeap& heap) : heap_(heap), thread_(heap.new_thread()) {}
 
   void run() {
-    if (cache_ == nullptr) return;
+    if (thread_ == nullptr) return;
     for (int round = 0; round < 2; ++round) {
-      const auto epoch = heap_.begin_epoch(cache_);
+      const auto epoch = heap_.begin_epoch(thread_);
       for (const size_t size : {40, 3000, 60'000, 1'200'000}) {
         for (const Domain domain : {Domain::kPython, Domain::kMalloc}) churn(domain, size);
       }
-      heap_.end_epoch(epoch, cache_);
-      heap_.purge(cache_);
+      heap_.end_epoch(epoch, thread_);
+      heap_.purge(thread_);
       check();
     }
-    heap_.free_all(std::exchange(kept_, {}), cache_);
+    heap_.free_all(std::exchange(kept_, {}), thread_);
     heap_.wait(2 * kSecondNs);
     check();
   }
@@ -29,7 +29,7 @@ class Workout {
   void churn(Domain domain, size_t size) {
     Blocks blocks;
     for (int count = 0; count < 3; ++count) {
-      void* block = heap_.allocate({.domain = domain, .size = size, .zeroed = true}, cache_);
+      void* block = heap_.allocate({.domain = domain, .size = size, .zeroed = true}, thread_);
       if (block == nullptr) continue;
       EXPECT_TRUE(holds_only(block, size, 0));
       blocks.push_back(filled(block, size));
@@ -37,10 +37,10 @@ class Workout {
     if (blocks.empty()) return;
     kept_.push_back(blocks.back());
     blocks.pop_back();
-    if (void* grown = heap_.reallocate(kept_.back().data, 2 * size, cache_)) {
+    if (void* grown = heap_.reallocate(kept_.back().data, 2 * size, thread_)) {
       kept_.back().data = grown;
     }
-    heap_.free_all(blocks, cache_);
+    heap_.free_all(blocks, thread_);
   }
 
   void check() {
@@ -52,7 +52,7 @@ class Workout {
   }
 
   TestHeap& heap_;
-  ThreadCache* cache_;
+  ThreadHeap* thread_;
   Blocks kept_;
 };
 
@@ -99,7 +99,7 @@ TEST(RefusedRelease, StaysInTheLedgerAndIsNotRetriedAtEveryEpoch) {
 TEST(RefusedBarrier, PurgeStillEmptiesASleepingThreadsCache) {
   TestHeap heap;
   heap.os.fails = [](Call call) { return call == Call::kBarrier; };
-  ThreadCache* sleeper = heap.new_thread();
+  ThreadHeap* sleeper = heap.new_thread();
   heap.free_all(heap.make_many(kMiB, 2000, Domain::kMalloc, sleeper), sleeper);
   heap.purge();
   EXPECT_EQ(heap.ledger().fragmented_bytes, 0U);

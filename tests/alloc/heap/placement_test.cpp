@@ -142,6 +142,28 @@ TEST(Realloc, MovesPastANeighbourWithoutHarmingIt) {
   EXPECT_TRUE(all_intact(blocks));
 }
 
+class Remapping : public testing::TestWithParam<std::tuple<size_t, bool>> {};
+INSTANTIATE_TEST_SUITE_P(, Remapping, testing::Combine(os_page_sizes(), testing::Bool()));
+
+TEST_P(Remapping, ALargeBlockThatCannotGrowInPlaceLeavesNothingBehind) {
+  const auto [os_page_bytes, refused] = GetParam();
+  TestHeap heap(retaining(kGiB), os_page_bytes);
+  heap.os.fails = [refused = refused](Call call) { return refused && call == Call::kRemap; };
+  Block block = heap.make(40 * kMiB + 5000);
+  const Block neighbour = heap.make(kMiB);
+  for (const size_t size : {48 * kMiB, 64 * kMiB + 1, 36 * kMiB, 50 * kMiB, kKiB}) {
+    block.data = heap.reallocate(block.data, size);
+    block.size = std::min(block.size, size);
+    ASSERT_TRUE(block.intact() && neighbour.intact());
+    EXPECT_EQ(heap.ledger().live_bytes, heap.usable_size(block.data) + kMiB);
+    // This counts the pools alone.
+    EXPECT_LE(heap.os.resident_bytes(), 2 * kMiB);
+    heap.heap.recount();
+  }
+  heap.purge();
+  EXPECT_LE(heap.ledger().resident_bytes, 2 * kMiB);
+}
+
 TEST(Realloc, KeepsContentsAndDomainThroughEveryKindOfPage) {
   TestHeap heap;
   for (const Domain domain : kDomains) {
@@ -168,7 +190,7 @@ TEST(Calloc, LeavesFreshAndReleasedPagesUntouched) {
 
 TEST(Calloc, ZeroesWhatWasUsedBefore) {
   TestHeap heap(retaining(kGiB));
-  heap.heap.reclaimer().wake();
+  heap.wake();
   for (const Domain domain : kDomains) {
     for (const size_t size : {24, 700, 10'000, 100'000, 1'000'000}) {
       heap.free_all(heap.make_many(4 * size, size, domain));

@@ -65,7 +65,10 @@ TEST_P(Budget, ALoneSpikeGoesAtOnce) {
 TEST_P(Budget, FollowsDemandDown) {
   TestHeap heap;
   settle(heap, 16 * kMiB, GetParam());
-  for (int spell = 0; spell < 3; ++spell) settle(heap, kMiB, GetParam());
+  for (int message = 0; message < 200; ++message) {
+    heap.serve(kMiB, GetParam());
+    heap.work(20 * kMillisecondNs);
+  }
   EXPECT_LE(heap.os.resident_bytes(), 2 * kMiB + kLittle);
 }
 
@@ -87,7 +90,7 @@ TEST_P(Budget, AFixedOneIsFilledAndNotExceeded) {
     ASSERT_LE(heap.ledger().cached_bytes, 6 * kMiB);
   }
   EXPECT_GE(heap.ledger().cached_bytes, 4 * kMiB);
-  EXPECT_EQ(heap.heap.reclaimer().budget_bytes(), 6 * kMiB);
+  EXPECT_EQ(heap.heap.scavenger().budget_bytes(), 6 * kMiB);
 }
 
 TEST_P(Budget, WhatIsFreedAfterItsEpochDoesNotWaitForAnother) {
@@ -123,7 +126,7 @@ TEST_P(Idle, TheCacheGoesAfterTheIdleTimeAndNotBefore) {
   EXPECT_GE(heap.ledger().cached_bytes, 6 * kMiB);
   heap.wait(4 * kSecondNs);
   EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
-  EXPECT_TRUE(heap.heap.reclaimer().at_rest());
+  EXPECT_TRUE(heap.heap.scavenger().at_rest());
 }
 
 TEST_P(Idle, AnOpenEpochDoesNotHoldTheCache) {
@@ -163,7 +166,7 @@ TEST_P(Idle, BlocksFreedWhileTheirThreadSleepsComeBack) {
   EXPECT_LE(heap.os.resident_bytes(), kLittle);
 }
 
-// The last blocks to be freed stay in the thread's cache, and each is on a page of its own.
+// The last blocks to be freed stay in the thread's thread, and each is on a page of its own.
 TEST(ScatteredFrees, LeaveLittleBehindInAProgramThatThenSleeps) {
   for (const Domain domain : {Domain::kMalloc, Domain::kPython}) {
     TestHeap heap;
@@ -195,25 +198,46 @@ TEST(EmptyEpoch, AsksNothingOfTheOs) {
 // Of a message of 2 GiB, on a kernel that takes 2 ms to release each MiB.
 uint64_t pause_after_a_huge_message_ns(TestHeap& heap) {
   settle(heap, 2 * kMiB, kMiB);
-  heap.os.after_release = [&](Extent extent) { heap.os.advance(2 * extent.bytes); };
+  heap.os.release_page_ns = 2 * kPageBytes;
   const auto epoch = heap.begin_epoch();
   std::vector<void*> blocks(256);
   for (void*& block : blocks) block = heap.allocate({.size = 8 * kMiB, .zeroed = true});
   for (void* block : blocks) heap.free(block);
   const uint64_t start_ns = heap.os.now_ns();
   heap.end_epoch(epoch);
-  EXPECT_EQ(heap.heap.reclaimer().longest_pause_ns(), heap.os.now_ns() - start_ns);
+  EXPECT_EQ(heap.heap.scavenger().longest_pause_ns(), heap.os.now_ns() - start_ns);
   return heap.os.now_ns() - start_ns;
 }
 
 TEST(LongRelease, IsSpreadOutSoThatItCannotStallOneMessage) {
-  constexpr uint64_t kBatchMs = 70;
+  constexpr uint64_t kBatchMs = 35;
   for (const auto& [settings, limit_ms] :
-       {std::pair(Settings{}, 30), {retaining(0), 250}, {retaining(64 * kMiB), 250}}) {
+       {std::pair(Settings{}, 25), {retaining(0), 250}, {retaining(64 * kMiB), 250}}) {
     TestHeap heap(settings);
     EXPECT_LE(pause_after_a_huge_message_ns(heap), (limit_ms + kBatchMs) * kMillisecondNs);
     heap.wait(10 * kSecondNs);
     EXPECT_EQ(heap.ledger().cached_bytes, 0U);
+  }
+}
+
+// Whichever call frees it, and though the heap had come to rest.
+TEST(LongRelease, HoldsUpNoFreeEither) {
+  for (const bool remapped : {false, true}) {
+    TestHeap heap;
+    heap.os.faults_really = false;
+    void* block = heap.allocate({.size = remapped ? 40 * kMiB : 2 * kGiB, .zeroed = true});
+    void* next = heap.allocate({.size = 2 * kMiB});
+    block = heap.reallocate(block, 2 * kGiB);
+    heap.wait(5 * kSecondNs);
+    ASSERT_TRUE(heap.heap.scavenger().at_rest());
+    heap.os.release_page_ns = heap.os.unmap_page_ns = 1000;
+    const uint64_t start_ns = heap.os.now_ns();
+    heap.free(block);
+    heap.free(next);
+    EXPECT_LE(heap.os.now_ns() - start_ns, 30 * kMillisecondNs);
+    EXPECT_EQ(heap.heap.scavenger().longest_pause_ns(), heap.os.now_ns() - start_ns);
+    heap.wait(900 * kMillisecondNs);
+    EXPECT_LE(heap.ledger().cached_bytes, kLittle);
   }
 }
 

@@ -15,17 +15,16 @@ size_t chunks_under(const Blocks& blocks) {
 class Spread : public testing::TestWithParam<Domain> {};
 INSTANTIATE_TEST_SUITE_P(, Spread, testing::Values(Domain::kMalloc, Domain::kPython));
 
-TEST_P(Spread, AThreadThatOnceContendedStillRefillsTheOldHoles) {
+TEST_P(Spread, AnyThreadRefillsTheHolesThatAnotherLeft) {
   TestHeap heap(retaining(0));
-  ThreadCache* cache = heap.new_thread();
-  Blocks dying = heap.make_many(16 * kMiB, 400, GetParam(), cache);
+  ThreadHeap* thread = heap.new_thread();
+  Blocks dying = heap.make_many(16 * kMiB, 400, GetParam(), thread);
   const Blocks survivors = take_every(8, dying);
-  heap.free_all(dying, cache);
-  heap.purge(cache);
+  heap.free_all(dying, thread);
+  heap.purge(thread);
   const size_t pinned = heap.os.resident_bytes();
 
-  while (cache->choice.arena() == 0) cache->choice.note_refill(true, 1);
-  const Blocks later = heap.make_many(12 * kMiB, 400, GetParam(), cache);
+  const Blocks later = heap.make_many(12 * kMiB, 400, GetParam(), heap.new_thread());
   EXPECT_LE(heap.os.resident_bytes(), pinned + 2 * kMiB);
   EXPECT_TRUE(all_intact(survivors));
 }

@@ -18,20 +18,20 @@ class Exchange {
 
   void trade(unsigned seed, int count) {
     std::mt19937 random(seed);
-    ThreadCache* cache = heap_.new_thread();
-    const auto epoch = heap_.begin_epoch(cache);
+    ThreadHeap* thread = heap_.new_thread();
+    const auto epoch = heap_.begin_epoch(thread);
     while (count-- > 0) {
       const size_t size = 1 + random() % (random() % 64 == 0 ? 400'000 : 1000);
-      Block block = heap_.make(size, static_cast<Domain>(random() % kDomainCount), cache);
+      Block block = heap_.make(size, static_cast<Domain>(random() % kDomainCount), thread);
       Slot& slot = slots_[random() % std::size(slots_)];
       {
         const std::lock_guard guard(slot.mutex);
         std::swap(block, slot.block);
       }
-      drop(block, cache);
+      drop(block, thread);
     }
-    heap_.end_epoch(epoch, cache);
-    heap_.heap.caches().retire(*cache);
+    heap_.end_epoch(epoch, thread);
+    heap_.heap.threads().retire(*thread);
   }
 
   void clear() {
@@ -44,10 +44,10 @@ class Exchange {
     Block block;
   };
 
-  void drop(Block block, ThreadCache* cache) {
+  void drop(Block block, ThreadHeap* thread) {
     if (block.data == nullptr) return;
     ASSERT_TRUE(block.intact());
-    heap_.free(block.data, cache);
+    heap_.free(block.data, thread);
   }
 
   TestHeap& heap_;
@@ -59,7 +59,7 @@ TEST(LimitedAddressSpace, APurgeWaitsForTheReleaseThatAnotherThreadHasBegun) {
   heap.os.limits_address_space = true;
   heap.serve(16 * kMiB, kMiB);
   heap.free(heap.allocate({.size = 100 * kMiB, .zeroed = true}));
-  ThreadCache* other = heap.new_thread();
+  ThreadHeap* other = heap.new_thread();
   std::latch releasing(1);
   std::atomic<bool> first{true};
   heap.os.after_release = [&](Extent extent) {
@@ -83,9 +83,9 @@ TEST_P(Racing, ThreadsTradeBlocksWhileTheirCachesAreEmptied) {
   TestHeap heap({}, GetParam());
   Exchange exchange(heap);
   {
-    const std::jthread reclaimer([&](const std::stop_token& stop) {
+    const std::jthread scavenger([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
-        heap.heap.reclaimer().purge(nullptr);
+        heap.heap.scavenger().purge(nullptr);
         heap.wait(300 * kMillisecondNs);
         heap.ledger();
         std::this_thread::yield();
@@ -108,48 +108,48 @@ TEST_P(Racing, ThreadsTradeBlocksWhileTheirCachesAreEmptied) {
 
 TEST(ThreadExit, LosesNothingAndLeavesItsBlocksValid) {
   TestHeap heap;
-  ThreadCache* cache = heap.new_thread();
-  Blocks dying = heap.make_many(kMiB, 80, Domain::kPython, cache);
+  ThreadHeap* thread = heap.new_thread();
+  Blocks dying = heap.make_many(kMiB, 80, Domain::kPython, thread);
   const Blocks survivors = take_every(100, dying);
-  heap.free_all(dying, cache);
-  heap.heap.caches().retire(*cache);
+  heap.free_all(dying, thread);
+  heap.heap.threads().retire(*thread);
   heap.purge();
   EXPECT_TRUE(all_intact(survivors));
   EXPECT_EQ(heap.ledger().live_bytes, survivors.size() * 80);
 
-  for (const Block& block : survivors) heap.heap.deallocate(nullptr, block.data);
+  for (const Block& block : survivors) TestHeap::free_without_heap(block.data);
   heap.purge();
   EXPECT_EQ(heap.ledger().resident_bytes, heap.ledger().metadata_bytes);
 }
 
 TEST(SharedPages, WhatOneThreadFreedServesAnother) {
   TestHeap heap(retaining(kGiB));
-  heap.heap.reclaimer().wake();
-  for (int thread = 0; thread < 8; ++thread) {
-    ThreadCache* cache = heap.new_thread();
-    heap.free_all(heap.make_many(8 * kMiB, 700, Domain::kMalloc, cache), cache);
+  heap.wake();
+  for (int count = 0; count < 8; ++count) {
+    ThreadHeap* thread = heap.new_thread();
+    heap.free_all(heap.make_many(8 * kMiB, 700, Domain::kMalloc, thread), thread);
   }
   EXPECT_LE(heap.os.resident_bytes(), 12 * kMiB);
 }
 
 TEST(Fork, AThreadCanExitWhileTheHeapIsLockedAndLosesNothing) {
   TestHeap heap;
-  ThreadCache* own = heap.new_thread();
-  ThreadCache* exiting = heap.new_thread();
+  ThreadHeap* own = heap.new_thread();
+  ThreadHeap* exiting = heap.new_thread();
   heap.free_all(heap.make_many(64 * kKiB, 100, Domain::kMalloc, exiting), exiting);
 
-  heap.heap.lock_for_fork(own);
-  std::thread([&] { EXPECT_FALSE(heap.heap.caches().retire_unless_forking(*exiting)); }).join();
-  heap.heap.unlock_after_fork(false);
+  heap.heap.lock_for_fork(own, false);
+  std::thread([&] { EXPECT_FALSE(heap.heap.threads().retire_unless_forking(*exiting)); }).join();
+  heap.heap.unlock_after_fork(own, false, false);
 
-  EXPECT_FALSE(exiting->holds_blocks.get());
+  EXPECT_FALSE(exiting->holds_pages.get());
   EXPECT_EQ(heap.new_thread(), exiting);
-  EXPECT_TRUE(heap.heap.caches().retire_unless_forking(*exiting));
+  EXPECT_TRUE(heap.heap.threads().retire_unless_forking(*exiting));
 }
 
 TEST(Fork, AChildGetsBackThePagesThatALostThreadWasReleasing) {
   TestHeap heap(retaining(kGiB));
-  heap.heap.reclaimer().wake();
+  heap.wake();
   heap.free_all(heap.make_many(16 * kMiB, kMiB));
   std::latch in_flight(1);
   std::latch forked(1);
@@ -159,13 +159,14 @@ TEST(Fork, AChildGetsBackThePagesThatALostThreadWasReleasing) {
     in_flight.count_down();
     forked.wait();
   };
-  const std::jthread releaser([&] { heap.heap.reclaimer().purge(nullptr); });
+  const std::jthread releaser([&] { heap.heap.scavenger().purge(nullptr); });
   in_flight.wait();
 
-  ThreadCache* own = heap.new_thread();
-  heap.heap.lock_for_fork(own);
+  ThreadHeap* own = heap.new_thread();
+  heap.heap.lock_for_fork(own, false);
   const pid_t child = fork();
-  heap.heap.unlock_after_fork(child == 0);
+  if (child == 0) heap.heap.forget_lost_threads();
+  heap.heap.unlock_after_fork(own, child == 0, false);
   if (child == 0) {
     void* zeroed = heap.allocate({.size = 16 * kMiB, .zeroed = true}, own);
     const bool clean = holds_only(zeroed, 16 * kMiB, 0);

@@ -1,7 +1,6 @@
 # The layer's own parts, over histories and blocks that the tests make up.
 add_executable(diagnosis_test sampling_test.cpp snapshot_test.cpp verdict_test.cpp
-  $<TARGET_OBJECTS:epochalloc_diagnosis> $<TARGET_OBJECTS:epochalloc_heap>
-  $<TARGET_OBJECTS:epochalloc_host>)
+  $<TARGET_OBJECTS:epochalloc_diagnosis> $<TARGET_OBJECTS:epochalloc_host>)
 target_link_libraries(diagnosis_test PRIVATE test_heap GTest::gtest_main ${CMAKE_DL_LIBS})
 add_test(NAME diagnosis COMMAND diagnosis_test --gtest_brief=1)
 

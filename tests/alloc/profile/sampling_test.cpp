@@ -38,7 +38,7 @@ class Sampling : public testing::Test {
 TEST(Countdown, WeightsAddUpToWhatWasAllocatedWhateverTheSize) {
   constexpr uint64_t kGapBytes = 16 * kKiB;
   for (const size_t size : {size_t{500}, 16 * kKiB, 100 * kKiB, 2 * kMiB}) {
-    const auto cache = std::make_unique<ThreadCache>();
+    const auto cache = std::make_unique<ThreadHeap>();
     cache->sampling.stride_bytes = 3000;
     constexpr size_t kBlocks = 200'000;
     uint64_t total = 0;

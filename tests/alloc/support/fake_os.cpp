@@ -6,7 +6,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
+
+#include "alloc/base/lock.h"
 
 namespace epochalloc::test {
 namespace {
@@ -39,6 +42,7 @@ FakeOs::~FakeOs() {
 }
 
 bool FakeOs::admit(Call call) {
+  EXPECT_EQ(PoolLock::held_count(), 0) << "a system call under a pool's lock";
   ++call_count_;
   return call == Call::kOther || !fails || !fails(call);
 }
@@ -61,8 +65,20 @@ size_t FakeOs::reserved_bytes() const {
   return total;
 }
 
-size_t FakeOs::resident_bytes() const {
+size_t FakeOs::huge_page_faults() {
   const std::lock_guard guard(mutex_);
+  huge_pages_.catch_up();
+  return huge_pages_.fault_count();
+}
+
+uint64_t FakeOs::thread_cpu_ns() {
+  admit(Call::kOther);
+  return cpu_ns_;
+}
+
+size_t FakeOs::resident_bytes() {
+  const std::lock_guard guard(mutex_);
+  huge_pages_.catch_up();
   size_t total = 0;
   for (const auto& [start, bytes] : reserved_)
     total += resident_bytes_in(countable_part({start, bytes}));
@@ -89,20 +105,77 @@ bool FakeOs::commit(Extent extent) {
 }
 
 Address FakeOs::map(size_t bytes) {
-  const Address start = admit(Call::kMap) ? Os::map(bytes) : 0;
+  if (!admit(Call::kMap)) return 0;
   const std::lock_guard guard(mutex_);
-  if (start != 0) mapped_[start] = bytes;
-  return start;
+  return map_aligned(bytes);
 }
 
 void FakeOs::unmap(Extent extent) {
   admit(Call::kOther);
   const std::lock_guard guard(mutex_);
-  auto& mappings = reserved_.contains(extent.start) ? reserved_ : mapped_;
-  EXPECT_EQ(mappings[extent.start], extent.bytes) << "not one whole mapping";
-  mappings.erase(extent.start);
+  if (reserved_.contains(extent.start)) {
+    EXPECT_EQ(reserved_.extract(extent.start).mapped(), extent.bytes) << "not one whole region";
+  } else {
+    cut_from_mappings(extent);
+  }
+  huge_pages_.unmap(extent);
+  spend(extent.bytes / kPageBytes * unmap_page_ns);
   Os::unmap(extent);
 }
+
+void FakeOs::cut_from_mappings(Extent extent) {
+  const auto after = mapped_.upper_bound(extent.start);
+  ASSERT_NE(after, mapped_.begin());
+  const Extent whole{std::prev(after)->first, std::prev(after)->second};
+  ASSERT_LE(extent.end(), whole.end()) << "not within one mapping";
+  mapped_.erase(whole.start);
+  if (extent.start > whole.start) mapped_[whole.start] = extent.start - whole.start;
+  if (extent.end() < whole.end()) mapped_[extent.end()] = whole.end() - extent.end();
+}
+
+Address FakeOs::remap(Extent extent, size_t bytes) {
+  expect_whole_pages(extent);
+  if (!admit(Call::kRemap)) return 0;
+  const std::lock_guard guard(mutex_);
+  const Address start = move_to_aligned(extent, bytes);
+  if (start == 0) return 0;
+  cut_from_mappings(extent);
+  Os::unmap(extent);
+  return start;
+}
+
+Address FakeOs::move_out(Extent extent) {
+  expect_whole_pages(extent);
+  if (!admit(Call::kRemap)) return 0;
+  const std::lock_guard guard(mutex_);
+  const Address start = move_to_aligned(extent, extent.bytes);
+  if (start == 0) return 0;
+  huge_pages_.release(extent);
+  Os::release(extent);
+  return start;
+}
+
+// The kernel's own choice of address need not suit the page size that this pretends to have.
+Address FakeOs::map_aligned(size_t bytes) {
+  const Extent padded{Os::map(bytes + page_bytes_), bytes + page_bytes_};
+  if (padded.start == 0) return 0;
+  const Extent kept{round_up(padded.start, page_bytes_), round_up(bytes, kPageBytes)};
+  if (kept.start > padded.start) Os::unmap({padded.start, kept.start - padded.start});
+  Os::unmap({kept.end(), padded.end() - kept.end()});
+  mapped_[kept.start] = bytes;
+  return kept.start;
+}
+
+// By copying, which sanitizers and emulators can follow.
+Address FakeOs::move_to_aligned(Extent extent, size_t bytes) {
+  const Address start = map_aligned(bytes);
+  if (start != 0) std::memcpy(pointer_to(start), pointer_to(extent.start), extent.bytes);
+  return start;
+}
+
+bool FakeOs::address_space_is_limited() { return admit(Call::kOther) && limits_address_space; }
+
+bool FakeOs::has_huge_pages() { return admit(Call::kOther) && offers_huge_pages; }
 
 bool FakeOs::release(Extent extent) {
   expect_whole_pages(extent);
@@ -111,30 +184,47 @@ bool FakeOs::release(Extent extent) {
     Os::release({extent.start, round_down(extent.bytes / 2, page_bytes_)});
     return false;
   }
-  EXPECT_TRUE(Os::release(extent));
   {
     const std::lock_guard guard(mutex_);
+    huge_pages_.release(extent);
+    EXPECT_TRUE(Os::release(extent));
     auto within = reserved_.upper_bound(extent.start);
     if (within == reserved_.begin()) return true;
     --within;
     if (extent.start >= within->first + within->second) return true;
     releases_.push_back(extent);
+    spend(extent.bytes / kPageBytes * release_page_ns);
   }
   if (after_release) after_release(extent);
   return true;
 }
 
-void FakeOs::populate(Extent extent) {
+bool FakeOs::populate(Extent extent) {
   EXPECT_EQ(extent.start % page_bytes_, 0U);
-  if (admit(Call::kPopulate)) Os::populate(extent);
+  if (!admit(Call::kPopulate)) return false;
+  spend(extent.bytes / kPageBytes * fault_page_ns);
+  return !faults_really || Os::populate(extent);
 }
 
-void FakeOs::advise_huge(Extent extent, bool /*wanted*/) {
+void FakeOs::touch(Address page) {
+  const std::lock_guard guard(mutex_);
+  spend(huge_pages_.would_fault_whole(page) ? kChunkPages * huge_fault_page_ns
+                                            : page_bytes_ / kPageBytes * fault_page_ns);
+  if (faults_really) Os::touch(page);
+}
+
+void FakeOs::advise_huge(Extent extent, bool wanted) {
   expect_whole_pages(extent);
   admit(Call::kOther);
+  const std::lock_guard guard(mutex_);
+  huge_pages_.advise(extent, wanted);
 }
 
-void FakeOs::split_huge(Address /*page*/) { admit(Call::kOther); }
+void FakeOs::split_huge(Address page) {
+  admit(Call::kOther);
+  const std::lock_guard guard(mutex_);
+  huge_pages_.split(page);
+}
 
 bool FakeOs::barrier_all_threads() { return admit(Call::kBarrier) && Os::barrier_all_threads(); }
 

@@ -1,4 +1,5 @@
-// An OS whose clock, page size and failures a test controls. The memory behind it is real.
+// An OS whose clock, prices, page size and failures a test controls. The memory behind it is real.
+// It fails the test at any call that is made under a pool's lock.
 #pragma once
 
 #include <atomic>
@@ -8,10 +9,20 @@
 #include <vector>
 
 #include "alloc/os/os.h"
+#include "tests/alloc/support/huge_page_model.h"
 
 namespace epochalloc::test {
 
-enum class Call : uint8_t { kReserve, kCommit, kMap, kRelease, kPopulate, kBarrier, kOther };
+enum class Call : uint8_t {
+  kReserve,
+  kCommit,
+  kMap,
+  kRemap,
+  kRelease,
+  kPopulate,
+  kBarrier,
+  kOther
+};
 
 class FakeOs final : public Os {
  public:
@@ -26,7 +37,20 @@ class FakeOs final : public Os {
   bool offers_huge_pages = false;
   bool limits_address_space = false;
 
+  // What each 4 KiB costs, on the clock and in CPU time.
+  uint64_t fault_page_ns = 2000;
+  uint64_t huge_fault_page_ns = 200;
+  uint64_t release_page_ns = 400;
+  uint64_t unmap_page_ns = 0;
+  // Without this, faults take their time and leave the pages as they are.
+  bool faults_really = true;
+
   void advance(uint64_t duration_ns) { clock_ns_ += duration_ns; }
+  // The same, and counts as CPU time.
+  void spend(uint64_t duration_ns) {
+    advance(duration_ns);
+    cpu_ns_ += duration_ns;
+  }
 
   // Every call but for the page size and the time.
   size_t call_count() const { return call_count_; }
@@ -34,19 +58,26 @@ class FakeOs final : public Os {
   std::vector<Extent> take_releases();
   size_t reserved_bytes() const;
   // The kernel's count of reserved space that is resident.
-  size_t resident_bytes() const;
+  size_t resident_bytes();
+  size_t huge_page_faults();
+  size_t futile_releases() const { return huge_pages_.futile_releases(); }
 
   size_t page_bytes() override { return page_bytes_; }
   uint64_t now_ns() override { return clock_ns_; }
+  uint64_t thread_cpu_ns() override;
+  uint64_t process_cpu_ns() override { return thread_cpu_ns(); }
   void sleep_ns(uint64_t duration_ns) override;
   Address reserve(size_t bytes) override;
   bool commit(Extent extent) override;
   Address map(size_t bytes) override;
   void unmap(Extent extent) override;
-  bool address_space_is_limited() override { return limits_address_space; }
+  Address remap(Extent extent, size_t bytes) override;
+  Address move_out(Extent extent) override;
+  bool address_space_is_limited() override;
   bool release(Extent extent) override;
-  void populate(Extent extent) override;
-  bool has_huge_pages() override { return offers_huge_pages; }
+  bool populate(Extent extent) override;
+  void touch(Address page) override;
+  bool has_huge_pages() override;
   void advise_huge(Extent extent, bool wanted) override;
   void split_huge(Address page) override;
   bool barrier_all_threads() override;
@@ -54,15 +85,21 @@ class FakeOs final : public Os {
  private:
   bool admit(Call call);
   void expect_whole_pages(Extent extent) const;
+  // These three hold the mutex.
+  Address map_aligned(size_t bytes);
+  Address move_to_aligned(Extent extent, size_t bytes);
+  void cut_from_mappings(Extent extent);
 
   const size_t page_bytes_;
   std::atomic<uint64_t> clock_ns_{1000 * kSecondNs};
+  std::atomic<uint64_t> cpu_ns_{1};
   std::atomic<size_t> call_count_{0};
 
   mutable std::mutex mutex_;  // guards what follows
   std::map<Address, size_t> reserved_;
   std::map<Address, size_t> mapped_;
   std::vector<Extent> releases_;
+  HugePageModel huge_pages_;
 };
 
 // The kernel's count of the extent's bytes that are resident.

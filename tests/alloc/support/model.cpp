@@ -6,6 +6,7 @@ namespace epochalloc::test {
 namespace {
 
 constexpr size_t kThreads = 3;
+constexpr size_t kStepsBetweenRecounts = 20;
 constexpr size_t kMostLiveBytes = 24 * kMiB;
 
 }  // namespace
@@ -14,7 +15,8 @@ Model::Model(Choose choose, size_t os_page_bytes)
     : choose_(std::move(choose)), heap_(choose_settings(), os_page_bytes) {
   heap_.os.offers_huge_pages = os_page_bytes == kPageBytes && choose_(2) == 1;
   heap_.os.limits_address_space = choose_(2) == 1;
-  while (caches_.size() < kThreads) caches_.push_back(heap_.new_thread());
+  while (threads_.size() < kThreads) threads_.push_back(heap_.new_thread());
+  heap_.sample_gap_bytes = choose_(2) == 1 ? 20 * kKiB : 0;
   failing_ = choose_(3) == 1;
   heap_.os.fails = [this](Call call) {
     return failing_ && call != Call::kBarrier && choose_(8) == 1;
@@ -55,22 +57,25 @@ void Model::step() {
   } else if (choice < 82) {
     free_neighbours();
   } else if (choice < 88) {
-    epochs_.push_back(heap_.begin_epoch(caches_[current_]));
+    epochs_.push_back(heap_.begin_epoch(threads_[current_]));
   } else if (choice < 95) {
     end_epoch();
   } else if (choice < 96) {
-    heap_.purge(caches_[current_]);
+    heap_.purge(threads_[current_]);
     EXPECT_TRUE(failing_ || heap_.ledger().cached_bytes == 0);
   } else if (choice < 97) {
     replace_thread();
+  } else if (choice < 98) {
+    choose_(4) == 1 ? fork() : heap_.work(choose_(1600) * kMillisecondNs);
   } else {
     heap_.wait(choose_(1600) * kMillisecondNs);
   }
   check_ledger();
+  if (++steps_ % kStepsBetweenRecounts == 0) heap_.heap.recount();
 }
 
 void Model::allocate(BlockRequest request) {
-  void* block = heap_.allocate(request, caches_[current_]);
+  void* block = heap_.allocate(request, threads_[current_]);
   if (block == nullptr && failing_) return;
   ASSERT_NE(block, nullptr);
   ASSERT_EQ(address_of(block) % std::max(request.alignment, kGranuleBytes), 0U);
@@ -82,14 +87,17 @@ void Model::allocate_burst() {
   const auto domain = static_cast<Domain>(choose_(kDomainCount));
   const size_t sizes[] = {choose_(600), choose_(100), choose_(3000)};
   const size_t kinds = 1 + choose_(std::size(sizes));
-  for (size_t count = choose_(400); count > 0; --count) allocate({domain, sizes[count % kinds]});
+  // Now and then it is long enough to be a flood.
+  for (size_t count = choose_(choose_(8) == 1 ? 3000 : 400); count > 0; --count) {
+    allocate({domain, sizes[count % kinds]});
+  }
 }
 
 void Model::reallocate(Entries::iterator entry) {
   const size_t old_size = entry->second.block.size;
   const size_t size = choose_(2) == 1 ? choose_size() : old_size / 2 + choose_(old_size);
   const Entry old = remove(entry);
-  void* block = heap_.reallocate(old.block.data, size, caches_[current_]);
+  void* block = heap_.reallocate(old.block.data, size, threads_[current_]);
   if (block == nullptr) {
     ASSERT_TRUE(failing_ && old.block.intact());
     return add(old.block.data, {old.domain, old_size});
@@ -98,10 +106,10 @@ void Model::reallocate(Entries::iterator entry) {
   add(block, {old.domain, size});
 }
 
-void Model::free(Entries::iterator entry, bool with_cache) {
+void Model::free(Entries::iterator entry, bool with_heap) {
   void* block = remove(entry).block.data;
-  if (with_cache) return heap_.free(block, caches_[current_]);
-  heap_.heap.deallocate(nullptr, block);
+  if (with_heap) return heap_.free(block, threads_[current_]);
+  TestHeap::free_without_heap(block);
 }
 
 // Empties whole pages, or leaves a few survivors on them.
@@ -117,13 +125,23 @@ void Model::free_neighbours() {
 void Model::end_epoch() {
   if (epochs_.empty()) return;
   std::swap(epochs_[choose_(epochs_.size())], epochs_.back());
-  heap_.end_epoch(epochs_.back(), caches_[current_]);
+  heap_.end_epoch(epochs_.back(), threads_[current_]);
   epochs_.pop_back();
 }
 
 void Model::replace_thread() {
-  heap_.heap.caches().retire(*caches_[current_]);
-  caches_[current_] = heap_.new_thread();
+  heap_.heap.threads().retire(*threads_[current_]);
+  threads_[current_] = heap_.new_thread();
+}
+
+// Goes on as the child, in which the other threads are lost.
+void Model::fork() {
+  heap_.heap.lock_for_fork(threads_[current_], false);
+  heap_.heap.forget_lost_threads();
+  heap_.heap.unlock_after_fork(threads_[current_], true, false);
+  for (size_t index = 0; index < kThreads; ++index) {
+    if (index != current_) threads_[index] = heap_.new_thread();
+  }
 }
 
 void Model::add(void* block, BlockRequest request) {
@@ -161,9 +179,11 @@ void Model::finish() {
   failing_ = false;
   while (!entries_.empty()) free(entries_.begin(), true);
   heap_.heap.empty_quarantine();
-  heap_.purge(caches_[current_]);
+  heap_.purge(threads_[current_]);
   check_ledger();
-  // With large OS pages, each thread's cache pins the rest of the one or two that it is on.
+  heap_.heap.recount();
+  EXPECT_EQ(heap_.os.futile_releases(), 0U);
+  // With large OS pages, each thread's heap pins the rest of the one or two that it is on.
   const size_t pinned = 2 * kThreads * (heap_.os.page_bytes() - kPageBytes);
   EXPECT_EQ(heap_.ledger().cached_bytes, 0U);
   EXPECT_LE(heap_.ledger().fragmented_bytes, pinned);

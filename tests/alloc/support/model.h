@@ -34,10 +34,11 @@ class Model {
   void allocate(BlockRequest request);
   void allocate_burst();
   void reallocate(Entries::iterator entry);
-  void free(Entries::iterator entry, bool with_cache);
+  void free(Entries::iterator entry, bool with_heap);
   void free_neighbours();
   void end_epoch();
   void replace_thread();
+  void fork();
 
   void add(void* block, BlockRequest request);
   Entry remove(Entries::iterator entry);
@@ -45,11 +46,12 @@ class Model {
 
   Choose choose_;
   TestHeap heap_;
-  std::vector<ThreadCache*> caches_;
+  std::vector<ThreadHeap*> threads_;
   size_t current_ = 0;  // which thread is running
+  size_t steps_ = 0;
   bool failing_ = false;
   Entries entries_;
-  std::vector<OpenEpochs::Handle> epochs_;
+  std::vector<epochalloc_epoch> epochs_;
   size_t live_bytes_[kDomainCount] = {};
 };
 

@@ -1,96 +1,164 @@
 #include "tests/alloc/support/test_heap.h"
 
-#include "alloc/frontend/fast_path.h"
-
 namespace epochalloc::test {
+namespace {
+
+TestHeap* current_heap = nullptr;
+
+void start_afresh(Os& os) {
+  std::memset(static_cast<void*>(&process::tables), 0, sizeof process::tables);
+  std::construct_at(&process::heap, os, process::tables);
+  process::this_thread = {};
+  process::fast_heap = &process::closed_heap;
+}
+
+void no_foreign_block(void* block) { ADD_FAILURE() << block << " was taken for a foreign block"; }
+
+template <Domain D>
+void* allocate_as_a_hook_does(BlockRequest request) {
+  if (request.alignment <= kGranuleBytes) {
+    return request.zeroed ? process::allocate_zeroed(D, request.size)
+                          : process::allocate<D>(request.size);
+  }
+  return request.zeroed ? process::allocate_slowly(request, nullptr)
+                        : process::allocate_aligned(D, request.size, request.alignment);
+}
+
+}  // namespace
 
 TestHeap::TestHeap(const Settings& settings, size_t os_page_bytes)
     : os(os_page_bytes), ticks_(settings.idle_ns.has_value()) {
+  EXPECT_EQ(std::exchange(current_heap, this), nullptr);
+  start_afresh(os);
   heap.configure(settings);
 }
 
-ThreadCache& TestHeap::own(ThreadCache* cache) {
-  if (cache != nullptr) return *cache;
-  if (default_cache_ == nullptr) default_cache_ = new_thread();
-  return *default_cache_;
+TestHeap::~TestHeap() {
+  heap.recount();
+  start_afresh(process::os);
+  current_heap = nullptr;
 }
 
-void TestHeap::wake_if_wanted() {
-  if (!heap.reclaimer().wants_waking()) return;
-  const std::unique_lock guard(ticker_, std::try_to_lock);
-  if (!guard || !heap.reclaimer().at_rest()) return;
-  heap.reclaimer().wake();
-  next_tick_ns_ = os.now_ns() + heap.reclaimer().tick_interval_ns();
-}
+TestHeap& TestHeap::current() { return *current_heap; }
 
-void* TestHeap::allocate(BlockRequest request, ThreadCache* cache) {
-  if (!heap.checking() && !request.zeroed && request.alignment <= kGranuleBytes) {
-    if (void* block = try_allocate(own(cache), request.domain, request.size)) return block;
+ThreadHeap& TestHeap::become(ThreadHeap* thread) {
+  if (thread == nullptr) {
+    if (default_thread_ == nullptr) default_thread_ = new_thread();
+    thread = default_thread_;
   }
-  void* block = heap.allocate(own(cache), request);
-  own(cache).bytes_until_sample = INT64_MAX;
-  wake_if_wanted();
-  return block;
+  process::this_thread = {.heap = thread};
+  process::fast_heap = heap.checking() ? &process::closed_heap : thread;
+  return *thread;
 }
 
-void* TestHeap::reallocate(void* block, size_t size, ThreadCache* cache) {
-  void* resized = heap.reallocate(own(cache), block, size);
-  wake_if_wanted();
-  return resized;
+void TestHeap::wake() {
+  const std::unique_lock guard(ticker_, std::try_to_lock);
+  if (!guard || !heap.scavenger().at_rest()) return;
+  heap.scavenger().wake();
+  next_tick_ns_ = os.now_ns() + heap.scavenger().tick_interval_ns();
 }
 
-void TestHeap::free(void* block, ThreadCache* cache) {
-  const Tag tag = tables_->map.tag(address_of(block));
-  if (!heap.checking() && try_free(own(cache), Domain::kPython, tag, block)) return;
-  heap.deallocate(&own(cache), block);
+void TestHeap::sample(ThreadHeap& thread, const void* block) {
+  thread.bytes_until_sample = sample_gap_bytes != 0 ? sample_gap_bytes : INT64_MAX;
+  thread.sampling.bytes_left[1] = 8 * std::min(thread.bytes_until_sample, INT64_MAX / 8);
+  if (sample_gap_bytes == 0) return;
+  const Address address = address_of(block);
+  samples_.insert(address);
+  heap.pages().map().set_tag(address, heap.pages().map().tag(address).with_sampled(true));
 }
 
-OpenEpochs::Handle TestHeap::begin_epoch(ThreadCache* cache) { return own(cache).epochs.begin(0); }
-
-void TestHeap::end_epoch(OpenEpochs::Handle epoch, ThreadCache* cache) {
-  OpenEpochs::end(epoch);
-  heap.reclaimer().end_epoch(&own(cache));
-  wake_if_wanted();
+void TestHeap::forget_sample(const void* block) {
+  const Address page = round_down(address_of(block), kPageBytes);
+  samples_.erase(address_of(block));
+  if (samples_.lower_bound(page) != samples_.lower_bound(page + kPageBytes)) return;
+  heap.pages().map().set_tag(page, heap.pages().map().tag(page).with_sampled(false));
 }
 
-size_t TestHeap::purge(ThreadCache* cache) { return heap.reclaimer().purge(&own(cache)); }
-
-Block TestHeap::make(size_t size, Domain domain, ThreadCache* cache) {
-  return filled(allocate({domain, size}, cache), size);
+void* TestHeap::allocate(BlockRequest request, ThreadHeap* thread) {
+  become(thread);
+  if (request.domain == Domain::kPython) return allocate_as_a_hook_does<Domain::kPython>(request);
+  if (request.domain == Domain::kTorch) return allocate_as_a_hook_does<Domain::kTorch>(request);
+  return allocate_as_a_hook_does<Domain::kMalloc>(request);
 }
 
-Blocks TestHeap::make_many(size_t total_bytes, size_t size, Domain domain, ThreadCache* cache) {
+void* TestHeap::reallocate(void* block, size_t size, ThreadHeap* thread) {
+  become(thread);
+  return process::reallocate(size % 2 == 0 ? Domain::kPython : Domain::kMalloc, block, size);
+}
+
+// Any function may free any block.
+void TestHeap::free(void* block, ThreadHeap* thread) {
+  become(thread);
+  if (address_of(block) / kGranuleBytes % 16 == 1) {
+    process::deallocate<Domain::kMalloc>(block, no_foreign_block);
+  } else {
+    process::deallocate<Domain::kPython>(block, no_foreign_block);
+  }
+}
+
+void TestHeap::free_without_heap(void* block) {
+  process::this_thread = {.exiting = true};
+  process::fast_heap = &process::closed_heap;
+  process::deallocate<Domain::kMalloc>(block, no_foreign_block);
+}
+
+epochalloc_epoch TestHeap::begin_epoch(ThreadHeap* thread) {
+  become(thread);
+  return epochalloc_epoch_begin(0);
+}
+
+void TestHeap::end_epoch(epochalloc_epoch epoch, ThreadHeap* thread) {
+  become(thread);
+  epochalloc_epoch_end(&epoch);
+}
+
+size_t TestHeap::purge(ThreadHeap* thread) { return heap.scavenger().purge(&become(thread)); }
+
+Block TestHeap::make(size_t size, Domain domain, ThreadHeap* thread) {
+  return filled(allocate({domain, size}, thread), size);
+}
+
+Blocks TestHeap::make_many(size_t total_bytes, size_t size, Domain domain, ThreadHeap* thread) {
   Blocks blocks(total_bytes / size);
-  for (Block& block : blocks) block = make(size, domain, cache);
+  for (Block& block : blocks) block = make(size, domain, thread);
   return blocks;
 }
 
-void TestHeap::free_all(const Blocks& blocks, ThreadCache* cache) {
-  for (const Block& block : blocks) free(block.data, cache);
+void TestHeap::free_all(const Blocks& blocks, ThreadHeap* thread) {
+  for (const Block& block : blocks) free(block.data, thread);
 }
 
 void TestHeap::serve(size_t total_bytes, size_t size) {
-  const OpenEpochs::Handle epoch = begin_epoch();
+  const epochalloc_epoch epoch = begin_epoch();
   free_all(make_many(total_bytes, size));
   end_epoch(epoch);
-  wait(20 * kMillisecondNs);
+  work(kMillisecondNs);
 }
 
-void TestHeap::wait(uint64_t duration_ns) {
+void TestHeap::pass(uint64_t duration_ns, bool busy) {
   const std::lock_guard guard(ticker_);
-  Reclaimer& reclaimer = heap.reclaimer();
+  Scavenger& scavenger = heap.scavenger();
   const uint64_t end_ns = os.now_ns() + duration_ns;
-  while (ticks_ && !reclaimer.at_rest() && next_tick_ns_ <= end_ns) {
-    os.advance(minus_or_zero(next_tick_ns_, os.now_ns()));
-    reclaimer.tick();
-    next_tick_ns_ = os.now_ns() + reclaimer.tick_interval_ns();
+  const auto move_to = [&](uint64_t time_ns) {
+    const uint64_t step_ns = minus_or_zero(time_ns, os.now_ns());
+    busy ? os.spend(step_ns) : os.advance(step_ns);
+  };
+  while (ticks_ && !scavenger.at_rest() && next_tick_ns_ <= end_ns) {
+    move_to(next_tick_ns_);
+    scavenger.tick();
+    next_tick_ns_ = os.now_ns() + scavenger.tick_interval_ns();
   }
-  os.advance(minus_or_zero(end_ns, os.now_ns()));
+  move_to(end_ns);
 }
 
 size_t TestHeap::usable_size(const void* block) const {
   const std::optional<BlockInfo> info = heap.describe(block);
   return info ? info->usable_bytes : 0;
+}
+
+Costs TestHeap::costs() {
+  return {heap.lock_acquisitions(), os.call_count(),
+          heap.pages().total(&PoolCounters::refaulted_pages) * kPageBytes};
 }
 
 }  // namespace epochalloc::test

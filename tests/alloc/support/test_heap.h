@@ -1,59 +1,86 @@
-// A heap of a test's own over a fake OS, driven as the process layer drives the real one.
+// The process's own heap and entry path, started afresh over a fake OS. There is one at a time.
 #pragma once
 
 #include <gtest/gtest.h>
 
 #include <cstring>
 #include <memory>
+#include <set>
 #include <vector>
 
-#include "alloc/frontend/heap.h"
+#include "alloc/api/runtime.h"
 #include "tests/alloc/support/blocks.h"
 #include "tests/alloc/support/fake_os.h"
 
 namespace epochalloc::test {
 
+// What a stretch of work has cost, without a clock.
+struct Costs {
+  uint64_t lock_acquisitions;
+  uint64_t system_calls;
+  uint64_t refaulted_bytes;
+
+  Costs operator-(const Costs& earlier) const {
+    return {lock_acquisitions - earlier.lock_acquisitions, system_calls - earlier.system_calls,
+            refaulted_bytes - earlier.refaulted_bytes};
+  }
+};
+
 class TestHeap {
  public:
   explicit TestHeap(const Settings& settings = {}, size_t os_page_bytes = kPageBytes);
+  TestHeap(const TestHeap&) = delete;
+  TestHeap& operator=(const TestHeap&) = delete;
+  // Recounts the heap.
+  ~TestHeap();
 
-  // Each of these acts as the thread that owns `cache`, which is a default one if none is given.
-  void* allocate(BlockRequest request, ThreadCache* cache = nullptr);
-  void* reallocate(void* block, size_t size, ThreadCache* cache = nullptr);
-  void free(void* block, ThreadCache* cache = nullptr);
-  OpenEpochs::Handle begin_epoch(ThreadCache* cache = nullptr);
-  void end_epoch(OpenEpochs::Handle epoch, ThreadCache* cache = nullptr);
-  size_t purge(ThreadCache* cache = nullptr);
+  // Each of these acts as the owner of `thread`, which is a default one if none is given.
+  void* allocate(BlockRequest request, ThreadHeap* thread = nullptr);
+  void* reallocate(void* block, size_t size, ThreadHeap* thread = nullptr);
+  void free(void* block, ThreadHeap* thread = nullptr);
+  epochalloc_epoch begin_epoch(ThreadHeap* thread = nullptr);
+  void end_epoch(epochalloc_epoch epoch, ThreadHeap* thread = nullptr);
+  size_t purge(ThreadHeap* thread = nullptr);
+  // As a thread does after its exit handlers have run.
+  static void free_without_heap(void* block);
 
   // Blocks that are written all through, so that they are resident, and can be checked.
-  Block make(size_t size, Domain domain = Domain::kMalloc, ThreadCache* cache = nullptr);
+  Block make(size_t size, Domain domain = Domain::kMalloc, ThreadHeap* thread = nullptr);
   Blocks make_many(size_t total_bytes, size_t size, Domain domain = Domain::kMalloc,
-                   ThreadCache* cache = nullptr);
-  void free_all(const Blocks& blocks, ThreadCache* cache = nullptr);
-  // One epoch that fills `total_bytes` of blocks and frees them, and then a short wait.
+                   ThreadHeap* thread = nullptr);
+  void free_all(const Blocks& blocks, ThreadHeap* thread = nullptr);
+  // One epoch that fills `total_bytes` of blocks and frees them, and then a millisecond's work.
   void serve(size_t total_bytes, size_t size);
 
-  // Moves the clock on, with the ticks that the idle thread would make meanwhile.
-  void wait(uint64_t duration_ns);
+  // These move the clock on, with the ticks that the background thread would make meanwhile.
+  void wait(uint64_t duration_ns) { pass(duration_ns, false); }
+  void work(uint64_t duration_ns) { pass(duration_ns, true); }
 
-  ThreadCache* new_thread() { return heap.caches().acquire(); }
+  ThreadHeap* new_thread() { return heap.threads().acquire(); }
   size_t usable_size(const void* block) const;
   Ledger ledger() { return heap.ledger(); }
+  Costs costs();
+
+  // For fake_process.cpp.
+  static TestHeap& current();
+  void wake();
+  void sample(ThreadHeap& thread, const void* block);
+  void forget_sample(const void* block);
 
   FakeOs os;
+  Heap& heap = process::heap;
+  // How much a thread allocates between samples, whose pages are tagged; 0 for none.
+  int64_t sample_gap_bytes = 0;
 
  private:
-  ThreadCache& own(ThreadCache* cache);
-  void wake_if_wanted();
+  ThreadHeap& become(ThreadHeap* thread);
+  void pass(uint64_t duration_ns, bool busy);
 
-  std::unique_ptr<HeapTables> tables_ = std::make_unique<HeapTables>();
-  ThreadCache* default_cache_ = nullptr;
+  ThreadHeap* default_thread_ = nullptr;
   std::mutex ticker_;  // one thread at a time wakes the heap or ticks
   uint64_t next_tick_ns_ = 0;
   bool ticks_;
-
- public:
-  Heap heap{os, *tables_};
+  std::set<Address> samples_;
 };
 
 // The OS page sizes of x86-64 and aarch64.

@@ -1,4 +1,4 @@
-#include "alloc/api/idle_thread.h"
+#include "alloc/api/background.h"
 
 #include <link.h>
 #include <pthread.h>
@@ -7,20 +7,19 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <csignal>
-
 #include "alloc/api/host.h"
 #include "alloc/api/observer.h"
 #include "alloc/api/runtime.h"
+#include "alloc/base/block_signals.h"
 #include "alloc/base/keep_errno.h"
+#include "alloc/base/wait.h"
 
-namespace epochalloc::process {
+namespace epochalloc::process::background {
 namespace {
 
 // Libc takes the program's thread-local storage out of this, so a larger one is tried too.
 constexpr size_t kStackBytes[] = {512 * kKiB, 16 * kMiB};
 constexpr uint64_t kRetryNs = kSecondNs;
-constexpr uint64_t kExitPollNs = 20'000;
 // The thread could be stuck in another library's madvise hook, and that must not hang a fork.
 constexpr uint64_t kLongestExitWaitNs = 2 * kSecondNs;
 
@@ -31,36 +30,46 @@ constinit Lock control;                  // held while starting, and while the t
 constinit Relaxed<pid_t> owner_pid;      // 0 until the library's constructor has run
 constinit std::atomic<pid_t> thread_id;  // of the latest thread, which may have gone
 constinit std::atomic<bool> ticking;     // false once the thread has no more to do with the heap
-constinit std::atomic<uint32_t> stop_asked;
-constinit uint64_t next_attempt_ns = 0;  // `control` guards it
+constinit Relaxed<uint64_t> next_attempt_ns;  // 0 unless the last attempt to start it failed
+
+enum Request : uint32_t { kChores = 1, kStop = 2 };
+constinit std::atomic<uint32_t> requests;
+
+void request(Request what) {
+  if ((requests.fetch_or(what) & what) == 0) futex_wake_one(requests);
+}
 
 // False once there is nothing left to watch.
-bool tick(Reclaimer& reclaimer) {
+bool tick(Scavenger& scavenger) {
   host::before_tick();
-  if (reclaimer.tick()) return true;
+  if (scavenger.tick()) return true;
   if (host::settle()) return false;
-  reclaimer.wake();
+  scavenger.wake();
   return true;
 }
 
 void* watch_heap(void* /*unused*/) {
   thread_id.store(static_cast<pid_t>(syscall(SYS_gettid)));
   prctl(PR_SET_NAME, "epochalloc-idle", 0, 0, 0);
-  Reclaimer& reclaimer = heap.reclaimer();
-  do {
-    futex_wait(stop_asked, 0, reclaimer.tick_interval_ns());
-    observe_idle_tick(false);
-  } while (stop_asked.load() == 0 && tick(reclaimer));
-  if (stop_asked.load() == 0) observe_idle_tick(true);
+  Scavenger& scavenger = heap.scavenger();
+  for (uint64_t ticked_ns = os.now_ns();;) {
+    const uint64_t due_ns = ticked_ns + scavenger.tick_interval_ns();
+    futex_wait(requests, 0, minus_or_zero(due_ns, os.now_ns()));
+    if ((requests.fetch_and(~kChores) & kStop) != 0) break;
+    host::do_chores();
+    observe_in_background(false);
+    if (os.now_ns() < due_ns) continue;
+    ticked_ns = os.now_ns();
+    if (tick(scavenger)) continue;
+    observe_in_background(true);
+    break;
+  }
   ticking.store(false);
   return nullptr;
 }
 
+// The thread takes no signal that is meant for the program: it inherits the caller's mask.
 bool create_thread() {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   int error = EINVAL;
   for (size_t index = 0; error == EINVAL && index < std::size(kStackBytes); ++index) {
     pthread_attr_t attributes;
@@ -71,7 +80,6 @@ bool create_thread() {
     error = pthread_create(&thread, &attributes, watch_heap, nullptr);
     pthread_attr_destroy(&attributes);
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return error == 0;
 }
 
@@ -85,20 +93,21 @@ bool thread_exists() {
 }
 
 void start_with_control() {
-  Reclaimer& reclaimer = heap.reclaimer();
-  if (!reclaimer.at_rest() || os.now_ns() < next_attempt_ns) return reclaimer.decline_waking();
+  Scavenger& scavenger = heap.scavenger();
+  if (!scavenger.at_rest() || os.now_ns() < next_attempt_ns.get())
+    return scavenger.decline_waking();
   if (ticking.load()) return;
-  reclaimer.wake();
+  scavenger.wake();
   if (!settings().idle_ns) return;
-  stop_asked.store(0);
+  requests.fetch_and(~kStop);
   ticking.store(true);
   thread_id.store(kStarting);
-  if (create_thread()) return;
+  if (create_thread()) return next_attempt_ns.set(0);
   // With nobody to watch it, the heap goes on releasing as it frees: slower, but no larger.
   thread_id.store(kNoThread);
   ticking.store(false);
-  next_attempt_ns = os.now_ns() + kRetryNs;
-  reclaimer.rest(existing_cache());
+  next_attempt_ns.set(os.now_ns() + kRetryNs);
+  scavenger.rest(existing_heap());
 }
 
 }  // namespace
@@ -113,39 +122,51 @@ bool is_in_loader(const void* code) {
   });
 }
 
-void init_idle_thread() { owner_pid.set(getpid()); }
+void init() { owner_pid.set(getpid()); }
 
-void start_idle_thread(const void* caller) {
+void start(const void* caller) {
   const KeepErrno keep;
   // A vfork child shares our memory but not our threads.
-  if (is_in_loader(caller) || getpid() != owner_pid.get() || !control.try_lock()) return;
-  start_with_control();
-  control.unlock();
+  if (is_in_loader(caller) || getpid() != owner_pid.get()) return;
+  const BlockSignals block;
+  const std::unique_lock guard(control, std::try_to_lock);
+  if (guard) start_with_control();
 }
 
-void forbid_idle_thread() {
+void request_chores(const void* caller) {
+  request(kChores);
+  if (heap.scavenger().at_rest()) start(caller);
+}
+
+bool is_available() { return settings().idle_ns && next_attempt_ns.get() == 0; }
+
+void forbid(bool interrupted) {
   const KeepErrno keep;
   control.lock();
   if (getpid() != owner_pid.get()) return;
   if (thread_exists()) {
-    stop_asked.store(1);
-    futex_wake_one(stop_asked);
-    const uint64_t deadline_ns = os.now_ns() + kLongestExitWaitNs;
-    while (thread_exists() && os.now_ns() < deadline_ns) os.sleep_ns(kExitPollNs);
+    request(kStop);
+    // It may be blocked on a lock that the interrupted call holds, and is then as good as gone.
+    const uint64_t blocked = Lock::failed_attempts() + 2;
+    wait_until(os, kLongestExitWaitNs, [&] {
+      return !thread_exists() || (interrupted && Lock::failed_attempts() >= blocked);
+    });
     // If it is still there, the number has gone to another thread, which must not be awaited again.
-    if (!ticking.load()) thread_id.store(kNoThread);
+    if (!ticking.load() && !interrupted) thread_id.store(kNoThread);
   }
+  Scavenger& scavenger = heap.scavenger();
+  if (scavenger.at_rest() || !settings().idle_ns) return;
   // Nothing will watch the cache now, and a child has no use for its parent's.
-  if (!heap.reclaimer().at_rest() && settings().idle_ns) heap.reclaimer().rest(existing_cache());
+  interrupted ? scavenger.stop_watching() : scavenger.rest(existing_heap());
 }
 
-void allow_idle_thread(bool in_forked_child) {
+void allow(bool in_forked_child) {
   if (in_forked_child) {
-    init_idle_thread();
+    init();
     thread_id.store(kNoThread);
     ticking.store(false);
   }
   control.unlock();
 }
 
-}  // namespace epochalloc::process
+}  // namespace epochalloc::process::background

@@ -1,0 +1,111 @@
+#include "alloc/backend/mappings.h"
+
+#include <cstring>
+#include <new>
+
+namespace epochalloc {
+namespace {
+
+// The most that exists twice during a copy, and that is unmapped between looks at the clock.
+constexpr size_t kStepBytes = 8 * kMiB;
+
+}  // namespace
+
+template <class Move>
+Address Mappings::cover(Move move) {
+  const Address leaf = map_.take_spare_leaf(os_);
+  if (leaf == 0) return 0;
+  const Address start = move();
+  map_.cover_with(leaf, start, os_);
+  return start;
+}
+
+Address Mappings::create_from(Extent run, size_t bytes, bool& run_is_clean) {
+  const bool is_whole_pages = (run.start | run.bytes) % os_.page_bytes() == 0;
+  const Address start = cover([&] {
+    const Address moved = is_whole_pages ? move_from(run, bytes) : 0;
+    run_is_clean = is_whole_pages;
+    return moved != 0 ? moved : copy_from(run, bytes, run_is_clean);
+  });
+  if (start != 0) used_pages_.add_shared(bytes / kPageBytes);
+  return start;
+}
+
+// Kernels before 5.7 refuse, as does any where the run spans mappings that it cannot merge.
+Address Mappings::move_from(Extent run, size_t bytes) {
+  os_.advise_huge(run, false);
+  const Extent moved{os_.move_out(run), run.bytes};
+  if (moved.start == 0) return 0;
+  if (const Address grown = os_.remap(moved, bytes)) return grown;
+  std::memcpy(pointer_to(run.start), pointer_to(moved.start), run.bytes);
+  os_.unmap(moved);
+  return 0;
+}
+
+Address Mappings::copy_from(Extent run, size_t bytes, bool& run_is_clean) {
+  const Address start = os_.map(bytes);
+  if (start == 0) return 0;
+  for (size_t done = 0; done < run.bytes; done += kStepBytes) {
+    const Extent step{run.start + done, std::min(kStepBytes, run.bytes - done)};
+    std::memcpy(pointer_to(start + done), pointer_to(step.start), step.bytes);
+    const Address first = round_up(step.start, os_.page_bytes());
+    const Address end = round_down(step.end(), os_.page_bytes());
+    if (first < end && !os_.release({first, end - first})) run_is_clean = false;
+  }
+  return start;
+}
+
+Address Mappings::grow(Extent block, size_t bytes) {
+  const Address start = cover([&] {
+    if (const Address moved = os_.remap(block, bytes)) return moved;
+    // Advice or a lock on a part of the block splits its mapping, and the kernel then refuses.
+    bool unused = false;
+    const Address copy = copy_from(block, bytes, unused);
+    if (copy != 0) os_.unmap(block);
+    return copy;
+  });
+  if (start == 0) return 0;
+  if (start != block.start) map_.set_vacated(block.start);
+  used_pages_.add_shared((bytes - block.bytes) / kPageBytes);
+  return start;
+}
+
+void Mappings::push(Freed* freed) {
+  freed->next = freed_.load(std::memory_order_relaxed);
+  while (!freed_.compare_exchange_weak(freed->next, freed)) {
+  }
+}
+
+void Mappings::free(Extent extent) {
+  used_pages_.add_shared(0 - extent.bytes / kPageBytes);
+  freed_pages_.add_shared(extent.bytes / kPageBytes);
+  push(new (pointer_to(extent.start)) Freed{nullptr, extent.bytes});
+}
+
+size_t Mappings::release(uint64_t deadline_ns) {
+  if (freed_pages() == 0) return 0;
+  size_t released_bytes = 0;
+  for (Freed* freed = freed_.exchange(nullptr); freed != nullptr;) {
+    if (os_.now_ns() >= deadline_ns) {
+      push(std::exchange(freed, freed->next));
+      continue;
+    }
+    Extent step{address_of(freed), freed->bytes};
+    if (step.bytes > kStepBytes) {
+      freed->bytes -= kStepBytes;
+      step = {step.end() - kStepBytes, kStepBytes};
+    } else {
+      freed = freed->next;
+      if (!map_.tag(step.start).empty()) {
+        map_.set_vacated(step.start);
+        map_.set_tag(step.start, {});
+      }
+    }
+    os_.unmap(step);
+    released_bytes += step.bytes;
+  }
+  freed_pages_.add_shared(0 - released_bytes / kPageBytes);
+  return released_bytes / kPageBytes;
+}
+
+}  // namespace epochalloc

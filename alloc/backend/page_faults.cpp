@@ -1,0 +1,162 @@
+// Making a pool's clean pages resident, the cheapest way, and measuring what that costs.
+#include <algorithm>
+
+#include "alloc/backend/page_pool.h"
+
+namespace epochalloc {
+namespace {
+
+// A huge page costs as much as some 60 small ones, and as much again to split round a survivor.
+// So a streak must first have faulted in this much; more for small blocks, which often survive.
+constexpr size_t kLargeHugeStreak = pages_for(1 * kMiB);
+constexpr size_t kSmallHugeStreak = pages_for(4 * kMiB);
+constexpr size_t kGapDivisor = 4;
+// Where new huge pages have proved dearer than small ones, one is tried again after this much.
+constexpr size_t kPagesBetweenTrials = pages_for(64 * kMiB);
+
+// Faulting ahead is a share of the streak so far, so little of it is wasted.
+constexpr size_t kAheadDivisor = 8;
+constexpr size_t kMostPagesAhead = 64;
+constexpr size_t kFewestPagesToPopulate = 4;
+// Until then a new slab, of which one block may be all that is wanted, is left to fault by itself.
+constexpr size_t kStreakToPopulate = 32;
+// An unwatched program may only be starting: it makes a slab of every size, and fills few of them.
+constexpr size_t kUnwatchedStreakToPopulate = pages_for(4 * kMiB);
+// Larger runs are left to the threads that fill them, which keeps those parallel and NUMA-local.
+constexpr size_t kMostPagesToPopulate = pages_for(16 * kMiB);
+
+// Of runs that the program faults in itself, the heap times the first page of one in this many.
+constexpr size_t kTimedOneIn = 16;
+
+bool is_clean(const Chunk& chunk) { return chunk.used_pages == 0 && chunk.cached_pages == 0; }
+
+template <class Work>
+float cpu_ns_of(Os& os, Work work) {
+  const uint64_t start_ns = os.thread_cpu_ns();
+  work();
+  return static_cast<float>(os.thread_cpu_ns() - start_ns);
+}
+
+}  // namespace
+
+// A run of unknown use is given the benefit of the doubt only up to the pool's earlier peak. So a
+// program that piles up buffers and barely touches them does not pay for them in full.
+bool PagePool::is_dense(PageRequest request) const {
+  return request.touch == Touch::kDense ||
+         (request.touch == Touch::kUnknown && used_pages() + request.pages <= peak_used_pages());
+}
+
+bool PagePool::wants_huge(PageRequest request) const {
+  if (!huge_allowed_.get() || !is_dense(request)) return false;
+  if (!watched_.get() && request.pages < kChunkPages) return false;
+  // A huge page needs a wholly free chunk, so each flood passes over the chunks in which earlier
+  // ones left a survivor, and pins new ones. It must first fill a share of the gaps, or they would
+  // grow without end. A large block pins too much of its chunk for that to matter.
+  const size_t gap_pages = minus_or_zero(tally_.pinned_chunks.get() * kChunkPages, used_pages());
+  const size_t streak_pages =
+      holds_large_ ? kLargeHugeStreak : std::max(kSmallHugeStreak, gap_pages / kGapDivisor);
+  if (fault_streak_.get() + request.pages < streak_pages) return false;
+  // A virtual machine may hand its free huge pages to its host, and pay dearly to get them back.
+  // Those that were released a moment ago are still at hand.
+  const float small_ns = std::max(prices_.populate.page_ns(), prices_.touch.page_ns());
+  return 2 * recent_owed_pages_ >= request.pages || prices_.new_huge.page_ns() <= small_ns ||
+         small_since_huge_ >= kPagesBetweenTrials + request.pages;
+}
+
+void PagePool::age_releases() {
+  const PoolGuard guard(lock_);
+  recent_owed_pages_ /= 2;
+}
+
+// Marks the run dirty, with whatever is to be faulted in beside it.
+PagePool::Faults PagePool::plan_faults(Place place, PageRequest request, bool huge_works) {
+  Region& region = *place.region;
+  const PageRange range = place.range;
+  PageRange clean{next_clear(range.first, range.end, region.dirty_words()), range.end};
+  const size_t dirty_before = dirty_pages();
+  Faults faults;
+  faults.first_clean = region.extent_of(clean).start;
+
+  size_t first_chunk = range.first / kChunkPages;
+  size_t end_chunk = (watched_.get() ? round_up(range.end, kChunkPages) : range.end) / kChunkPages;
+  while (first_chunk < end_chunk && !is_clean(region.chunk(first_chunk))) ++first_chunk;
+  while (first_chunk < end_chunk && !is_clean(region.chunk(end_chunk - 1))) --end_chunk;
+  if (first_chunk < end_chunk && huge_works && wants_huge(request)) {
+    const PageRange chunks{first_chunk * kChunkPages, end_chunk * kChunkPages};
+    for (size_t index = first_chunk; index < end_chunk; ++index) region.chunk(index).huge = true;
+    region.mark_dirty(chunks);
+    faults.huge = region.extent_of(chunks);
+    faults.reuses_huge = 2 * recent_owed_pages_ >= chunks.count();
+    clean.end = std::max(clean.first, chunks.first);
+  } else if (!holds_large_ && is_dense(request)) {
+    const size_t ahead = std::min(fault_streak_.get() / kAheadDivisor, kMostPagesAhead);
+    const size_t limit = std::min(range.end + ahead, round_up(range.end, kChunkPages));
+    clean.end = next_set(range.end, limit, region.dirty_words());
+  }
+  const bool in_earnest =
+      fault_streak_.get() + request.pages >=
+      (holds_large_ || watched_.get() ? kStreakToPopulate : kUnwatchedStreakToPopulate);
+  if (in_earnest && is_dense(request) && clean.count() >= kFewestPagesToPopulate &&
+      clean.count() <= kMostPagesToPopulate) {
+    faults.populate = region.extent_of(clean);
+    region.mark_dirty(clean);
+  }
+  region.mark_dirty(range);
+
+  faults.pages = dirty_pages() - dirty_before;
+  faults.refaulted_pages = std::min(faults.pages, owed_pages_);
+  owed_pages_ -= faults.refaulted_pages;
+  recent_owed_pages_ = minus_or_zero(recent_owed_pages_, faults.pages);
+  small_since_huge_ = faults.huge.bytes != 0 ? 0 : small_since_huge_ + faults.pages;
+  fault_streak_.add(faults.pages);
+  return faults;
+}
+
+void PagePool::fault_in(const Faults& faults, Address run_start, Touch touch) {
+  size_t lazy_pages = faults.pages - faults.huge.bytes / kPageBytes;
+  float cost_ns = faults.huge.bytes != 0 ? fault_in_huge(faults, run_start) : 0;
+  if (faults.populate.bytes != 0) {
+    const Address start = round_down(faults.populate.start, os_.page_bytes());
+    bool done = false;
+    const float took_ns = cpu_ns_of(os_, [&] {
+      done = os_.populate({start, faults.populate.end() - start});
+    });
+    if (const size_t pages = std::min(faults.populate.bytes / kPageBytes, lazy_pages);
+        done && pages != 0) {
+      prices_.populate.add(took_ns / static_cast<float>(pages), pages);
+      cost_ns += took_ns;
+      lazy_pages -= pages;
+    }
+    if (done && prices_.touch.page_ns() == 0) cost_ns += prices_.populate.of(lazy_pages);
+    if (done) touch = Touch::kLazy;
+  }
+  if (touch != Touch::kLazy && faults.huge.bytes == 0 &&
+      lazy_grants_.add_shared(1) % kTimedOneIn == 1) {
+    const size_t pages = os_.page_bytes() / kPageBytes;
+    const float took_ns = cpu_ns_of(os_, [&] { os_.touch(faults.first_clean); });
+    prices_.touch.add(took_ns / static_cast<float>(pages), kTimedOneIn * pages);
+  }
+  cost_ns += prices_.touch.of(lazy_pages);
+
+  const float page_ns = cost_ns / static_cast<float>(faults.pages);
+  if (faults.refaulted_pages != 0 || counters_.refaulted_pages.get() == 0) {
+    prices_.refault.add(page_ns, faults.pages);
+  }
+  counters_.faulted_pages.add_shared(faults.pages);
+  counters_.refaulted_pages.add_shared(faults.refaulted_pages);
+  counters_.refault_ns.add_shared(
+      static_cast<uint64_t>(page_ns * static_cast<float>(faults.refaulted_pages)));
+}
+
+// Faults in the first huge page, and returns the cost of them all at that rate.
+float PagePool::fault_in_huge(const Faults& faults, Address run_start) {
+  os_.advise_huge(faults.huge, true);
+  const float page_ns =
+      cpu_ns_of(os_, [&] { os_.touch(std::max(run_start, faults.huge.start)); }) / kChunkPages;
+  // Withdrawing the advice at once keeps the pool in one mapping, and khugepaged away from it.
+  if (!holds_large_) os_.advise_huge(faults.huge, false);
+  if (!faults.reuses_huge) prices_.new_huge.add(page_ns, kChunkPages);
+  return page_ns * static_cast<float>(faults.huge.bytes) / kPageBytes;
+}
+
+}  // namespace epochalloc

@@ -1,0 +1,94 @@
+// A walk over every used page, which holds the bitmaps against the counters.
+#include "alloc/frontend/heap.h"
+
+namespace epochalloc {
+namespace {
+
+struct Found {
+  size_t live_bytes = 0;
+  size_t bump_pages = 0;
+  size_t owned_spans = 0;
+  size_t other_pages = 0;  // under no live block's tag: records, and runs in threads' caches
+};
+
+void count_span(const Span& span, Found& found) {
+  if (span.owner.load() != Span::kNoOwner) ++found.owned_spans;
+}
+
+void count_slab(const Slab& slab, size_t page, Found& found) {
+  EPOCHALLOC_ASSERT(page < kMostSlabPages && (slab.pages_held & bit(page)) != 0);
+  if (page != lowest_bit(slab.pages_held)) return;
+  for (size_t word = 0; word < SlotMap::kWords; ++word) {
+    EPOCHALLOC_ASSERT((slab.live(word) & ~slab.usable_slots(word)) == 0);
+  }
+  // An empty span that nobody owns would never be given back.
+  EPOCHALLOC_ASSERT(slab.live.any() || slab.owner.load() != Span::kNoOwner);
+  found.live_bytes += slab.live.count() * slab.size_class().bytes;
+  count_span(slab, found);
+}
+
+void count_bump_page(const BumpPage& page, Found& found) {
+  EPOCHALLOC_ASSERT(!page.is_empty() || page.owner.load() != Span::kNoOwner);
+  const auto* owner = pointer_to<const ThreadHeap>(page.owner.load());
+  for (size_t granule = 0; granule < BumpPage::kUsableGranules; ++granule) {
+    const Address block = page.start() + granule * kGranuleBytes;
+    const size_t granules = page.live_granules_at(granule);
+    const bool is_free =
+        page.owner.load() != Span::kNoOwner && ((block == owner->cursor && block != owner->limit) ||
+                                                block == owner->spare_blocks[granules]);
+    if (!is_free) found.live_bytes += granules * kGranuleBytes;
+  }
+  ++found.bump_pages;
+  count_span(page, found);
+}
+
+void count_region(const Region& region, const PageMap& map, Found& found) {
+  const size_t end = region.page_count();
+  for (size_t page = 0; (page = next_set(page, end, region.used_words())) < end;) {
+    const Address start = region.extent_of({page, page}).start;
+    const Tag tag = map.tag(start);
+    size_t pages = 1;
+    if (tag.kind() == Tag::Kind::kSlab) {
+      count_slab(*Slab::of(tag), (start - Slab::of(tag)->start()) / kPageBytes, found);
+    } else if (tag.kind() == Tag::Kind::kBump) {
+      count_bump_page(*BumpPage::of(start), found);
+    } else if (tag.kind() == Tag::Kind::kRun) {
+      pages = tag.run_pages();
+      EPOCHALLOC_ASSERT(next_clear(page, page + pages, region.used_words()) == page + pages);
+      found.live_bytes += pages * kPageBytes;
+    } else {
+      ++found.other_pages;
+    }
+    EPOCHALLOC_ASSERT(next_clear(page, page + pages, region.dirty_words()) == page + pages);
+    page += pages;
+  }
+}
+
+}  // namespace
+
+void Heap::recount() {
+  if constexpr (!kAssertions) return;
+  Found found{.live_bytes = pages_.mappings().used_pages() * kPageBytes};
+  for (const PagePool& pool : pages_.pools()) {
+    pool.recount();
+    for (const Region* region = pool.regions(); region != nullptr; region = region->next) {
+      count_region(*region, pages_.map(), found);
+    }
+  }
+  Found expected{.live_bytes = ledger().live_bytes,
+                 .bump_pages = threads_.total(&ThreadHeap::bump_pages_made),
+                 .other_pages = spans_.record_pages() + threads_.metadata_bytes() / kPageBytes};
+  for (const Relaxed<size_t>& held : quarantine_.held_bytes) expected.live_bytes += held.get();
+  threads_.for_each([&](const ThreadHeap& thread) {
+    thread.inbox.for_each(
+        [&](const void* block) { expected.live_bytes += describe(block)->usable_bytes; });
+    expected.owned_spans += thread.owned_count - 1;
+    expected.other_pages += thread.runs.pages();
+  });
+  EPOCHALLOC_ASSERT(found.live_bytes == expected.live_bytes);
+  EPOCHALLOC_ASSERT(found.bump_pages == expected.bump_pages);
+  EPOCHALLOC_ASSERT(found.owned_spans == expected.owned_spans);
+  EPOCHALLOC_ASSERT(found.other_pages == expected.other_pages);
+}
+
+}  // namespace epochalloc

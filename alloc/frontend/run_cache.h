@@ -1,0 +1,61 @@
+// Free runs of pages that one thread keeps, by length, newest first. They are linked through their
+// tags, so that none is touched.
+#pragma once
+
+#include "alloc/backend/page_heap.h"
+#include "alloc/base/bits.h"
+
+namespace epochalloc {
+
+class RunCache {
+ public:
+  static constexpr size_t kLongestRunPages = pages_for(1 * kMiB);
+
+  size_t pages() const { return pages_; }
+  bool has(size_t pages) const { return first_[pages - 1] != 0; }
+
+  void push(PageMap& map, Address run, size_t pages) {
+    map.set_tag(run, Tag::free_run(std::exchange(first_[pages - 1], run)));
+    lengths_.set(pages - 1);
+    pages_ += pages;
+  }
+
+  // It has one. The caller sets the run's tag.
+  Address pop(const PageMap& map, size_t pages) {
+    const Address run = first_[pages - 1];
+    EPOCHALLOC_ASSERT(map.tag(run).kind() == Tag::Kind::kFreeRun);
+    first_[pages - 1] = map.tag(run).next_free_run();
+    pages_ -= pages;
+    return run;
+  }
+
+  void flush(PageMap& map, PageReturns& returns) {
+    std::exchange(lengths_, {}).for_each_set([&](size_t index) {
+      for (const size_t pages = index + 1; has(pages);) {
+        const Address run = pop(map, pages);
+        map.set_tag(run, {});
+        returns.add({run, pages * kPageBytes});
+      }
+    });
+    EPOCHALLOC_ASSERT(pages_ == 0);
+  }
+
+  // For a request that it could not serve. How many runs to fetch: more each time that the same
+  // length is missed again.
+  size_t note_miss(size_t pages, size_t most_pages) {
+    constexpr size_t kFirstBatchPages = 8;
+    batch_pages_ = std::exchange(missed_pages_, pages) == pages
+                       ? std::min(2 * std::max(batch_pages_, pages), most_pages)
+                       : kFirstBatchPages;
+    return std::max<size_t>(batch_pages_ / pages, 1);
+  }
+
+ private:
+  size_t pages_ = 0;
+  size_t missed_pages_ = 0;
+  size_t batch_pages_ = 0;
+  Bitmap<kLongestRunPages> lengths_;  // those that it may have
+  Address first_[kLongestRunPages] = {};
+};
+
+}  // namespace epochalloc

@@ -1,0 +1,282 @@
+#include "alloc/frontend/scavenger.h"
+
+#include <algorithm>
+
+namespace epochalloc {
+namespace {
+
+// Past this, the rest of a huge release is left to the ticks, or to later calls.
+constexpr uint64_t kLongestPauseNs = 25 * kMillisecondNs;
+// A budget that was set by hand is a promise, so only a release of gigabytes may put it off.
+constexpr uint64_t kLongestPauseForFixedBudgetNs = 250 * kMillisecondNs;
+constexpr uint64_t kLongestTickNs = 250 * kMillisecondNs;
+
+// Small programs never fault in this much, and so never gain a thread.
+constexpr size_t kPagesToWake = pages_for(4 * kMiB);
+
+// The threads that are at work share this for their run caches, up to half of it each.
+constexpr size_t kAllRunCachesPages = pages_for(4 * kMiB);
+
+// With no budget at all, every thread's heap is flushed after a message this large, and regularly.
+constexpr size_t kPagesToFlush = pages_for(256 * kKiB);
+constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
+
+// At a new peak, cached pages may add this much to it, and a tenth of the large blocks' own peak.
+constexpr size_t kPeakAllowancePages = pages_for(2 * kMiB);
+constexpr size_t kPeakAllowanceDivisor = 10;
+
+// A worker that is busy for less than one part in this many has only a trickle of demand.
+constexpr uint64_t kTrickleDivisor = 10;
+
+}  // namespace
+
+// The time that one of the program's calls spends on releasing.
+class Scavenger::Pause {
+ public:
+  Pause(Scavenger& scavenger, bool bounded)
+      : scavenger_(scavenger), start_ns_(scavenger.os_.now_ns()) {
+    // Without ticks, nothing might ever finish the job, and a fixed budget would not be kept.
+    if (!bounded || scavenger.at_rest()) return;
+    if (!scavenger.retention_.is_fixed()) {
+      deadline_ns_ = start_ns_ + kLongestPauseNs;
+    } else if (scavenger.ticks_.get()) {
+      deadline_ns_ = start_ns_ + kLongestPauseForFixedBudgetNs;
+    }
+  }
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+  ~Pause() {
+    const uint64_t now_ns = scavenger_.os_.now_ns();
+    scavenger_.longest_pause_ns_.raise_to(now_ns - start_ns_);
+    if (now_ns >= deadline_ns_ && scavenger_.ticks_.get()) scavenger_.backlog_.set(true);
+  }
+
+  uint64_t deadline_ns() const { return deadline_ns_; }
+
+ private:
+  Scavenger& scavenger_;
+  uint64_t start_ns_;
+  uint64_t deadline_ns_ = UINT64_MAX;
+};
+
+void Scavenger::configure(const Settings& settings) {
+  retention_.configure(settings);
+  idle_ns_.set(settings.idle_ns.value_or(0));
+  ticks_.set(settings.idle_ns.has_value());
+  for (PagePool& pool : pages_.pools()) pool.allow_huge_pages(settings.huge_pages);
+}
+
+void Scavenger::release_over_ceiling() {
+  if (pages_.total(&PagePool::spare_pages) > retention_.ceiling_pages()) {
+    release_excess(Pause(*this, true).deadline_ns());
+  }
+}
+
+void Scavenger::close_cycles(bool ends_message) {
+  bool any = false;
+  for (PagePool& pool : pages_.pools()) any |= pool.close_cycle(ends_message);
+  if (any) retention_.update();
+}
+
+// Large pages go first against the deadline: they yield the most for the time.
+void Scavenger::release_excess(uint64_t deadline_ns) {
+  pages_.mappings().release(deadline_ns);
+  for (const size_t pool : {kLargePool, kSmallPool}) {
+    pages_.pool(pool).release({keep_pages(pool), deadline_ns, retention_.is_fixed()});
+  }
+}
+
+bool Scavenger::defer_to_open_epoch() {
+  bool any_is_open = false;
+  if (at_rest()) return false;
+  threads_.for_each(
+      [&](const ThreadHeap& thread) { any_is_open = any_is_open || thread.epochs.any(); });
+  if (!any_is_open) return false;
+  deferring_.set(true);
+  // Had the heap just come to rest, no tick would follow to lift this.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (at_rest()) deferring_.set(false);
+  return !at_rest();
+}
+
+void Scavenger::release_after_free() {
+  if (backlog_.get()) return;
+  if (deferring_.get() || defer_to_open_epoch()) {
+    // Nothing can reuse a mapping.
+    if (pages_.mappings().freed_pages() != 0)
+      pages_.mappings().release(Pause(*this, true).deadline_ns());
+    return;
+  }
+  close_cycles(false);
+  if (is_due(kSmallPool) || is_due(kLargePool) || pages_.mappings().freed_pages() != 0) {
+    release_excess(Pause(*this, true).deadline_ns());
+  }
+}
+
+void Scavenger::after_growth() {
+  grown_.set(true);
+  if (at_rest() && pages_.total(&PoolCounters::faulted_pages) + pages_.mappings().used_pages() >=
+                       faulted_pages_at_rest_.get() + kPagesToWake) {
+    wants_waking_.set(true);
+  }
+  peak_used_pages_.raise_to(pages_.used_pages());
+  const size_t ceiling = peak_used_pages_.get() + kPeakAllowancePages +
+                         pages_.pool(kLargePool).peak_used_pages() / kPeakAllowanceDivisor;
+  // A huge page's unused part counts too, and must not set this off.
+  if (pages_.dirty_pages() > ceiling + 2 * kChunkPages && retention_.has_allowance()) {
+    const Pause pause(*this, true);
+    for (const size_t pool : {kLargePool, kSmallPool}) {
+      const size_t excess = minus_or_zero(pages_.dirty_pages(), ceiling);
+      const size_t keep = std::max({minus_or_zero(pages_.pool(pool).spare_pages(), excess),
+                                    kChunkPages, retention_.keep_pages(pool, false)});
+      pages_.pool(pool).release({keep, pause.deadline_ns()});
+    }
+  }
+  peak_dirty_pages_.raise_to(pages_.dirty_pages());
+}
+
+void Scavenger::flush_own(ThreadHeap* own) {
+  if (own == nullptr || (!own->holds_pages.get() && own->inbox.empty())) return;
+  const HeapVisit visit(threads_, *own);
+  blocks_.flush(*own);
+}
+
+// A small message leaves its pages with its thread, for the next one. A large one hands them over.
+void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
+  own.flood.restart(own.live_bytes[index_of(Domain::kPython)]);
+  const bool overflowed = own.overflowed.get();
+  size_t held_pages = 0;
+  {
+    const HeapVisit visit(threads_, own);
+    SmallBlocks::stop_bumping(own);
+    held_pages = own.acquired_pages + own.runs.pages();
+    if (overflowed) blocks_.trim(own);
+  }
+  if (overflowed) own.overflowed.set(false);
+  if (!retention_.keeps_nothing() || !own.holds_pages.get()) return;
+  const uint64_t now_ns = os_.now_ns();
+  const bool is_time = now_ns >= next_flush_ns_.get();
+  if (!is_time && !overflowed && held_pages < kPagesToFlush) return;
+  flush_own(&own);
+  next_flush_ns_.set(now_ns + kFlushEveryNs);
+  threads_.flush_others(&own, ThreadRegistry::Which::kAllIfQuick);
+}
+
+void Scavenger::end_epoch(ThreadHeap* own) {
+  if (deferring_.get()) deferring_.set(false);
+  if (own != nullptr) trim_at_epoch_end(*own);
+  close_cycles(true);
+  if (backlog_.get()) return;
+  if (has_excess(kSmallPool, 0) || has_excess(kLargePool, 0) ||
+      pages_.mappings().freed_pages() != 0) {
+    release_excess(Pause(*this, true).deadline_ns());
+  }
+}
+
+size_t Scavenger::release_all(ThreadHeap* own) {
+  flush_own(own);
+  threads_.flush_others(own, ThreadRegistry::Which::kAll);
+  size_t released = pages_.mappings().release(UINT64_MAX);
+  for (const size_t pool : {kSmallPool, kLargePool}) {
+    pages_.pool(pool).retry_refused();
+    released += pages_.pool(pool).release(
+        {.keep_pages = retention_.keep_pages(pool, false), .waits = true});
+  }
+  return released;
+}
+
+size_t Scavenger::purge(ThreadHeap* own) {
+  const Pause pause(*this, false);
+  const size_t released = release_all(own);
+  if (os_.address_space_is_limited()) pages_.unmap_unused_regions();
+  return released * kPageBytes;
+}
+
+void Scavenger::make_room(ThreadHeap* own) {
+  const Pause pause(*this, false);
+  release_all(own);
+  pages_.unmap_unused_regions();
+}
+
+void Scavenger::set_awake(bool awake) {
+  awake_.set(awake);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  deferring_.set(false);
+  backlog_.set(false);
+  wants_waking_.set(false);
+  faulted_pages_at_rest_.set(pages_.total(&PoolCounters::faulted_pages));
+  for (PagePool& pool : pages_.pools()) pool.set_watched(awake);
+  // What threads hold at rest, nobody will come to collect.
+  blocks_.set_most_acquired_pages(ThreadHeap::kMostAcquiredPages / (awake ? 1 : 4));
+  run_cache_pages_.set(awake ? kAllRunCachesPages / 2 : kLeastRunCachePages);
+}
+
+void Scavenger::wake() {
+  const uint64_t now_ns = os_.now_ns();
+  watch_ = {0, now_ns, now_ns, retention_.busy_ns()};
+  set_awake(true);
+}
+
+void Scavenger::stop_watching() {
+  set_awake(false);
+  wants_waking_.set(pages_.cached_pages() > kSlackPages);
+}
+
+void Scavenger::rest(ThreadHeap* own) {
+  const Pause pause(*this, false);
+  set_awake(false);
+  release_all(own);
+}
+
+uint64_t Scavenger::tick_interval_ns() const {
+  if (backlog_.get()) return 0;
+  return std::clamp(idle_ns_.get() / 4, kMillisecondNs, kLongestTickNs);
+}
+
+bool Scavenger::tick() {
+  const uint64_t now_ns = os_.now_ns();
+  const uint64_t demand_count =
+      pages_.total(&PagePool::take_count) + threads_.total(&ThreadHeap::refills);
+  if (std::exchange(watch_.demand_count, demand_count) != demand_count) {
+    watch_.last_demand_ns = now_ns;
+  } else if (now_ns - watch_.last_demand_ns >= idle_ns_.get() && !backlog_.get()) {
+    set_awake(false);
+    release_all(nullptr);
+    pages_.unmap_unused_regions();
+    retention_.restart();
+    return false;
+  }
+  if (!backlog_.get()) {
+    const size_t workers = threads_.flush_others(nullptr, ThreadRegistry::Which::kSleepers);
+    run_cache_pages_.set(
+        std::max(kAllRunCachesPages / std::max<size_t>(workers, 2), kLeastRunCachePages));
+  }
+  deferring_.set(false);
+  for (PagePool& pool : pages_.pools()) pool.close_cycle(false);
+  retention_.update();
+  // It too has a deadline, so that a fork need not wait long for it.
+  const uint64_t deadline_ns = now_ns + kLongestPauseNs;
+  release_excess(deadline_ns);
+  backlog_.set(os_.now_ns() >= deadline_ns);
+  if (now_ns - watch_.window_start_ns >= idle_ns_.get()) release_unneeded(now_ns);
+  return true;
+}
+
+// A trickle of demand earns so little busy time that the rule would take for ever to forget, and a
+// fixed budget never does. So there, what nobody needed for the idle time goes regardless.
+void Scavenger::release_unneeded(uint64_t now_ns) {
+  const uint64_t passed_ns = now_ns - std::exchange(watch_.window_start_ns, now_ns);
+  const uint64_t busy_ns =
+      retention_.busy_ns() - std::exchange(watch_.window_start_busy_ns, retention_.busy_ns());
+  for (const size_t index : {kSmallPool, kLargePool}) {
+    PagePool& pool = pages_.pool(index);
+    pool.age_releases();
+    pool.retry_refused();
+    const size_t unneeded = pool.take_low_water();
+    if (unneeded < kSlackPages || busy_ns * kTrickleDivisor >= passed_ns) continue;
+    pool.release({std::max(minus_or_zero(pool.releasable_pages(), unneeded),
+                           retention_.keep_pages(index, false))});
+  }
+}
+
+}  // namespace epochalloc

@@ -1,0 +1,117 @@
+// The pages that one thread allocates from and frees into, with no lock and no atomic
+// read-modify-write.
+#pragma once
+
+#include <atomic>
+
+#include "alloc/frontend/bump_page.h"
+#include "alloc/frontend/flood_detector.h"
+#include "alloc/frontend/inbox.h"
+#include "alloc/frontend/open_epochs.h"
+#include "alloc/frontend/run_cache.h"
+#include "alloc/frontend/sampling_state.h"
+#include "alloc/frontend/slab.h"
+
+namespace epochalloc {
+
+// Where a thread's next block of one size class comes from.
+struct Bin {
+  static constexpr uint64_t kNoSlab = 0;
+
+  uint64_t* word = nullptr;  // of the current slab's bitmap; or kNoSlab, which is never written
+  uint64_t usable = 0;       // the slots in that word
+  Address base = 0;          // of its first slot
+  uint32_t reciprocal = 0;
+  uint16_t bytes = 0;
+  uint16_t ready : 15 = 0;     // the slab to use next, as an index of `owned`; 0 if there is none
+  uint16_t bumps : 1 = false;  // it has no slab, and its blocks go into the bump page
+
+  Slab* slab() const { return word != &kNoSlab ? Slab::of(word) : nullptr; }
+  void drop_slab() {
+    word = const_cast<uint64_t*>(&kNoSlab);
+    usable = 0;
+  }
+};
+static_assert(sizeof(Bin) == 32);
+
+struct OwnedSpan {
+  Address span : 48;
+  Address next_ready : 15;  // in its bin's stack of slabs that have room
+  Address is_slab : 1;
+};
+
+// Another thread may flush a heap while its owner sleeps. The owner sets `busy` and then reads
+// `size_limit` or `identity`; the other thread zeroes both, runs a barrier on every thread, and
+// then reads `busy`. One of them must see the other's store, and the owner pays for two plain
+// stores.
+//
+// All zeros is a heap that is closed for good.
+struct alignas(kCacheLineBytes) ThreadHeap {
+  // The most pages of spans that it takes on before it hands over all but the current ones.
+  static constexpr size_t kMostAcquiredPages = pages_for(1 * kMiB);
+  static constexpr size_t kMostOwned = 2 + kBinCount + kMostAcquiredPages;
+
+  std::atomic<bool> busy{false};
+  Relaxed<uint32_t> calls;            // slow paths under way, which may be outside `busy`
+  std::atomic<size_t> size_limit{0};  // the fast path serves sizes below it
+  std::atomic<Address> identity{0};   // its own address
+  int64_t bytes_until_sample = 0;     // the fast path gives way once this would go negative
+  // Allocated less freed, by the threads that have had this heap. Any thread may read it.
+  int64_t live_bytes[kDomainCount] = {};
+
+  // What the handshake guards.
+  Address cursor = 0;  // in the current hole of the bump page
+  Address limit = 0;
+  BumpPage* bump_page = nullptr;
+  Address spare_blocks[kWordBits + 1] = {};  // the last freed in a bump page, by granules
+  Bin bins[kBinCount];
+  RunCache runs;
+  size_t owned_count = 1;  // the first entry is unused
+  size_t acquired_pages = 0;
+  bool bumping = false;  // some bin bumps, or has a spare block
+  OwnedSpan owned[kMostOwned] = {};
+
+  // For the owner alone.
+  FloodDetector flood;
+  int64_t reported_live_bytes = 0;
+  SamplingState sampling;
+
+  // Hints, which any thread may read.
+  Relaxed<bool> holds_pages;  // false from being flushed until the owner's next slow path
+  Relaxed<bool> overflowed;   // it has handed pages over since the last end of an epoch
+  Relaxed<uint64_t> refills;
+  Relaxed<size_t> bump_pages_made;  // less those dissolved
+  OpenEpochs epochs;
+  Relaxed<uint64_t> epochs_ended;
+
+  ThreadHeap* next = nullptr;          // in the registry; set before the heap is published
+  std::atomic<bool> abandoned{false};  // its thread has gone, but could not retire it
+  ThreadHeap* next_spare = nullptr;    // the registry's lock guards this and the rest
+  uint64_t refills_at_sweep = 0;
+  bool in_use = false;
+  bool whole_at_fork = false;
+  bool is_lost = false;
+
+  alignas(kCacheLineBytes) Inbox inbox;
+
+  // Unless what it then reads is 0, the owner may use the heap until leave().
+  EPOCHALLOC_INLINE ThreadHeap& enter() {
+    busy.store(true, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return *this;
+  }
+  EPOCHALLOC_INLINE void leave() { busy.store(false, std::memory_order_release); }
+  bool is_open() const { return size_limit.load(std::memory_order_acquire) != 0; }
+
+  // Makes an owned slab the next that its bin will use.
+  EPOCHALLOC_INLINE void make_ready(Slab& slab) {
+    Bin& bin = bins[slab.bin];
+    slab.full = false;
+    owned[slab.owned_index].next_ready = bin.ready;
+    bin.ready = slab.owned_index;
+    bin.bumps = false;
+  }
+};
+static_assert(ThreadHeap::kMostOwned < 1 << 11);
+
+}  // namespace epochalloc

@@ -1,0 +1,87 @@
+// Every thread's heap, and the other side of the handshake in ThreadHeap.
+#pragma once
+
+#include "alloc/frontend/small_blocks.h"
+
+namespace epochalloc {
+
+// Heaps are reused and never unmapped, so their list can be read without the lock.
+class ThreadRegistry {
+ public:
+  static constexpr size_t kHeapPages = pages_for(sizeof(ThreadHeap));
+
+  constexpr ThreadRegistry(Os& os, PageHeap& pages, SmallBlocks& blocks)
+      : os_(os), pages_(pages), blocks_(blocks) {}
+
+  // Null if memory is exhausted.
+  ThreadHeap* acquire();
+  void retire(ThreadHeap& thread);
+  // For a thread that is exiting, which a fork handler that runs after ours may be waiting to join.
+  // So during a fork it leaves the heap for the forking thread to retire, and returns false.
+  bool retire_unless_forking(ThreadHeap& thread);
+
+  // For a heap that another thread has closed.
+  void wait_until_open() { const Guard wait(lock_); }
+
+  enum class Which : uint8_t {
+    kAll,
+    kAllIfQuick,  // not where the kernel offers no barrier, and it would take a short sleep
+    kSleepers,    // those that have had no refill since the last time
+  };
+  // Flushes heaps other than `own` whose threads are not in the allocator right now. Returns how
+  // many still hold pages.
+  size_t flush_others(const ThreadHeap* own, Which which);
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (ThreadHeap* thread = any(); thread != nullptr; thread = thread->next) visit(*thread);
+  }
+  template <class Figure>
+  uint64_t total(Relaxed<Figure> ThreadHeap::*figure) const {
+    uint64_t sum = 0;
+    for_each([&](const ThreadHeap& thread) { sum += (thread.*figure).get(); });
+    return sum;
+  }
+  // Null only if there has never been a block.
+  ThreadHeap* any() const { return first_.load(std::memory_order_acquire); }
+
+  size_t metadata_bytes() const { return count_.get() * kHeapPages * kPageBytes; }
+
+  // Closes the other threads' heaps, and waits for those threads to leave them.
+  void lock_for_fork(const ThreadHeap* own);
+  // In a child, what the lost threads' heaps held is handed over.
+  void unlock_after_fork(bool in_child);
+
+ private:
+  bool synchronise(bool may_sleep);
+  void reopen(ThreadHeap& thread);
+  void make_spare(ThreadHeap& thread);
+
+  Os& os_;
+  PageHeap& pages_;
+  SmallBlocks& blocks_;
+  Lock lock_;              // held for as long as any heap in use is closed; guards the spares
+  Relaxed<bool> forking_;  // `lock_` is held until after a fork
+  std::atomic<ThreadHeap*> first_{nullptr};
+  ThreadHeap* spares_ = nullptr;
+  Relaxed<size_t> count_;
+};
+
+// The owner's use of its heap, on the slow path. It waits while another thread has the heap closed.
+class HeapVisit {
+ public:
+  HeapVisit(ThreadRegistry& registry, ThreadHeap& thread) : thread_(thread) {
+    while (!thread.enter().is_open()) [[unlikely]] {
+        thread.leave();
+        registry.wait_until_open();
+      }
+  }
+  HeapVisit(const HeapVisit&) = delete;
+  HeapVisit& operator=(const HeapVisit&) = delete;
+  ~HeapVisit() { thread_.leave(); }
+
+ private:
+  ThreadHeap& thread_;
+};
+
+}  // namespace epochalloc

@@ -1,0 +1,27 @@
+// What the entry path calls outside the heap: the background thread, the profiler and the host.
+#include "alloc/api/background.h"
+#include "alloc/api/host.h"
+#include "alloc/api/observer.h"
+#include "alloc/api/system_malloc.h"
+#include "tests/alloc/support/test_heap.h"
+
+namespace epochalloc::process {
+
+void background::start(const void* /*caller*/) { test::TestHeap::current().wake(); }
+
+constinit Relaxed<bool> host::follows_epochs;
+void host::after_growth(const void* /*caller*/) { heap.scavenger().forget_growth(); }
+void host::after_epoch() {}
+
+void look_at_allocation(ThreadHeap& thread, NewBlock made) {
+  test::TestHeap::current().sample(thread, made.block);
+}
+void forget_sample(const void* block) { test::TestHeap::current().forget_sample(block); }
+void observe_release() {}
+void observe_rename(OpenEpochs::Handle /*epoch*/) {}
+
+// A test's heap is never disabled, and is given no foreign block.
+void* system_allocate(BlockRequest /*request*/) { std::abort(); }
+size_t system_usable_size(void* /*block*/) { std::abort(); }
+
+}  // namespace epochalloc::process
