@@ -12,6 +12,7 @@ namespace bench {
 namespace {
 
 constexpr int kBatch = 1024;
+constexpr int kWarmUpBatches = 16;
 using Batch = std::array<void*, kBatch>;
 
 // Keeps the compiler from removing the block, without hiding the pointer from the leak analyser.
@@ -41,10 +42,13 @@ BENCHMARK(malloc_free)->ArgName("bytes")->Arg(16)->RangeMultiplier(8)->Range(64,
 
 void run_batches(benchmark::State& state, size_t bytes) {
   Batch batch;
-  while (state.KeepRunningBatch(kBatch)) {
+  const auto cycle = [&] {
     fill(batch, bytes);
     drain(batch);
-  }
+  };
+  // Untimed, or a short run would measure only the first faults and a cache that is still growing.
+  for (int i = 0; i < kWarmUpBatches; ++i) cycle();
+  while (state.KeepRunningBatch(kBatch)) cycle();
 }
 
 void batch(benchmark::State& state) { run_batches(state, state.range(0)); }
