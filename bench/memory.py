@@ -41,12 +41,6 @@ def peak_bytes(pid: int) -> int:
     return _status_bytes(pid, "VmHWM", "VmPTE") - _status_bytes(pid, "RssFile")
 
 
-def cpu_seconds(pid: int) -> float:
-    """User and system time of all threads."""
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def has_loaded(pid: int, library: str) -> bool:
     """Whether a build of `library`, given by path or by name, is mapped."""
     name = os.path.basename(os.path.realpath(library) if "/" in library else library)

@@ -14,6 +14,7 @@ from bench.compare.measure import Plan, compare
 from bench.compare.setups import BASELINE, SETUPS
 from bench.workloads import WORKLOADS
 
+RECORDED_OPTIONS = ("rounds", "passes", "scale", "mode", "idle")
 PAUSE_SECONDS = 0.01
 PR_SET_THP_DISABLE = 41
 
@@ -27,7 +28,8 @@ def parse_arguments() -> argparse.Namespace:
             default=list(known),
             help=f"comma-separated, from {', '.join(known)}",
         )
-    parser.add_argument("--rounds", type=console.count, default=3)
+    parser.add_argument("--rounds", type=console.count, default=2, help="races, for time")
+    parser.add_argument("--passes", type=console.count, default=1, help="runs alone, for memory")
     parser.add_argument("--scale", type=console.positive, default=1, help="times as many messages")
     parser.add_argument(
         "--mode",
@@ -66,6 +68,7 @@ def main() -> None:
     plan = Plan(
         setups=[setup for setup in setups if setup.allocator in working],
         allocators=working,
+        passes=args.passes,
         rounds=args.rounds,
         scale=args.scale,
         pause_seconds=PAUSE_SECONDS if "pause" in args.mode else 0,
@@ -86,7 +89,7 @@ def main() -> None:
     console.write_results(
         args.output / "results.json",
         {
-            "options": {name: getattr(args, name) for name in ("rounds", "scale", "mode", "idle")},
+            "options": {name: getattr(args, name) for name in RECORDED_OPTIONS},
             "missing": missing,
             "failed": failed,
             "workloads": {name: asdict(result) for name, result in results.items()},

@@ -2,26 +2,50 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from bench.console import MIB
 
 
 @dataclass(frozen=True)
-class Round:
-    """One pass over a workload's messages. Sizes are as `memory.resident_bytes` counts them."""
+class Sizes:
+    """A worker's memory in one pass over the messages."""
 
     start_bytes: int
     after_each_bytes: list[int]
     peak_bytes: int
     idle_bytes: int
-    seconds_each: list[float]
+
+
+@dataclass(frozen=True)
+class Times:
+    """A worker's times in one pass over the messages."""
+
+    seconds: float
     cpu_seconds: float
+    p99_seconds: float
+
+    @classmethod
+    def of(cls, seconds_each: Sequence[float], cpu_seconds: float) -> "Times":
+        p99 = sorted(seconds_each)[len(seconds_each) * 99 // 100]
+        return cls(sum(seconds_each), cpu_seconds, p99)
+
+
+@dataclass(frozen=True)
+class Race:
+    """Two passes that were run in turns, and so met the same noise."""
+
+    baseline: Times
+    rival: Times
 
 
 @dataclass(frozen=True)
 class Figures:
-    """A setup's result. Sizes are above a start that all setups share."""
+    """A setup's result.
+
+    Sizes are above a start that all setups share. Times are scaled so that dividing one by the
+    baseline's gives the ratio that the races found.
+    """
 
     between_mib: float
     peak_mib: float
@@ -45,24 +69,31 @@ class Comparison:
         return statistics.fmean(self.live_series_mib)
 
 
-def summarise(rounds: Sequence[Round], origin_bytes: float) -> Figures:
-    """Sizes are medians of the rounds. Times are the least, since noise only ever adds to them."""
+def median_times(passes: Sequence[Times]) -> Times:
+    return Times(*map(statistics.median, zip(*map(astuple, passes), strict=True)))
+
+
+def scale_to(reference: Times, race: Race) -> Times:
+    """The rival's times on a machine on which the baseline takes `reference`."""
+    columns = zip(astuple(reference), astuple(race.rival), astuple(race.baseline), strict=True)
+    return Times(*(unit * rival / baseline for unit, rival, baseline in columns))
+
+
+def summarise(passes: Sequence[Sizes], origin_bytes: float, rounds: Sequence[Times]) -> Figures:
+    """Sizes are medians of the passes, and times of the rounds."""
 
     def mib(sizes: Sequence[int]) -> float:
         return round((statistics.median(sizes) - origin_bytes) / MIB, 3)
 
-    def p99(seconds: list[float]) -> float:
-        return sorted(seconds)[len(seconds) * 99 // 100]
-
-    series = [mib(sizes) for sizes in zip(*(r.after_each_bytes for r in rounds), strict=True)]
-    totals = [sum(r.seconds_each) for r in rounds]
+    series = [mib(sizes) for sizes in zip(*(p.after_each_bytes for p in passes), strict=True)]
+    times = median_times(rounds)
     return Figures(
         between_mib=statistics.fmean(series),
-        peak_mib=mib([r.peak_bytes for r in rounds]),
-        idle_mib=mib([r.idle_bytes for r in rounds]),
-        seconds=min(totals),
-        cpu_seconds=min(r.cpu_seconds for r in rounds),
-        p99_seconds=min(p99(r.seconds_each) for r in rounds),
-        seconds_by_round=totals,
+        peak_mib=mib([p.peak_bytes for p in passes]),
+        idle_mib=mib([p.idle_bytes for p in passes]),
+        seconds=times.seconds,
+        cpu_seconds=times.cpu_seconds,
+        p99_seconds=times.p99_seconds,
+        seconds_by_round=[r.seconds for r in rounds],
         series_mib=series,
     )

@@ -1,4 +1,4 @@
-"""Runs one workload under each setup, in interleaved rounds."""
+"""Runs one workload under each setup: alone for memory, then against the baseline for time."""
 
 import contextlib
 import importlib
@@ -6,7 +6,6 @@ import os
 import random
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,7 +13,8 @@ from pathlib import Path
 
 from bench import BenchError, memory, native
 from bench.allocators import Allocator
-from bench.compare.figures import Comparison, Round, summarise
+from bench.compare.figures import Comparison, Race, Sizes, Times, median_times, scale_to, summarise
+from bench.compare.replay import Replay
 from bench.compare.setups import BASELINE, SETUPS, Setup
 from bench.compare.worker_process import WorkerProcess
 from bench.console import MIB
@@ -27,15 +27,17 @@ WARM_UP_MESSAGES = 4
 class Plan:
     setups: Sequence[Setup]  # the baseline is one of them
     allocators: Mapping[str, Allocator]  # epochalloc is one of them, since it counts live bytes
-    rounds: int
+    passes: int  # alone, for memory
+    rounds: int  # of races, for time
     scale: float
     pause_seconds: float
     idle_seconds: float
 
     @property
     def steps_per_workload(self) -> int:
-        """Each setup's start and rounds, and the count of live bytes."""
-        return len(self.setups) * (1 + self.rounds) + 1
+        """Each setup's start, passes and races, and the count of live bytes."""
+        races = max(1, len(self.setups) - 1) * self.rounds
+        return len(self.setups) * (1 + self.passes) + races + 1
 
 
 class Trial:
@@ -70,7 +72,7 @@ class Trial:
         return worker
 
     def count_live(self, worker: WorkerProcess) -> list[float]:
-        """An untimed pass that reads the ledger, and learns the results that rounds must match."""
+        """An untimed pass that reads the ledger, and learns the results that others must match."""
         worker.ask("start")
         self.reference_start_bytes = memory.resident_bytes(worker.pid)
         origin, series = worker.ask("ledger")[0], []
@@ -79,32 +81,45 @@ class Trial:
             series.append(round((worker.ask("ledger")[0] - origin) / MIB, 3))
         return series
 
-    def run_round(self, worker: WorkerProcess, sleepers: ThreadPoolExecutor) -> Future[Round]:
-        """Returns after the last message. The round is complete once the worker has idled."""
-        worker.ask("start")
-        memory.restart_peak(worker.pid)
-        start, cpu_before = memory.resident_bytes(worker.pid), memory.cpu_seconds(worker.pid)
-        sizes, seconds = [], []
-        for expected in self.checksums:
-            checksum, nanoseconds = worker.ask("next")
-            if checksum != expected:
-                raise BenchError(f"{worker.name} computed a different result")
-            if self.plan.pause_seconds:
-                time.sleep(self.plan.pause_seconds)
-            seconds.append(nanoseconds / 1e9)
-            sizes.append(memory.resident_bytes(worker.pid))
-        cpu = memory.cpu_seconds(worker.pid) - cpu_before
-        peak = max(memory.peak_bytes(worker.pid), *sizes)
 
-        def after_idling() -> Round:
-            time.sleep(self.plan.idle_seconds)
-            return Round(start, sizes, peak, memory.resident_bytes(worker.pid), seconds, cpu)
+def _measure_sizes(
+    replay: Replay, workers: Mapping[str, WorkerProcess], passes: int, advance: Callable[[], object]
+) -> dict[str, list[Sizes]]:
+    """One worker idles while the next runs."""
+    pending: dict[str, list[Future[Sizes]]] = {name: [] for name in workers}
+    with ThreadPoolExecutor(len(workers)) as sleepers:
+        for _ in range(passes):
+            for name, worker in workers.items():
+                for earlier in pending[name]:
+                    earlier.result()
+                pending[name].append(replay.alone(worker, sleepers))
+                advance()
+    return {name: [future.result() for future in futures] for name, futures in pending.items()}
 
-        return sleepers.submit(after_idling)
+
+def _measure_times(
+    replay: Replay, workers: Mapping[str, WorkerProcess], rounds: int, advance: Callable[[], object]
+) -> dict[str, list[Times]]:
+    """Each setup's times in each round, scaled to the baseline's median."""
+    baseline = workers[BASELINE.name]
+    races: dict[str, list[Race]] = {name: [] for name in workers if name != BASELINE.name}
+    own: list[Times] = []
+    for _ in range(rounds):
+        for name in random.sample(list(races), len(races)):
+            races[name].append(replay.race(baseline, workers[name]))
+            advance()
+        if races:
+            own.append(median_times([each[-1].baseline for each in races.values()]))
+        else:
+            own += replay.in_turns(baseline)
+            advance()
+    reference = median_times(own)
+    scaled = {name: [scale_to(reference, race) for race in each] for name, each in races.items()}
+    return {BASELINE.name: own, **scaled}
 
 
 def compare(workload: Workload, plan: Plan, advance: Callable[[], object]) -> Comparison:
-    """Workers stay up from round to round, since starting one takes far longer than a round."""
+    """Workers stay up from pass to pass, since starting one takes far longer than a pass."""
     with contextlib.ExitStack() as cleanup:
         trial = Trial(workload, plan, cleanup)
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as starters:
@@ -121,16 +136,11 @@ def compare(workload: Workload, plan: Plan, advance: Callable[[], object]) -> Co
         counter.close()
         advance()
 
-        pending: dict[str, list[Future[Round]]] = {name: [] for name in workers}
-        with ThreadPoolExecutor(len(workers)) as sleepers:
-            for _ in range(plan.rounds):
-                for name in random.sample(list(workers), len(workers)):
-                    for earlier in pending[name]:
-                        earlier.result()
-                    pending[name].append(trial.run_round(workers[name], sleepers))
-                    advance()
+        replay = Replay(trial.checksums, plan.pause_seconds, plan.idle_seconds)
+        sizes = _measure_sizes(replay, workers, plan.passes, advance)
+        times = _measure_times(replay, workers, plan.rounds, advance)
 
-    rounds = {name: [future.result() for future in futures] for name, futures in pending.items()}
     # Either worker may still hold memory from its warm-up that its purge could not release.
-    origin = min(rounds[BASELINE.name][0].start_bytes, trial.reference_start_bytes)
-    return Comparison(live_series, {name: summarise(r, origin) for name, r in rounds.items()})
+    origin = min(sizes[BASELINE.name][0].start_bytes, trial.reference_start_bytes)
+    setups = {name: summarise(sizes[name], origin, times[name]) for name in workers}
+    return Comparison(live_series, setups)

@@ -6,9 +6,11 @@
 // takes one command a line on standard input, as bench/workloads/worker.py does:
 //   start   opens the queue with a new model and a purged heap, and replies with 0
 //   next    handles a message, and replies with its checksum and the nanoseconds it took
+//   cpu     replies with the CPU time of all threads so far, in nanoseconds
 //   ledger  replies with the bytes that are live in all, live in tensors, and cached
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <epochalloc/epochalloc.hpp>
 #include <epochalloc/torch.hpp>
 #include <fstream>
@@ -79,6 +81,12 @@ class Worker {
   std::function<void()> purge_ = find_purge();
 };
 
+std::chrono::nanoseconds cpu_time() {
+  timespec used{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+}
+
 void obey(Worker& worker, const std::string& command) {
   if (command == "start") {
     worker.start();
@@ -88,12 +96,14 @@ void obey(Worker& worker, const std::string& command) {
     const int64_t checksum = worker.handle_next();
     const std::chrono::nanoseconds took = std::chrono::steady_clock::now() - began;
     std::cout << checksum << ' ' << took.count();
+  } else if (command == "cpu") {
+    std::cout << cpu_time().count();
   } else if (command == "ledger") {
     const epochalloc::Stats stats = epochalloc::stats();
     std::cout << stats.live_bytes << ' ' << stats.domain_live_bytes[EPOCHALLOC_DOMAIN_TORCH] << ' '
               << stats.cached_bytes;
   } else {
-    throw std::invalid_argument("'" + command + "' is not one of start, next and ledger");
+    throw std::invalid_argument("'" + command + "' is not one of start, next, cpu and ledger");
   }
   std::cout << '\n' << std::flush;
 }

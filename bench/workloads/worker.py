@@ -3,6 +3,7 @@
 Takes one command a line on standard input, as the C++ worker does:
   start   rewinds the tape with a new handler and a purged heap, and replies with 0
   next    handles a message, and replies with its checksum and the nanoseconds it took
+  cpu     replies with the CPU time of all threads so far, in nanoseconds
   ledger  replies with the bytes that are live in all, live in tensors, and cached
 """
 
@@ -47,6 +48,9 @@ class Worker:
             self.purge()
         return checksum, time.perf_counter_ns() - began
 
+    def cpu(self) -> tuple[int, ...]:
+        return (time.process_time_ns(),)
+
     def ledger(self) -> tuple[int, ...]:
         stats = importlib.import_module("epochalloc").stats()
         return stats.live_bytes, stats.domains["torch"].live_bytes, stats.cached_bytes
@@ -54,7 +58,7 @@ class Worker:
 
 def main() -> None:
     worker = Worker(*sys.argv[1:])
-    commands = {"start": worker.start, "next": worker.next, "ledger": worker.ledger}
+    commands = {name: getattr(worker, name) for name in ("start", "next", "cpu", "ledger")}
     for line in sys.stdin:
         sys.stdout.write(" ".join(map(str, commands[line.strip()]())) + "\n")
         sys.stdout.flush()

@@ -36,6 +36,7 @@ def test_compare_runs_every_setup(tmp_path):
     setups = results["workloads"]["documents"]["setups"]
     assert list(setups) == list(SETUPS)
     assert all(len(row["series_mib"]) == 4 and row["seconds"] > 0 for row in setups.values())
+    assert all(row["cpu_seconds"] > 0 and row["p99_seconds"] > 0 for row in setups.values())
     assert rows(out)["glibc"][0].endswith(" at 1.00x")
     assert "What epochs are worth" in out
     for plot in ("rss-over-time.png", "memory-against-time.png"):
@@ -90,6 +91,7 @@ def test_startup():
     [
         ("compare", "--setups", "hoard"),
         ("compare", "--rounds", "0"),
+        ("compare", "--passes", "0"),
         ("compare", "--scale", "nan"),
         ("micro", "--filter", "("),
         ("startup", "--library", "jemalloc"),
