@@ -35,8 +35,9 @@ def parse_arguments() -> argparse.Namespace:
         "--mode",
         action="append",
         default=[],
-        choices=["no-thp", "pause"],
-        help="no-thp: without huge pages; pause: wait 10 ms after each message. May be repeated",
+        choices=["fork", "no-thp", "pause"],
+        help="fork: serve from a forked child, and count its private memory; no-thp: without huge "
+        "pages; pause: wait 10 ms after each message. May be repeated",
     )
     parser.add_argument(
         "--idle", type=console.positive, default=2, help="seconds before idle memory is read"
@@ -73,6 +74,7 @@ def main() -> None:
         scale=args.scale,
         pause_seconds=PAUSE_SECONDS if "pause" in args.mode else 0,
         idle_seconds=args.idle,
+        forked="fork" in args.mode,
     )
 
     # A workload that fails, say for want of its model, must not cost the others' results.

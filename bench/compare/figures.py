@@ -63,6 +63,7 @@ class Comparison:
 
     live_series_mib: list[float]  # after each message, above the figure before the first
     setups: dict[str, Figures]
+    forked: bool  # sizes are a forked child's private memory
 
     @property
     def live_mib(self) -> float:

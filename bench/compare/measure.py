@@ -32,6 +32,7 @@ class Plan:
     scale: float
     pause_seconds: float
     idle_seconds: float
+    forked: bool
 
     @property
     def steps_per_workload(self) -> int:
@@ -136,11 +137,13 @@ def compare(workload: Workload, plan: Plan, advance: Callable[[], object]) -> Co
         counter.close()
         advance()
 
-        replay = Replay(trial.checksums, plan.pause_seconds, plan.idle_seconds)
+        replay = Replay(trial.checksums, plan.pause_seconds, plan.idle_seconds, plan.forked)
         sizes = _measure_sizes(replay, workers, plan.passes, advance)
         times = _measure_times(replay, workers, plan.rounds, advance)
 
     # Either worker may still hold memory from its warm-up that its purge could not release.
     origin = min(sizes[BASELINE.name][0].start_bytes, trial.reference_start_bytes)
+    if plan.forked:
+        origin = 0  # all of a child's private memory is its own cost
     setups = {name: summarise(sizes[name], origin, times[name]) for name in workers}
-    return Comparison(live_series, setups)
+    return Comparison(live_series, setups, plan.forked)

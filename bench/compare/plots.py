@@ -85,7 +85,9 @@ def _save(
         axes.set_axisbelow(True)
     figure.suptitle(title, fontsize=13)
     figure.supxlabel(x_label, fontsize=10)
-    figure.supylabel("RSS above the start (MiB)", fontsize=10)
+    forked = any(result.forked for result in results.values())
+    size = "The child's private memory" if forked else "RSS above the start"
+    figure.supylabel(f"{size} (MiB)", fontsize=10)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside right center", frameon=False, labelspacing=0.8)
     figure.savefig(path, dpi=110)

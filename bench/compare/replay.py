@@ -19,20 +19,25 @@ class Replay:
     checksums: Sequence[int]  # the result that each message must have
     pause_seconds: float = 0
     idle_seconds: float = 0
+    forked: bool = False  # each pass is served by a new child of the worker
 
     def alone(self, worker: WorkerProcess, sleepers: Executor) -> Future[Sizes]:
         """Returns after the last message. The pass is complete once the worker has idled."""
         self._begin(worker)
-        memory.restart_peak(worker.pid)
-        start, sizes = memory.resident_bytes(worker.pid), []
+        read = memory.private_bytes if self.forked else memory.resident_bytes
+        start, sizes, peak = read(worker.pid), [], 0
         for expected in self.checksums:
+            memory.restart_peak(worker.pid)
             self._handle(worker, expected)
-            sizes.append(memory.resident_bytes(worker.pid))
-        peak = max(memory.peak_bytes(worker.pid), *sizes)
+            sizes.append(read(worker.pid))
+            # The kernel has a high-water mark only for RSS, which counts inherited pages too.
+            peak = max(peak, sizes[-1] + memory.bytes_below_peak(worker.pid))
 
         def after_idling() -> Sizes:
             time.sleep(self.idle_seconds)
-            return Sizes(start, sizes, peak, memory.resident_bytes(worker.pid))
+            idle = read(worker.pid)
+            worker.join()
+            return Sizes(start, sizes, peak, idle)
 
         return sleepers.submit(after_idling)
 
@@ -54,10 +59,15 @@ class Replay:
                 for expected in self.checksums[first : first + stride]:
                     seconds[worker].append(self._handle(worker, expected))
             order.reverse()
-        return [Times.of(seconds[w], (w.ask("cpu")[0] - cpu_before[w]) / 1e9) for w in workers]
+        times = [Times.of(seconds[w], (w.ask("cpu")[0] - cpu_before[w]) / 1e9) for w in workers]
+        for worker in workers:
+            worker.join()
+        return times
 
     def _begin(self, worker: WorkerProcess) -> None:
         worker.ask("start")
+        if self.forked:
+            worker.fork()
 
     def _handle(self, worker: WorkerProcess, expected: int) -> float:
         """Returns the seconds that the next message took."""

@@ -30,6 +30,8 @@ def _details(name: str, result: Comparison) -> str:
     ]
     header = ["Setup", "Between (MiB)", "Peak (MiB)", "Idle (MiB)", "Time", "CPU", "p99"]
     caption = f"{len(live)} messages, which take glibc {base.seconds:.2f} s."
+    if result.forked:
+        caption += " Sizes are a forked child's private memory."
     return f"### {name}: {WORKLOADS[name].summary}\n\n{caption}\n\n{markdown_table(header, rows)}"
 
 

@@ -8,6 +8,11 @@
 //   next    handles a message, and replies with its checksum and the nanoseconds it took
 //   cpu     replies with the CPU time of all threads so far, in nanoseconds
 //   ledger  replies with the bytes that are live in all, live in tensors, and cached
+//   fork    hands over to a child, which replies with its process ID and takes the next commands
+//   join    ends that child; its parent replies with 0
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdint>
 #include <ctime>
@@ -87,6 +92,17 @@ std::chrono::nanoseconds cpu_time() {
   return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
 }
 
+// Returns its own ID in the child, and 0 in the parent once the child has ended.
+pid_t hand_over_to_child() {
+  const pid_t child = fork();
+  if (child == 0) return getpid();
+  int status = 0;
+  if (child < 0 || waitpid(child, &status, 0) < 0) throw std::runtime_error("cannot run a child");
+  if (status == 0) return 0;
+  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+  throw std::runtime_error("the forked child ended with status " + std::to_string(code));
+}
+
 void obey(Worker& worker, const std::string& command) {
   if (command == "start") {
     worker.start();
@@ -102,8 +118,13 @@ void obey(Worker& worker, const std::string& command) {
     const epochalloc::Stats stats = epochalloc::stats();
     std::cout << stats.live_bytes << ' ' << stats.domain_live_bytes[EPOCHALLOC_DOMAIN_TORCH] << ' '
               << stats.cached_bytes;
+  } else if (command == "fork") {
+    std::cout << hand_over_to_child();
+  } else if (command == "join") {
+    _exit(0);
   } else {
-    throw std::invalid_argument("'" + command + "' is not one of start, next, cpu and ledger");
+    throw std::invalid_argument("'" + command +
+                                "' is not one of start, next, cpu, ledger, fork and join");
   }
   std::cout << '\n' << std::flush;
 }

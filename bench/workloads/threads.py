@@ -1,6 +1,8 @@
 """A pool prepares batches of images. The caller frees them, and keeps a preview of each."""
 
+import functools
 import json
+import os
 import random
 from collections import deque
 from collections.abc import Iterator
@@ -12,7 +14,15 @@ import numpy.typing as npt
 from bench.workloads.tape import Frame, Tape
 
 PREVIEWS_KEPT = 1000
-_pool = ThreadPoolExecutor(12)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(12)
+
+
+# A pool's threads do not survive a fork, so the child needs its own.
+os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 def frames(count: int) -> Iterator[Frame]:
@@ -33,6 +43,6 @@ class Handler:
         self.previews: deque[npt.NDArray[np.uint8]] = deque(maxlen=PREVIEWS_KEPT)
 
     def handle(self, tape: Tape) -> int:
-        batch = list(_pool.map(prepare, json.loads(tape.receive())))
+        batch = list(_pool().map(prepare, json.loads(tape.receive())))
         self.previews.extend(preview for _, preview in batch)
         return sum(int(image[-1, -1, 0]) + preview.size for image, preview in batch)

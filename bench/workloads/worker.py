@@ -5,20 +5,26 @@ Takes one command a line on standard input, as the C++ worker does:
   next    handles a message, and replies with its checksum and the nanoseconds it took
   cpu     replies with the CPU time of all threads so far, in nanoseconds
   ledger  replies with the bytes that are live in all, live in tensors, and cached
+  fork    hands over to a child, which replies with its process ID and takes the next commands
+  join    ends that child; its parent replies with 0
 """
 
 import contextlib
 import gc
 import importlib
+import os
 import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import NoReturn
 
 from bench import this_process
 from bench.workloads import WORKLOADS
 from bench.workloads.tape import Tape
+
+COMMANDS = ("start", "next", "cpu", "ledger", "fork", "join")
 
 
 class Worker:
@@ -55,10 +61,20 @@ class Worker:
         stats = importlib.import_module("epochalloc").stats()
         return stats.live_bytes, stats.domains["torch"].live_bytes, stats.cached_bytes
 
+    def fork(self) -> tuple[int, ...]:
+        if (child := os.fork()) == 0:
+            return (os.getpid(),)
+        if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            sys.exit(f"the forked child ended with status {status}")
+        return (0,)
+
+    def join(self) -> NoReturn:
+        os._exit(0)
+
 
 def main() -> None:
     worker = Worker(*sys.argv[1:])
-    commands = {name: getattr(worker, name) for name in ("start", "next", "cpu", "ledger")}
+    commands = {name: getattr(worker, name) for name in COMMANDS}
     for line in sys.stdin:
         sys.stdout.write(" ".join(map(str, commands[line.strip()]())) + "\n")
         sys.stdout.flush()

@@ -53,6 +53,19 @@ def test_compare_runs_every_workload(tmp_path):
     assert framed == pytest.approx(pickled, rel=0.25)
 
 
+@pytest.mark.parametrize("workload", ["threads", "libtorch"])
+def test_compare_serves_from_a_forked_child(tmp_path, workload):
+    chosen = ("--workloads", workload, "--setups", "epochalloc", "--scale", "0.05")
+    repeats = ("--rounds", "2", "--passes", "2", "--idle", "0.01")
+    out = run_bench("compare", *chosen, *repeats, "--mode", "fork", "--output", tmp_path).stdout
+    assert "a forked child's private memory" in out
+    setups = json.loads((tmp_path / "results.json").read_text())["workloads"][workload]["setups"]
+    assert list(setups) == ["glibc", "epochalloc"]
+    for row in setups.values():
+        assert 0 < min(row["series_mib"]) <= max(row["series_mib"]) <= row["peak_mib"]
+        assert len(row["seconds_by_round"]) == 2
+
+
 def test_compare_names_a_peer_that_is_absent_or_does_not_serve_malloc(tmp_path):
     out = run_bench(
         "compare",

@@ -20,6 +20,9 @@ class FakeWorker:
             self.cpu_nanoseconds += 2 * self.nanoseconds
         return {"start": [0], "next": [0, self.nanoseconds], "cpu": [self.cpu_nanoseconds]}[command]
 
+    def join(self):
+        pass
+
 
 @pytest.mark.parametrize(
     ("messages", "order"),
