@@ -10,8 +10,10 @@ from pathlib import Path
 from bench import BenchError
 
 ROOT = Path(__file__).resolve().parent.parent
-NAMES = ("glibc", "jemalloc", "mimalloc", "tcmalloc", "epochalloc")
+NAMES = ("glibc", "jemalloc", "mimalloc", "mimalloc3", "tcmalloc", "epochalloc")
 
+# Debian 12 has no package of it, so it takes part only when a build is named.
+_ONLY_BY_PATH = ("mimalloc3",)
 # Each peer's library, and the Debian package that has it.
 _PEERS = {
     "jemalloc": ("libjemalloc.so.2", "libjemalloc2"),
@@ -39,15 +41,27 @@ class Allocator:
     def fault(self) -> str | None:
         """Why this allocator cannot be measured, or None if it really serves malloc."""
         probe = _python("bench.this_process", env=self.environment())
-        owner = probe.stdout.strip()
         if probe.returncode != 0:
             return f"a program fails under {self.library}: {probe.stderr.strip()[-300:]}"
+        owner, _, version = probe.stdout.strip().partition("\n")
+        if owner == "mimalloc" and self.name.startswith("mimalloc"):
+            self._require_mimalloc_version(version)
+            return None
         if owner == self.name:
             return None
         if "cannot be preloaded" in probe.stderr:
             hint = f" (Debian's package is {_PEERS[self.name][1]})" if self.name in _PEERS else ""
             return f"{self.library} was not found{hint}"
         return f"with {self.library} preloaded, {owner} serves malloc"
+
+    def _require_mimalloc_version(self, version: str) -> None:
+        # The number of digits varies, as in 209 and 30403, but the major version comes first.
+        is_3 = version.startswith("3")
+        found = f"its mi_version() is {version}"
+        if self.name == "mimalloc3" and not is_3:
+            raise BenchError(f"{self.library} is not mimalloc 3: {found}")
+        if self.name == "mimalloc" and is_3:
+            raise BenchError(f"give {self.library} as --library mimalloc3=PATH: {found}")
 
 
 def _python(*module: str, env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
@@ -62,10 +76,17 @@ def _installed_epochalloc() -> str:
     return found.stdout.strip()
 
 
+def default_names(libraries: Mapping[str, str]) -> list[str]:
+    """The allocators that take part unless others are chosen."""
+    return [name for name in NAMES if name in libraries or name not in _ONLY_BY_PATH]
+
+
 def find(name: str, libraries: Mapping[str, str] | None = None) -> Allocator:
     """The allocator `name`, from its entry in `libraries` or else from its usual place."""
     if libraries and name in libraries:
         return Allocator(name, libraries[name])
+    if name in _ONLY_BY_PATH:
+        raise BenchError(f"{name} needs --library {name}=PATH")
     if name == "epochalloc":
         return Allocator(name, _installed_epochalloc())
     return Allocator(name, _PEERS[name][0] if name in _PEERS else "")

@@ -70,7 +70,8 @@ def main() -> None:
     parser.add_argument("--runs", type=console.count, default=200)
     console.add_library_option(parser)
     args = parser.parse_args()
-    chosen, missing = allocators.find_working(allocators.NAMES, dict(args.library))
+    libraries = dict(args.library)
+    chosen, missing = allocators.find_working(allocators.default_names(libraries), libraries)
     if "glibc" in missing:
         raise BenchError(f"the measurement needs glibc: {missing['glibc']}")
     tables = [table(program, chosen, args.runs) for program in PROGRAMS]

@@ -1,4 +1,7 @@
-"""The allocator of the running process, whichever it is. As a program, prints its name."""
+"""The allocator of the running process, whichever it is.
+
+As a program, prints its name, and for mimalloc a second line with its version.
+"""
 
 import ctypes
 from collections.abc import Callable
@@ -74,4 +77,6 @@ def find_purge() -> Callable[[], object]:
 
 
 if __name__ == "__main__":
-    print(malloc_owner())
+    print(owner := malloc_owner())
+    if owner == "mimalloc":
+        print(_process.mi_version())

@@ -25,7 +25,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(
             option,
             type=console.names_from(known),
-            default=list(known),
             help=f"comma-separated, from {', '.join(known)}",
         )
     parser.add_argument("--rounds", type=console.count, default=2, help="races, for time")
@@ -60,9 +59,12 @@ def main() -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     if "no-thp" in args.mode:
         disable_huge_pages()
-    setups = [setup for setup in SETUPS.values() if setup.name in args.setups or setup is BASELINE]
+    libraries = dict(args.library)
+    defaults = allocators.default_names(libraries)
+    names = args.setups or [name for name, setup in SETUPS.items() if setup.allocator in defaults]
+    setups = [setup for setup in SETUPS.values() if setup.name in names or setup is BASELINE]
     needed = [*(setup.allocator for setup in setups), "epochalloc"]
-    working, missing = allocators.find_working(needed, dict(args.library))
+    working, missing = allocators.find_working(needed, libraries)
     for name in (BASELINE.allocator, "epochalloc"):
         if name in missing:
             raise BenchError(f"the comparison needs {name}: {missing[name]}")
@@ -81,7 +83,7 @@ def main() -> None:
     results: dict[str, Comparison] = {}
     failed: dict[str, str] = {}
     with console.progress() as bar:
-        for name in args.workloads:
+        for name in args.workloads or WORKLOADS:
             task = bar.add_task(name, total=plan.steps_per_workload)
             try:
                 results[name] = compare(WORKLOADS[name], plan, partial(bar.advance, task))

@@ -16,6 +16,7 @@ COLOURS = {
     "glibc": "#555555",
     "jemalloc": "#0072B2",
     "mimalloc": "#009E73",
+    "mimalloc3": "#56B4E9",
     "tcmalloc": "#CC79A7",
     "epochalloc": "#D55E00",
 }
@@ -27,7 +28,7 @@ COLUMNS = 3
 def _draw_series(axes: Axes, result: Comparison) -> None:
     messages = range(1, len(result.live_series_mib) + 1)
     axes.fill_between(messages, result.live_series_mib, color=LIVE_COLOUR, label="live bytes")
-    # Twelve lines would hide each other, so the variants appear only in the other plot.
+    # A line for each setup would hide the others, so the variants appear only in the other plot.
     for name, row in result.setups.items():
         if name in COLOURS:
             width = 1.8 if name == "epochalloc" else 1.1

@@ -28,6 +28,7 @@ SETUPS = {
         *_peer("jemalloc"),
         # The delay has one name before mimalloc 2.1 and another since.
         *_peer("mimalloc", MIMALLOC_DECOMMIT_DELAY="0", MIMALLOC_PURGE_DELAY="0"),
+        *_peer("mimalloc3", MIMALLOC_PURGE_DELAY="0"),
         *_peer("tcmalloc"),
         Setup("epochalloc", "epochalloc", "epoch"),
         Setup("epochalloc-lean", "epochalloc", "epoch", {"EPOCHALLOC_RETAIN": "0"}),

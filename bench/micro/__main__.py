@@ -96,16 +96,24 @@ def cell(result: Result | str) -> str:
     return f"{result.nanoseconds:,.{digits}f}{waste}"
 
 
+def ratio(ours: Result | str | None, theirs: Result | str | None) -> str:
+    if isinstance(ours, Result) and isinstance(theirs, Result):
+        return f"{ours.nanoseconds / theirs.nanoseconds:.2f}x"
+    return ""
+
+
 def table(results: Results, names: list[str]) -> str:
-    rows = []
-    for case, row in results.items():
-        ours, theirs = row.get("epochalloc"), row.get("mimalloc")
-        ratio = ""
-        if isinstance(ours, Result) and isinstance(theirs, Result):
-            ratio = f"{ours.nanoseconds / theirs.nanoseconds:.2f}x"
-        title = re.sub(r"/real_time|/iterations:\d+", "", case)
-        rows.append([title, *(cell(row.get(name, "")) for name in names), ratio])
-    return console.markdown_table(["Nanoseconds (waste)", *names, "to mimalloc"], rows)
+    rivals = [name for name in names if name.startswith("mimalloc")]
+    rows = [
+        [
+            re.sub(r"/real_time|/iterations:\d+", "", case),
+            *(cell(row.get(name, "")) for name in names),
+            *(ratio(row.get("epochalloc"), row.get(rival)) for rival in rivals),
+        ]
+        for case, row in results.items()
+    ]
+    header = ["Nanoseconds (waste)", *names, *(f"to {rival}" for rival in rivals)]
+    return console.markdown_table(header, rows)
 
 
 def pattern(text: str) -> re.Pattern[str]:
@@ -121,7 +129,6 @@ def main() -> None:
     parser.add_argument(
         "--allocators",
         type=console.names_from(allocators.NAMES),
-        default=allocators.NAMES,
         help=f"comma-separated, from {', '.join(allocators.NAMES)}",
     )
     parser.add_argument("--rounds", type=console.count, default=3)
@@ -134,7 +141,8 @@ def main() -> None:
         bar.add_task("building", total=None)
         folder = native.build_micro()
     libraries = {"epochalloc": str(folder / "lib/libepochalloc_preload.so"), **dict(args.library)}
-    chosen, missing = allocators.find_working(args.allocators, libraries)
+    names = args.allocators or allocators.default_names(libraries)
+    chosen, missing = allocators.find_working(names, libraries)
     cases = list_cases(folder / "bin", args.filter)
     results = measure_all(cases, chosen, args.rounds, args.seconds)
 

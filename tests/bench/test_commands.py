@@ -8,7 +8,7 @@ import pytest
 from bench import allocators
 from bench.compare.setups import SETUPS
 from bench.workloads import WORKLOADS
-from tests.support.processes import run_bench, system_library
+from tests.support.processes import run, run_bench, system_library
 
 QUICK = ("--rounds", "1", "--idle", "0.01")
 
@@ -17,6 +17,28 @@ def rows(text):
     """The last row of each title in the Markdown tables of `text`."""
     lines = [line.strip("|").split("|") for line in text.splitlines() if line.startswith("|")]
     return {title.strip(): [cell.strip() for cell in cells] for title, *cells in lines}
+
+
+@pytest.fixture(scope="module")
+def mimalloc3(tmp_path_factory):
+    """mimalloc 2 behind a library that reports version 3, since Debian 12 has no real one."""
+    path = tmp_path_factory.mktemp("mimalloc3") / "libstand_in.so"
+    # Libraries that a preloaded one needs come after libc, so it has to forward malloc itself.
+    source = """
+        #include <stddef.h>
+        void *mi_malloc(size_t), *mi_calloc(size_t, size_t), *mi_realloc(void*, size_t);
+        void mi_free(void*);
+        int mi_posix_memalign(void**, size_t, size_t);
+        void* malloc(size_t bytes) { return mi_malloc(bytes); }
+        void* calloc(size_t count, size_t bytes) { return mi_calloc(count, bytes); }
+        void* realloc(void* block, size_t bytes) { return mi_realloc(block, bytes); }
+        void free(void* block) { mi_free(block); }
+        int posix_memalign(void** out, size_t a, size_t n) { return mi_posix_memalign(out, a, n); }
+        int mi_version(void) { return 30403; }
+    """
+    real = system_library("libmimalloc.so.2")
+    run("cc", "-shared", "-fPIC", "-o", path, "-xc", "-", "-xnone", real, input=source)
+    return path
 
 
 def test_demo():
@@ -34,7 +56,7 @@ def test_compare_runs_every_setup(tmp_path):
     results = json.loads((tmp_path / "results.json").read_text())
     assert (results["version"], results["missing"]) == (1, {})
     setups = results["workloads"]["documents"]["setups"]
-    assert list(setups) == list(SETUPS)
+    assert list(setups) == [name for name in SETUPS if not name.startswith("mimalloc3")]
     assert all(len(row["series_mib"]) == 4 and row["seconds"] > 0 for row in setups.values())
     assert all(row["cpu_seconds"] > 0 and row["p99_seconds"] > 0 for row in setups.values())
     assert rows(out)["glibc"][0].endswith(" at 1.00x")
@@ -94,9 +116,46 @@ def test_micro(tmp_path):
 
 
 def test_startup():
-    table = rows(run_bench("startup", "--runs", "2").stdout)
-    assert set(allocators.NAMES) < set(table)
+    result = run_bench("startup", "--runs", "2")
+    table = rows(result.stdout)
+    assert set(allocators.NAMES) - set(table) == {"mimalloc3"}
+    assert "mimalloc3" not in result.stdout + result.stderr
     assert all(re.fullmatch(r"[+-][\d.]+", cell) for cell in table["epochalloc"])
+
+
+def test_compare_puts_mimalloc_3_beside_mimalloc_2(tmp_path, mimalloc3):
+    chosen = ("--workloads", "documents", "--scale", "0.03", "--library", f"mimalloc3={mimalloc3}")
+    out = run_bench("compare", *chosen, *QUICK, "--output", tmp_path).stdout
+    assert set(SETUPS) < set(rows(out))
+
+
+def test_micro_puts_mimalloc_3_beside_mimalloc_2(tmp_path, mimalloc3):
+    options = ("--rounds", "1", "--seconds", "0.001", "--json", tmp_path / "micro.json")
+    chosen = ("--filter", "^batch/bytes:64$", "--library", f"mimalloc3={mimalloc3}")
+    table = rows(run_bench("micro", *chosen, *options).stdout)
+    assert table["Nanoseconds (waste)"] == [*allocators.NAMES, "to mimalloc", "to mimalloc3"]
+    assert all(table["batch/bytes:64"])
+
+
+def test_startup_puts_mimalloc_3_beside_mimalloc_2(mimalloc3):
+    out = run_bench("startup", "--runs", "1", "--library", f"mimalloc3={mimalloc3}").stdout
+    assert set(allocators.NAMES) < set(rows(out))
+
+
+def test_a_mimalloc_of_the_wrong_version_is_refused(mimalloc3):
+    for library, complaint in (
+        (f"mimalloc3={system_library('libmimalloc.so.2')}", "is not mimalloc 3"),
+        (f"mimalloc={mimalloc3}", "as --library mimalloc3=PATH"),
+    ):
+        result = run_bench("startup", "--library", library, check=False)
+        assert result.returncode == 1
+        assert complaint in result.stderr
+
+
+def test_choosing_mimalloc_3_needs_its_library(tmp_path):
+    result = run_bench("compare", "--setups", "mimalloc3", "--output", tmp_path, check=False)
+    assert result.returncode == 1
+    assert "mimalloc3 needs --library mimalloc3=PATH" in result.stderr
 
 
 @pytest.mark.parametrize(
