@@ -1,5 +1,6 @@
 """A worker's forked child, and the account of its memory."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -26,13 +27,13 @@ OVERWRITES_INHERITED_PAGES = """
 
 
 @pytest.fixture
-def worker(tmp_path, request):
+def worker(tmp_path):
     tape.record(tmp_path / "tape", documents.frames(1))
     program = [sys.executable, "-m", "bench.workloads.worker", "documents"]
     process = WorkerProcess("worker", [*program, tmp_path / "tape", "none"], environment())
-    request.addfinalizer(process.close)
-    process.ask("start")
-    return process
+    with contextlib.closing(process):
+        process.ask("start")
+        yield process
 
 
 def test_an_inherited_page_counts_once_it_is_written(request):
