@@ -27,11 +27,12 @@ def mimalloc3(tmp_path_factory):
     source = """
         #include <stddef.h>
         void *mi_malloc(size_t), *mi_calloc(size_t, size_t), *mi_realloc(void*, size_t);
-        void mi_free(void*);
+        void *mi_aligned_alloc(size_t, size_t), mi_free(void*);
         int mi_posix_memalign(void**, size_t, size_t);
         void* malloc(size_t bytes) { return mi_malloc(bytes); }
         void* calloc(size_t count, size_t bytes) { return mi_calloc(count, bytes); }
         void* realloc(void* block, size_t bytes) { return mi_realloc(block, bytes); }
+        void* aligned_alloc(size_t a, size_t n) { return mi_aligned_alloc(a, n); }
         void free(void* block) { mi_free(block); }
         int posix_memalign(void** out, size_t a, size_t n) { return mi_posix_memalign(out, a, n); }
         int mi_version(void) { return 30403; }
