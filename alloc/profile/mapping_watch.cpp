@@ -13,7 +13,9 @@ namespace epochalloc::profile {
 namespace {
 
 // A mapping that would take more calls than this is measured from evenly spaced parts.
-constexpr size_t kMostCallsPerMapping = 64;
+constexpr size_t kMostCallsPerMapping = 256;
+// In an entry of pagemap. Unlike the frame number, it is shown without privilege.
+constexpr uint64_t kPagePresent = uint64_t{1} << 63;
 
 Address parse_hex(std::string_view text) {
   Address value = 0;
@@ -25,7 +27,8 @@ Address parse_hex(std::string_view text) {
 // are left out, because they may be its users' data.
 std::string_view kind_of(std::string_view path) {
   if (path.empty() || path.starts_with("[anon:")) return "anonymous";
-  if (path == "[heap]" || path == "[stack]") return path;
+  if (path == "[heap]") return "[heap]";
+  if (path == "[stack]") return "[stack]";
   if (path.starts_with("/dev/zero") || path.starts_with("[anon_shmem:")) return "shared anonymous";
   if (path.starts_with("/dev/shm/")) return "/dev/shm";
   if (path.starts_with("/SYSV")) return "System V shared memory";
@@ -69,7 +72,13 @@ void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns)
   current_.age_ns = age_ns;
   current_.mappings[0] = {};
   set_name(current_.mappings[0], "smaller mappings");
-  read_maps(snapshot, map);
+  run_ = {};
+  if (const Descriptor pagemap("/proc/self/pagemap", O_RDONLY); pagemap.is_open()) {
+    read_maps(snapshot, map, pagemap);
+  } else {
+    read_smaps(snapshot, map);
+  }
+  current_.add(run_);
 
   if (!scanned_ || age_ns >= 2 * next_baseline_.age_ns) {
     baseline_ = scanned_ ? next_baseline_ : current_;
@@ -90,23 +99,50 @@ void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns)
   snapshot.mapping_count = static_cast<uint32_t>(current_.count);
 }
 
-void MappingWatch::read_maps(Snapshot& snapshot, const PageMap& map) {
-  run_ = {};
-  // A line that is too long to be read names a file, and files are of no interest.
-  Lines maps("/proc/self/maps", line_);
-  while (const auto line = maps.next()) read_line(*line, snapshot, map);
-  current_.add(run_);
-}
-
-void MappingWatch::read_line(std::string_view line, Snapshot& snapshot, const PageMap& map) {
-  Address start = parse_hex(take_field(line, '-'));
+MappingWatch::Area MappingWatch::parse_area(std::string_view line, Snapshot& snapshot) {
+  const Address start = parse_hex(take_field(line, '-'));
   const Address end = parse_hex(take_field(line, ' '));
   const bool readable = take_field(line, ' ').starts_with('r');
   for (int field = 0; field < 3; ++field) take_field(line, ' ');
   while (line.starts_with(' ')) line.remove_prefix(1);
   if (maps_ucx_hooks(line)) snapshot.has_ucx = 1;
-  const std::string_view kind = kind_of(line);
-  if (!readable || kind.empty()) return;
+  return readable ? Area{start, end, kind_of(line)} : Area{};
+}
+
+void MappingWatch::read_maps(Snapshot& snapshot, const PageMap& map, const Descriptor& pagemap) {
+  // A line that is too long to be read names a file, and files are of no interest.
+  Lines maps("/proc/self/maps", line_);
+  while (const auto line = maps.next()) {
+    add_area(parse_area(*line, snapshot), map,
+             [&](Address start, Address end) { return resident_bytes(pagemap, start, end); });
+  }
+}
+
+// Each line of maps is followed here by figures such as "Rss:  8 kB".
+void MappingWatch::read_smaps(Snapshot& snapshot, const PageMap& map) {
+  Lines smaps("/proc/self/smaps", line_);
+  Area area;
+  while (const auto line = smaps.next()) {
+    std::string_view rest = *line;
+    const std::string_view name = take_field(rest, ' ');
+    if (!name.ends_with(':')) area = parse_area(*line, snapshot);
+    if (name != "Rss:") continue;
+    while (rest.starts_with(' ')) rest.remove_prefix(1);
+    const auto bytes = static_cast<double>(parse_count(take_field(rest, ' ')).value_or(0) * kKiB);
+    add_area(area, map, [&](Address start, Address end) {
+      const double share =
+          static_cast<double>(end - start) / static_cast<double>(area.end - area.start);
+      return static_cast<int64_t>(bytes * share);
+    });
+    // The next figure may be that of a mapping whose line was too long to be read.
+    area = {};
+  }
+}
+
+template <typename Measure>
+void MappingWatch::add_area(const Area& area, const PageMap& map, Measure measure) {
+  auto [start, end, kind] = area;
+  if (kind.empty()) return;
 
   // The kernel may have merged a part of the heap with its neighbours.
   while (start < end) {
@@ -122,21 +158,24 @@ void MappingWatch::read_line(std::string_view line, Snapshot& snapshot, const Pa
         set_name(run_, kind);
       }
       run_.end = stop;
-      run_.resident_bytes += resident_bytes(start, stop);
+      run_.resident_bytes += measure(start, stop);
     }
     start = stop;
   }
 }
 
-int64_t MappingWatch::resident_bytes(Address start, Address end) {
+int64_t MappingWatch::resident_bytes(const Descriptor& pagemap, Address start, Address end) {
   const auto page_bytes = static_cast<size_t>(getpagesize());
-  const size_t call_bytes = sizeof residency_ * page_bytes;
+  const size_t call_bytes = std::size(page_entries_) * page_bytes;
   const size_t stride = (end - start) / call_bytes / kMostCallsPerMapping + 1;
   size_t pages = 0;
   for (; start < end; start += stride * call_bytes) {
-    const size_t bytes = std::min(call_bytes, end - start);
-    if (syscall(SYS_mincore, start, bytes, residency_) != 0) continue;
-    for (const unsigned char page : std::span(residency_, bytes / page_bytes)) pages += page & 1;
+    const size_t wanted = std::min(call_bytes, end - start) / page_bytes;
+    const long got = syscall(SYS_pread64, pagemap.number(), page_entries_,
+                             wanted * sizeof(uint64_t), start / page_bytes * sizeof(uint64_t));
+    if (got <= 0) continue;
+    const std::span entries(page_entries_, static_cast<size_t>(got) / sizeof(uint64_t));
+    for (const uint64_t entry : entries) pages += (entry & kPagePresent) != 0 ? 1 : 0;
   }
   return static_cast<int64_t>(pages * stride * page_bytes);
 }

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "alloc/backend/page_map.h"
+#include "alloc/profile/descriptor.h"
 #include "alloc/profile/snapshot.h"
 
 namespace epochalloc::profile {
 
-// It reads /proc/self/maps and asks mincore about those mappings alone. smaps would walk the whole
-// heap's page tables too, and stall a large worker. All zeros when new; the caller serialises it.
+// It reads /proc/self/maps, and /proc/self/pagemap for those mappings alone: systemd's
+// @system-service filter kills a process that calls mincore. smaps walks the whole heap's page
+// tables too, so it serves only a process that may not open pagemap, as after setuid.
+// All zeros when new; the caller serialises it.
 class MappingWatch {
  public:
   // Fills in the snapshot's mappings and `has_ucx`. Growth is since a scan made between a quarter
@@ -26,9 +29,19 @@ class MappingWatch {
     int64_t resident_within(const Mapping& mapping) const;
   };
 
-  void read_maps(Snapshot& snapshot, const PageMap& map);
-  void read_line(std::string_view line, Snapshot& snapshot, const PageMap& map);
-  int64_t resident_bytes(Address start, Address end);
+  // One of the kernel's mappings. `kind` is empty if it is of no interest.
+  struct Area {
+    Address start = 0;
+    Address end = 0;
+    std::string_view kind;
+  };
+
+  static Area parse_area(std::string_view line, Snapshot& snapshot);
+  void read_maps(Snapshot& snapshot, const PageMap& map, const Descriptor& pagemap);
+  void read_smaps(Snapshot& snapshot, const PageMap& map);
+  template <typename Measure>
+  void add_area(const Area& area, const PageMap& map, Measure measure);
+  int64_t resident_bytes(const Descriptor& pagemap, Address start, Address end);
 
   Scan current_ = {};
   Scan next_baseline_ = {};
@@ -37,7 +50,7 @@ class MappingWatch {
   bool scanned_ = false;
   // Kept off small thread stacks.
   char line_[2048] = {};
-  unsigned char residency_[2048] = {};
+  uint64_t page_entries_[512] = {};
 };
 
 }  // namespace epochalloc::profile
