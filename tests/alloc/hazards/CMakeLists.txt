@@ -1,0 +1,3 @@
+# pytest builds these programs. The target only lists them for the linters.
+add_library(hazard_programs OBJECT EXCLUDE_FROM_ALL busy_worker.c double_free.c fork_in_handler.c)
+target_include_directories(hazard_programs PRIVATE ${PROJECT_SOURCE_DIR}/alloc/include)

@@ -1,0 +1,13 @@
+"""A program with one thread may fork from a signal handler, whatever threads epochalloc adds."""
+
+import pytest
+
+from tests.alloc.hazards.running import finish, started
+
+
+@pytest.mark.parametrize("child", ["exits", "returns"])
+@pytest.mark.parametrize("idle", [None, "off"], ids=["background_thread", "idle_off"])
+def test_neither_process_hangs_or_hands_a_block_out_twice(c_program, idle, child):
+    with started(*c_program("fork_in_handler"), child, env={"EPOCHALLOC_IDLE": idle}) as program:
+        threaded_rounds = int(finish(program))
+    assert idle == "off" or threaded_rounds > 0
