@@ -23,6 +23,7 @@ COLOURS = {
 MARKERS = {"": "o", "lean": "v", "purge": "s", "unmarked": "D"}
 LIVE_COLOUR = "#F2DFA7"
 COLUMNS = 3
+LEAST_HEIGHT_INCHES = 4.8  # for a legend of every setup to clear the title
 
 
 def _draw_series(axes: Axes, result: Comparison) -> None:
@@ -76,7 +77,8 @@ def _save(
 ) -> Path:
     columns = min(COLUMNS, len(results))
     rows = math.ceil(len(results) / columns)
-    figure = Figure(figsize=(max(8, 3.5 * columns + 2), 2.9 * rows + 0.9), layout="constrained")
+    height = max(2.9 * rows + 0.9, LEAST_HEIGHT_INCHES)
+    figure = Figure(figsize=(max(8, 3.5 * columns + 2), height), layout="constrained")
     for index, (name, result) in enumerate(results.items(), start=1):
         axes = figure.add_subplot(rows, columns, index)
         draw(axes, result)
