@@ -3,7 +3,7 @@ epochalloc_add_to(core epochalloc_heap
   base/lock.cpp base/report.cpp base/settings.cpp base/values.cpp
   os/files.cpp os/os.cpp
   backend/mappings.cpp backend/page_faults.cpp backend/page_map.cpp backend/page_pool.cpp
-  backend/page_regions.cpp backend/page_release.cpp backend/region.cpp backend/retention.cpp
+  backend/page_prefault.cpp backend/page_regions.cpp backend/page_release.cpp backend/region.cpp backend/retention.cpp
   frontend/checking.cpp frontend/heap.cpp frontend/ledger.cpp frontend/quarantine.cpp
   frontend/recount.cpp frontend/runs.cpp frontend/scavenger.cpp frontend/slab.cpp
   frontend/small_blocks.cpp frontend/span_pool.cpp frontend/thread_registry.cpp)

@@ -13,6 +13,7 @@
 #include "alloc/base/block_signals.h"
 #include "alloc/base/keep_errno.h"
 #include "alloc/base/wait.h"
+#include "alloc/os/files.h"
 
 namespace epochalloc::process::background {
 namespace {
@@ -32,11 +33,12 @@ constinit std::atomic<pid_t> thread_id;  // of the latest thread, which may have
 constinit std::atomic<bool> ticking;     // false once the thread has no more to do with the heap
 constinit Relaxed<uint64_t> next_attempt_ns;  // 0 unless the last attempt to start it failed
 
-enum Request : uint32_t { kChores = 1, kStop = 2 };
+enum Request : uint32_t { kChores = 1, kStop = 2, kPrefault = 4 };
 constinit std::atomic<uint32_t> requests;
 
 void request(Request what) {
-  if ((requests.fetch_or(what) & what) == 0) futex_wake_one(requests);
+  if ((requests.load() & what) == 0 && (requests.fetch_or(what) & what) == 0)
+    futex_wake_one(requests);
 }
 
 // False once there is nothing left to watch.
@@ -52,18 +54,26 @@ void* watch_heap(void* /*unused*/) {
   thread_id.store(static_cast<pid_t>(syscall(SYS_gettid)));
   prctl(PR_SET_NAME, "epochalloc-idle", 0, 0, 0);
   Scavenger& scavenger = heap.scavenger();
+  heap.pages().set_helped(has_nearby_core());
   for (uint64_t ticked_ns = os.now_ns();;) {
     const uint64_t due_ns = ticked_ns + scavenger.tick_interval_ns();
     futex_wait(requests, 0, minus_or_zero(due_ns, os.now_ns()));
-    if ((requests.fetch_and(~kChores) & kStop) != 0) break;
-    host::do_chores();
-    observe_in_background(false);
-    if (os.now_ns() < due_ns) continue;
+    const uint32_t asked = requests.fetch_and(kStop);
+    if ((asked & kStop) != 0) break;
+    while ((asked & kPrefault) != 0 && heap.pages().prefault() && os.now_ns() < due_ns) {
+    }
+    const bool is_due = os.now_ns() >= due_ns;
+    if (is_due || (asked & kChores) != 0) {
+      host::do_chores();
+      observe_in_background(false);
+    }
+    if (!is_due) continue;
     ticked_ns = os.now_ns();
     if (tick(scavenger)) continue;
     observe_in_background(true);
     break;
   }
+  heap.pages().set_helped(false);
   ticking.store(false);
   return nullptr;
 }
@@ -137,6 +147,8 @@ void request_chores(const void* caller) {
   request(kChores);
   if (heap.scavenger().at_rest()) start(caller);
 }
+
+void request_prefault() { request(kPrefault); }
 
 bool is_available() { return settings().idle_ns && next_attempt_ns.get() == 0; }
 

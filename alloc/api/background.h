@@ -11,6 +11,8 @@ namespace epochalloc::process::background {
 void start(const void* caller);
 // The same, and has the thread look for chores at once.
 void request_chores(const void* caller);
+// For when the page heap wants help, which it does only while the thread runs.
+void request_prefault();
 // False if threads are turned off or refused. Chores then fall to whoever finds them.
 bool is_available();
 

@@ -21,6 +21,7 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
     errno = ENOMEM;
     return nullptr;
   }
+  if (heap.pages().wants_help()) background::request_prefault();
   observe_allocation(*thread, made);
   if (heap.scavenger().wants_waking()) [[unlikely]] {
     background::start(made.caller);
@@ -44,9 +45,9 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
 
 }  // namespace
 
-void* allocate_slowly(size_t size, Domain domain, const void* caller) {
+void* allocate_slowly(size_t size, Domain domain, size_t alignment, const void* caller) {
   if (void* block = heap.try_refill(*fast_heap, domain, size)) return block;
-  return allocate_slowly({domain, size}, caller);
+  return allocate_slowly({domain, size, alignment}, caller);
 }
 
 [[gnu::noinline]] void* allocate_slowly(BlockRequest request, const void* caller) {

@@ -16,7 +16,8 @@ extern constinit HeapTables tables;
 using ForeignFree = void (*)(void*);
 
 // `caller` is the return address of the public function.
-void* allocate_slowly(size_t size, Domain domain, const void* caller);
+// `size` is a multiple of `alignment`, if that is over a granule.
+void* allocate_slowly(size_t size, Domain domain, size_t alignment, const void* caller);
 void* allocate_slowly(BlockRequest request, const void* caller);
 void deallocate_slowly(void* block, ForeignFree foreign, const void* caller);
 void* reallocate_slowly(void* block, size_t size, const void* caller);
@@ -28,14 +29,13 @@ EPOCHALLOC_INLINE void* allocate(size_t size) {
   if (void* block = try_allocate(*fast_heap, D, size)) [[likely]] {
     return block;
   }
-  return allocate_slowly(size, D, __builtin_return_address(0));
+  return allocate_slowly(size, D, kGranuleBytes, __builtin_return_address(0));
 }
 
 EPOCHALLOC_INLINE void* allocate_zeroed(Domain domain, size_t size) {
   if (void* block = try_allocate(*fast_heap, domain, size)) [[likely]] {
     // Hiding the size's bound keeps the compiler from a string instruction that is slow to start.
-    asm("" : "+r"(size));
-    return __builtin_memset(block, 0, size);
+    return __builtin_memset(block, 0, opaque(size));
   }
   return allocate_slowly({.domain = domain, .size = size, .zeroed = true},
                          __builtin_return_address(0));
@@ -46,7 +46,7 @@ EPOCHALLOC_INLINE void* allocate_aligned(Domain domain, size_t size, size_t alig
   if (domain != Domain::kPython && alignment <= kPageBytes && size - 1 < kMaxBlockBytes) {
     size = round_up(size, alignment);
     if (void* block = try_allocate(*fast_heap, domain, size)) return block;
-    return allocate_slowly(size, domain, __builtin_return_address(0));
+    return allocate_slowly(size, domain, alignment, __builtin_return_address(0));
   }
   return allocate_slowly({domain, size, alignment}, __builtin_return_address(0));
 }
@@ -78,9 +78,7 @@ EPOCHALLOC_INLINE void* reallocate(Domain likely, void* block, size_t size) {
     const size_t usable_bytes = info->usable_bytes;
     if (fits_snugly(size, usable_bytes)) return block;
     if (void* moved = try_allocate(*fast_heap, likely, size)) {
-      size_t bytes = std::min(size, usable_bytes);
-      asm("" : "+r"(bytes));
-      __builtin_memcpy(moved, block, bytes);
+      __builtin_memcpy(moved, block, opaque(std::min(size, usable_bytes)));
       if (!try_free(*fast_heap, likely, tag, block)) deallocate_slowly(block, nullptr, nullptr);
       return moved;
     }

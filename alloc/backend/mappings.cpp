@@ -21,6 +21,7 @@ Address Mappings::cover(Move move) {
 }
 
 Address Mappings::create_from(Extent run, size_t bytes, bool& run_is_clean) {
+  os_.end_huge_pages(run);
   const bool is_whole_pages = (run.start | run.bytes) % os_.page_bytes() == 0;
   const Address start = cover([&] {
     const Address moved = is_whole_pages ? move_from(run, bytes) : 0;
@@ -33,7 +34,6 @@ Address Mappings::create_from(Extent run, size_t bytes, bool& run_is_clean) {
 
 // Kernels before 5.7 refuse, as does any where the run spans mappings that it cannot merge.
 Address Mappings::move_from(Extent run, size_t bytes) {
-  os_.advise_huge(run, false);
   const Extent moved{os_.move_out(run), run.bytes};
   if (moved.start == 0) return 0;
   if (const Address grown = os_.remap(moved, bytes)) return grown;
@@ -45,12 +45,14 @@ Address Mappings::move_from(Extent run, size_t bytes) {
 Address Mappings::copy_from(Extent run, size_t bytes, bool& run_is_clean) {
   const Address start = os_.map(bytes);
   if (start == 0) return 0;
-  for (size_t done = 0; done < run.bytes; done += kStepBytes) {
-    const Extent step{run.start + done, std::min(kStepBytes, run.bytes - done)};
+  for (size_t done = 0; done < run.bytes;) {
+    const Address from = run.start + done;
+    const Extent step{from, std::min(round_up(from + 1, kStepBytes), run.end()) - from};
     std::memcpy(pointer_to(start + done), pointer_to(step.start), step.bytes);
     const Address first = round_up(step.start, os_.page_bytes());
     const Address end = round_down(step.end(), os_.page_bytes());
     if (first < end && !os_.release({first, end - first})) run_is_clean = false;
+    done += step.bytes;
   }
   return start;
 }

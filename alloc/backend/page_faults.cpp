@@ -10,7 +10,7 @@ namespace {
 // So a streak must first have faulted in this much; more for small blocks, which often survive.
 constexpr size_t kLargeHugeStreak = pages_for(1 * kMiB);
 constexpr size_t kSmallHugeStreak = pages_for(4 * kMiB);
-constexpr size_t kGapDivisor = 4;
+constexpr size_t kGapDivisor = 3;
 // Where new huge pages have proved dearer than small ones, one is tried again after this much.
 constexpr size_t kPagesBetweenTrials = pages_for(64 * kMiB);
 
@@ -27,8 +27,6 @@ constexpr size_t kMostPagesToPopulate = pages_for(16 * kMiB);
 
 // Of runs that the program faults in itself, the heap times the first page of one in this many.
 constexpr size_t kTimedOneIn = 16;
-
-bool is_clean(const Chunk& chunk) { return chunk.used_pages == 0 && chunk.cached_pages == 0; }
 
 template <class Work>
 float cpu_ns_of(Os& os, Work work) {
@@ -57,15 +55,15 @@ bool PagePool::wants_huge(PageRequest request) const {
       holds_large_ ? kLargeHugeStreak : std::max(kSmallHugeStreak, gap_pages / kGapDivisor);
   if (fault_streak_.get() + request.pages < streak_pages) return false;
   // A virtual machine may hand its free huge pages to its host, and pay dearly to get them back.
-  // Those that were released a moment ago are still at hand.
-  const float small_ns = std::max(prices_.populate.page_ns(), prices_.touch.page_ns());
-  return 2 * recent_owed_pages_ >= request.pages || prices_.new_huge.page_ns() <= small_ns ||
-         small_since_huge_ >= kPagesBetweenTrials + request.pages;
+  // That is worth it once for memory that cycles: what was released a moment ago is still at hand.
+  const Price& small = prices_.populate.page_ns() != 0 ? prices_.populate : prices_.touch;
+  return turnover_.is_cycling() || prices_.new_huge.page_ns() <= small.page_ns() ||
+         small_since_huge_ >= kPagesBetweenTrials + 4 * request.pages;
 }
 
-void PagePool::age_releases() {
+void PagePool::age_turnover() {
   const PoolGuard guard(lock_);
-  recent_owed_pages_ /= 2;
+  turnover_.age();
 }
 
 // Marks the run dirty, with whatever is to be faulted in beside it.
@@ -79,14 +77,14 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request, bool hu
 
   size_t first_chunk = range.first / kChunkPages;
   size_t end_chunk = (watched_.get() ? round_up(range.end, kChunkPages) : range.end) / kChunkPages;
-  while (first_chunk < end_chunk && !is_clean(region.chunk(first_chunk))) ++first_chunk;
-  while (first_chunk < end_chunk && !is_clean(region.chunk(end_chunk - 1))) --end_chunk;
+  while (first_chunk < end_chunk && !region.chunk(first_chunk).is_clean()) ++first_chunk;
+  while (first_chunk < end_chunk && !region.chunk(end_chunk - 1).is_clean()) --end_chunk;
   if (first_chunk < end_chunk && huge_works && wants_huge(request)) {
     const PageRange chunks{first_chunk * kChunkPages, end_chunk * kChunkPages};
     for (size_t index = first_chunk; index < end_chunk; ++index) region.chunk(index).huge = true;
     region.mark_dirty(chunks);
     faults.huge = region.extent_of(chunks);
-    faults.reuses_huge = 2 * recent_owed_pages_ >= chunks.count();
+    faults.reuses_huge = turnover_.is_cycling();
     clean.end = std::max(clean.first, chunks.first);
   } else if (!holds_large_ && is_dense(request)) {
     const size_t ahead = std::min(fault_streak_.get() / kAheadDivisor, kMostPagesAhead);
@@ -102,18 +100,18 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request, bool hu
     region.mark_dirty(clean);
   }
   region.mark_dirty(range);
+  if (holds_large_ && helped_.get() && is_dense(request))
+    share_with_helper(faults, region.extent_of(range));
 
   faults.pages = dirty_pages() - dirty_before;
-  faults.refaulted_pages = std::min(faults.pages, owed_pages_);
-  owed_pages_ -= faults.refaulted_pages;
-  recent_owed_pages_ = minus_or_zero(recent_owed_pages_, faults.pages);
+  faults.refaulted_pages = turnover_.faulted(faults.pages);
   small_since_huge_ = faults.huge.bytes != 0 ? 0 : small_since_huge_ + faults.pages;
   fault_streak_.add(faults.pages);
   return faults;
 }
 
 void PagePool::fault_in(const Faults& faults, Address run_start, Touch touch) {
-  size_t lazy_pages = faults.pages - faults.huge.bytes / kPageBytes;
+  size_t lazy_pages = minus_or_zero(faults.pages, faults.huge.bytes / kPageBytes);
   float cost_ns = faults.huge.bytes != 0 ? fault_in_huge(faults, run_start) : 0;
   if (faults.populate.bytes != 0) {
     const Address start = round_down(faults.populate.start, os_.page_bytes());
@@ -127,7 +125,6 @@ void PagePool::fault_in(const Faults& faults, Address run_start, Touch touch) {
       cost_ns += took_ns;
       lazy_pages -= pages;
     }
-    if (done && prices_.touch.page_ns() == 0) cost_ns += prices_.populate.of(lazy_pages);
     if (done) touch = Touch::kLazy;
   }
   if (touch != Touch::kLazy && faults.huge.bytes == 0 &&
@@ -136,16 +133,17 @@ void PagePool::fault_in(const Faults& faults, Address run_start, Touch touch) {
     const float took_ns = cpu_ns_of(os_, [&] { os_.touch(faults.first_clean); });
     prices_.touch.add(took_ns / static_cast<float>(pages), kTimedOneIn * pages);
   }
-  cost_ns += prices_.touch.of(lazy_pages);
+  cost_ns += (faults.for_helper.bytes != 0 ? prices_.populate : prices_.touch).of(lazy_pages);
 
   const float page_ns = cost_ns / static_cast<float>(faults.pages);
   if (faults.refaulted_pages != 0 || counters_.refaulted_pages.get() == 0) {
-    prices_.refault.add(page_ns, faults.pages);
+    prices_.refault.add(page_ns * faults.weight, faults.pages);
   }
   counters_.faulted_pages.add_shared(faults.pages);
   counters_.refaulted_pages.add_shared(faults.refaulted_pages);
-  counters_.refault_ns.add_shared(
-      static_cast<uint64_t>(page_ns * static_cast<float>(faults.refaulted_pages)));
+  const float refault_ns = page_ns * static_cast<float>(faults.refaulted_pages);
+  counters_.refault_ns.add_shared(static_cast<uint64_t>(refault_ns));
+  spent_ns_.add_shared(static_cast<uint64_t>(refault_ns * faults.weight));
 }
 
 // Faults in the first huge page, and returns the cost of them all at that rate.
@@ -156,7 +154,7 @@ float PagePool::fault_in_huge(const Faults& faults, Address run_start) {
   // Withdrawing the advice at once keeps the pool in one mapping, and khugepaged away from it.
   if (!holds_large_) os_.advise_huge(faults.huge, false);
   if (!faults.reuses_huge) prices_.new_huge.add(page_ns, kChunkPages);
-  return page_ns * static_cast<float>(faults.huge.bytes) / kPageBytes;
+  return page_ns * static_cast<float>(std::min(faults.huge.bytes / kPageBytes, faults.pages));
 }
 
 }  // namespace epochalloc

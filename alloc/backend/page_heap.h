@@ -35,6 +35,13 @@ class PageHeap {
   // The pages' tags are already empty.
   void give(Extent run) { pools_[pool_at(run.start)].give({&run, 1}); }
 
+  void set_helped(bool helped) {
+    for (PagePool& pool : pools_) pool.set_helped(helped);
+  }
+  bool wants_help() const { return total(&PagePool::wants_help) != 0; }
+  // Does a little of what the pools have asked for. False once there is no more.
+  bool prefault() { return pools_[kLargePool].prefault() || pools_[kSmallPool].prefault(); }
+
   void unmap_unused_regions() {
     for (PagePool& pool : pools_) pool.unmap_unused_regions();
   }

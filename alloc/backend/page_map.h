@@ -1,6 +1,7 @@
 // From any address to its page's tag and its region, without a lock.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "alloc/backend/tag.h"
@@ -38,6 +39,14 @@ class PageMap {
   // The caller owns the page, or a live block on it.
   void set_tag(Address address, Tag tag) {
     find_leaf(address)->tags[page_index(address)].set(tag.bits());
+  }
+
+  void set_tags(Extent pages, Tag tag) {
+    for (Address page = pages.start; page < pages.end();) {
+      Relaxed<uint64_t>* entry = &find_leaf(page)->tags[page_index(page)];
+      const Address end = std::min(pages.end(), round_up(page + 1, kLeafSpan));
+      for (; page < end; page += kPageBytes) entry++->set(tag.bits());
+    }
   }
 
   // Maps the leaves that `extent` needs. False if that fails.

@@ -109,8 +109,9 @@ Grant PagePool::occupy(Place place, PageRequest request, bool huge_works, Faults
   take_count_.add(1);
   cycle_high_.set(std::max(cycle_high_.get(), used_pages()));
   peak_used_pages_.set(std::max(peak_used_pages(), used_pages()));
-  pages_ahead_.set(
-      std::min(minus_or_zero(pages_ahead() + tally_.cached.get(), cached_before), kChunkPages));
+  pages_ahead_.set(std::min(minus_or_zero(pages_ahead() + tally_.cached.get(), cached_before),
+                            kLongestLeadPages + kChunkPages));
+  ask_for_help(place, request, faults);
   low_water_pages_ = std::min(low_water_pages_, releasable_pages());
   refused_pages_.set(std::min(refused_pages_.get(), releasable_pages()));
 
@@ -138,8 +139,7 @@ Grant PagePool::finish(Place place, Grant grant, const Faults& faults, Touch tou
   return grant;
 }
 
-bool PagePool::close_cycle(bool ends_message) {
-  if (ends_message && fault_streak_.get() != 0) fault_streak_.set(0);
+bool PagePool::close_cycle() {
   if (cycle_high_.get() == cycle_start_.get() && fall_in_cycle() == 0) return false;
   const PoolGuard guard(lock_);
   curve_.add_cycle(cycle_high_.get() - cycle_start_.get(), fall_in_cycle());
@@ -149,7 +149,7 @@ bool PagePool::close_cycle(bool ends_message) {
 }
 
 void PagePool::restart_cycles() {
-  close_cycle(true);
+  close_cycle();
   const PoolGuard guard(lock_);
   curve_.drop_kept();
 }

@@ -8,6 +8,7 @@
 #include "alloc/backend/prices.h"
 #include "alloc/backend/region.h"
 #include "alloc/backend/retention_rule.h"
+#include "alloc/backend/turnover.h"
 #include "alloc/base/lock.h"
 #include "alloc/os/os.h"
 
@@ -51,9 +52,9 @@ struct PoolCounters {
   Relaxed<uint64_t> refault_ns;
 };
 
-// Placement is in page_pool.cpp, faulting in page_faults.cpp, release in page_release.cpp, and
-// reservation in page_regions.cpp. Of the methods that change anything, only give() makes no system
-// call.
+// Placement is in page_pool.cpp, faulting in page_faults.cpp and page_prefault.cpp, release in
+// page_release.cpp, and reservation in page_regions.cpp. Of the methods that change anything, only
+// give() makes no system call.
 class alignas(kCacheLineBytes) PagePool {
  public:
   constexpr PagePool(Os& os, PageMap& map, bool holds_large)
@@ -75,20 +76,24 @@ class alignas(kCacheLineBytes) PagePool {
   void retry_refused() { refused_pages_.set(0); }
 
   // Marks a chance to release. False if use has not changed since the last one.
-  bool close_cycle(bool ends_message);
+  bool close_cycle();
   size_t fall_in_cycle() const { return minus_or_zero(cycle_high_.get(), used_pages()); }
   void restart_cycles();
   // Fades the curve, and returns it with today's price.
   PoolCosts costs(float fading);
-  uint64_t spent_ns() const { return release_cpu_ns_.get() + counters_.refault_ns.get(); }
+  uint64_t spent_ns() const { return spent_ns_.get(); }
   // The fewest releasable pages since the last call: nobody needed that many.
   size_t take_low_water();
-  // The kernel may by now have passed on what was released before the last call.
-  void age_releases();
+  void age_turnover();
 
   // Whether someone will release in time what goes unused. Only then may a huge page reach past the
   // run that it is faulted in for, or a modest streak of small runs be faulted in ahead.
   void set_watched(bool watched) { watched_.set(watched); }
+  // Whether someone will call prefault(), on another core, until it returns false, when
+  // wants_help().
+  void set_helped(bool helped) { helped_.set(helped); }
+  bool wants_help() const { return wants_help_.get(); }
+  bool prefault();
   void allow_huge_pages(bool allowed) { huge_allowed_.set(allowed); }
 
   size_t dirty_pages() const { return tally_.dirty.get(); }
@@ -115,6 +120,8 @@ class alignas(kCacheLineBytes) PagePool {
   void orphan_release();
 
  private:
+  static constexpr size_t kLongestLeadPages = pages_for(4 * kMiB);
+
   struct Place {
     Region* region = nullptr;
     PageRange range;
@@ -123,12 +130,14 @@ class alignas(kCacheLineBytes) PagePool {
   struct Faults {
     Extent huge;
     Extent populate;
+    Extent for_helper;
     Address first_clean = 0;
     size_t pages = 0;
     size_t refaulted_pages = 0;
     bool reuses_huge = false;
+    float weight = 1;  // how much of their cost falls on the program
   };
-  // Pages that are marked used while they are released. One thread releases at a time.
+  // Pages that are marked used while they are released or prefaulted, by one thread at a time.
   struct InFlight {
     struct Item {
       PageRange range;
@@ -157,6 +166,13 @@ class alignas(kCacheLineBytes) PagePool {
   void fault_in(const Faults& faults, Address run_start, Touch touch);
   float fault_in_huge(const Faults& faults, Address run_start);
 
+  size_t lead_pages() const;
+  static void share_with_helper(Faults& faults, Extent run);
+  void ask_for_help(Place place, PageRequest request, const Faults& faults);
+  Region* region_to_prefault() const;
+  bool prefault_block();
+  bool prefault_free_run();
+
   bool begin_release(bool waits, uint64_t deadline_ns = UINT64_MAX);
   void end_release() { in_flight_.thread.store(0, std::memory_order_release); }
   size_t land_release();
@@ -171,6 +187,9 @@ class alignas(kCacheLineBytes) PagePool {
   const bool holds_large_;
   Relaxed<bool> huge_allowed_{true};
   Relaxed<bool> watched_;
+  Relaxed<bool> helped_;
+  Relaxed<bool> wants_help_;
+  Relaxed<bool> prefaulting_;
 
   PoolLock lock_;  // guards the regions, and writes to all from here to the curve
   Region* regions_ = nullptr;
@@ -182,20 +201,20 @@ class alignas(kCacheLineBytes) PagePool {
   Relaxed<size_t> cycle_start_;
   Relaxed<size_t> cycle_high_;
   size_t low_water_pages_ = 0;
-  size_t owed_pages_ = 0;         // released, and not made up for since
-  size_t recent_owed_pages_ = 0;  // those of the last second or two
-  size_t small_since_huge_ = 0;   // pages faulted in since a new huge page was priced
+  Turnover turnover_;
+  size_t small_since_huge_ = 0;  // pages faulted in since a new huge page was priced
+  Extent to_prefault_;           // of a large block; or where the small pool last faulted
   RefaultCurve curve_;
 
   // Hints, which a release also writes without the lock.
   Relaxed<size_t> refused_pages_;
   Relaxed<size_t> pages_ahead_;
-  Relaxed<size_t> fault_streak_;  // pages faulted in since a message ended or any were released
+  Relaxed<size_t> fault_streak_;  // pages faulted in since any were released
 
   InFlight in_flight_;
   Prices prices_;
   PoolCounters counters_;
-  Relaxed<uint64_t> release_cpu_ns_;
+  Relaxed<uint64_t> spent_ns_;
   Relaxed<uint64_t> lazy_grants_;
 };
 

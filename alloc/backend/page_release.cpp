@@ -176,6 +176,11 @@ size_t PagePool::land_release() {
     if (item.released) region.mark_clean(item.range);
     if (item.released) released += item.cached_pages;
     region.mark_free(item.range);
+    // A huge page that the kernel would not release whole must still be split.
+    for (size_t page = item.huge_chunks.first; !item.released && page < item.huge_chunks.end;
+         page += kChunkPages) {
+      region.chunk(page / kChunkPages).huge = true;
+    }
     if (!Release::drops_tags(item)) continue;
     for (size_t page = item.range.first; page < item.range.end; page += kChunkPages) {
       set_tagged(region.chunk(page / kChunkPages), false);
@@ -184,14 +189,13 @@ size_t PagePool::land_release() {
   in_flight_.count = 0;
   in_flight_.pages.set(0);
   in_flight_.cached_pages.set(0);
-  owed_pages_ += released;
-  recent_owed_pages_ += released;
+  turnover_.released(released);
   return released;
 }
 
 size_t PagePool::release(ReleaseLimits limits) {
   if (spare_pages() + pages_being_released() <= limits.keep_pages ||
-      !begin_release(limits.waits, limits.deadline_ns)) {
+      !begin_release(limits.waits || prefaulting_.get(), limits.deadline_ns)) {
     return 0;
   }
   const uint64_t start_ns = os_.now_ns();
@@ -209,7 +213,7 @@ size_t PagePool::release(ReleaseLimits limits) {
   if (released != 0) {
     prices_.release.add(static_cast<float>(cpu_ns) / static_cast<float>(released), released);
   }
-  release_cpu_ns_.add(cpu_ns);
+  spent_ns_.add_shared(cpu_ns);
   counters_.released_pages.add(released);
   counters_.release_ns.add(os_.now_ns() - start_ns);
   pages_ahead_.set(std::min(pages_ahead(), releasable_pages()));

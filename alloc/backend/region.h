@@ -52,6 +52,8 @@ struct Chunk {
   uint8_t runs_known;
   bool huge;    // may be a huge page, or be advised as one, by us or by the program
   bool tagged;  // its part of the page map may be resident
+
+  bool is_clean() const { return used_pages == 0 && cached_pages == 0; }
 };
 
 // Bookkeeping only: it makes no system call, and its pool's lock guards it. It lives at the front

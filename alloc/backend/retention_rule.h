@@ -56,25 +56,33 @@ class RefaultCurve {
   std::array<float, kRungs> refaults_{};
 };
 
-// What may be spent over the recent past: the share of its busy time, less any earlier overspend.
+// What may be spent over the recent past: the share of its busy time, and less after an overspend.
 // So where a curve or a price is wrong, the promise is still kept.
 class Allowance {
  public:
   // The past fades by a factor of e over this much busy time.
-  static constexpr float kMemoryNs = 1e9F;
+  static constexpr float kMemoryNs = 4e9F;
+
+  constexpr explicit Allowance(float memory_ns = kMemoryNs) : memory_ns_(memory_ns) {}
 
   // Returns the factor by which the past has faded.
   float advance(float busy_ns, float spent_ns, float share) {
-    const float factor = kMemoryNs / (kMemoryNs + busy_ns);
+    const float factor = memory_ns_ / (memory_ns_ + busy_ns);
     earned_ns_ = (earned_ns_ + share * busy_ns) * factor;
     debt_ns_ = std::max(debt_ns_ + spent_ns - share * busy_ns, 0.0F);
     return factor;
   }
   void forgive() { debt_ns_ = 0; }
 
-  float nanoseconds() const { return std::max(earned_ns_ - debt_ns_, 0.0F); }
+  // It shrinks smoothly, so that one dear burst does not make the heap keep all that it ever
+  // needed.
+  float nanoseconds() const {
+    return earned_ns_ >= 1 ? earned_ns_ * earned_ns_ / (earned_ns_ + 2 * debt_ns_) : 0;
+  }
+  bool is_deep_in_debt() const { return debt_ns_ > 2 * earned_ns_; }
 
  private:
+  float memory_ns_;
   float earned_ns_ = 0;
   float debt_ns_ = 0;
 };

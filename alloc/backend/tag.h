@@ -10,7 +10,7 @@ namespace epochalloc {
 //   0-7     bin                                    domain
 //   8-10    the kind
 //   11      a block on this page has been sampled
-//   12-15   the slab's address there
+//   12-15   the slab's address, negated
 //   16-63   the slab's record                      length in pages   the next in its list
 class Tag {
  public:
@@ -27,7 +27,7 @@ class Tag {
   constexpr explicit Tag(uint64_t bits) : bits_(bits) {}
 
   static constexpr Tag slab(size_t bin, Address start, Address record) {
-    return {Kind::kSlab, bin | (start & kStartMask), record};
+    return {Kind::kSlab, bin | ((0 - start) & kStartMask), record};
   }
   static constexpr Tag bump() { return {Kind::kBump, 0, 0}; }
   static constexpr Tag run(Domain domain, size_t pages, Kind kind = Kind::kRun) {
@@ -43,12 +43,13 @@ class Tag {
     return Tag(on ? bits_ | kSampledBit : bits_ & ~kSampledBit);
   }
   constexpr bool is_unsampled(Kind kind) const {
-    return (bits_ & kFlagMask) == static_cast<uint64_t>(kind) << kKindShift;
+    return ((bits_ - (static_cast<uint64_t>(kind) << kKindShift)) & kFlagMask) == 0;
   }
 
   constexpr size_t bin() const { return bits_ & 0xff; }
-  constexpr uint32_t offset_in_slab(Address block) const {
-    return static_cast<uint16_t>(block - (bits_ & kStartMask));
+  constexpr uint64_t offset_in_slab(Address block) const {
+    return static_cast<uint16_t>(static_cast<uint32_t>(block) +
+                                 static_cast<uint32_t>(bits_ & kStartMask));
   }
   constexpr Address slab_record() const { return bits_ >> kDetailShift; }
 

@@ -6,16 +6,22 @@
 
 namespace epochalloc {
 
+// Hides where a value came from, so that the compiler uses it rather than work it out again.
+template <class T>
+EPOCHALLOC_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 // The caller has entered the heap for the first three. They leave the ledger to it.
 
 // Null if the bin's word is full, and it has no bump page or too short a hole.
 EPOCHALLOC_INLINE void* take_block(ThreadHeap& thread, Bin& bin, bool may_bump) {
-  const uint64_t live = *bin.word;
   Address block = 0;
-  if (const uint64_t free = live ^ bin.usable; free != 0) [[likely]] {
-    const size_t slot = lowest_bit(free);
-    *bin.word = live | uint64_t{1} << slot;
-    block = bin.base + slot * bin.bytes;
+  if (const uint64_t free = opaque(*bin.word ^ bin.usable); free != 0) [[likely]] {
+    block = bin.base + static_cast<uint32_t>(static_cast<uint32_t>(lowest_bit(free)) * bin.bytes);
+    // The next allocation waits for this store, so the store does not wait for the count above.
+    *bin.word = bin.usable ^ (free & (free - 1));
   } else if (!may_bump || !bin.bumps) {
     return nullptr;
   } else if (Address& spare = thread.spare_blocks[bin.bytes / kGranuleBytes]; spare != 0) {
@@ -27,31 +33,38 @@ EPOCHALLOC_INLINE void* take_block(ThreadHeap& thread, Bin& bin, bool may_bump) 
       return nullptr;
     }
     thread.cursor = end;
+    __builtin_prefetch(pointer_to(end + 4 * kCacheLineBytes), 1);
     thread.bump_page->mark_end(end);
   }
   if (block == 0) __builtin_unreachable();
   return pointer_to(block);
 }
 
-// False if no live block starts there.
-EPOCHALLOC_INLINE bool free_in_slab(ThreadHeap& thread, Tag tag, Address block) {
+// Returns the block's bytes; 0 if no live block starts there.
+EPOCHALLOC_INLINE size_t free_in_slab(ThreadHeap& thread, Tag tag, Address block) {
   Slab& slab = *Slab::of(tag);
-  const uint64_t reciprocal = thread.bins[tag.bin()].reciprocal;
+  const Bin& bin = thread.bins[tag.bin()];
+  const size_t bytes = bin.bytes;
+  const uint64_t reciprocal = opaque<uint64_t>(bin.reciprocal);
   const uint64_t scaled = tag.offset_in_slab(block) * reciprocal;
-  const size_t slot = scaled >> 32;
-  uint64_t& live = slab.live.words[slot / kWordBits];
-  if (static_cast<uint32_t>(scaled) >= static_cast<uint32_t>(reciprocal) ||
-      (live >> slot % kWordBits & 1) == 0) [[unlikely]] {
-    return false;
+  if (static_cast<uint32_t>(scaled) >= static_cast<uint32_t>(reciprocal)) [[unlikely]] {
+    return 0;
   }
-  live &= ~bit(slot);
+  const size_t slot = opaque(scaled >> 32);
+  uint64_t& live = slab.live.words[slot / kWordBits];
+  const uint64_t toggled = live ^ bit(slot);
+  if (toggled > live) [[unlikely]] {
+    return 0;
+  }
+  live = toggled;
   if (--slab.frees_until_room == 0 && slab.full) [[unlikely]] {
     thread.make_ready(slab);
   }
-  return true;
+  if (bytes == 0) __builtin_unreachable();
+  return bytes;
 }
 
-// Returns the block's bytes; 0 if no live block starts there. One block of each length is kept at
+// The same. One block of each length is kept at
 // hand, so that a flood's temporaries take no room.
 EPOCHALLOC_INLINE size_t free_in_bump_page(ThreadHeap& thread, Address block) {
   BumpPage& page = *BumpPage::of(block);
@@ -70,21 +83,20 @@ EPOCHALLOC_INLINE size_t free_in_bump_page(ThreadHeap& thread, Address block) {
 }
 
 EPOCHALLOC_INLINE void* try_allocate(ThreadHeap& thread, Domain domain, size_t size) {
-  void* block = nullptr;
   if (size < thread.enter().size_limit.load(std::memory_order_acquire)) [[likely]] {
-    const int64_t until_sample = thread.bytes_until_sample - static_cast<int64_t>(size);
-    if (until_sample >= 0) [[likely]] {
-      Bin& bin = thread.bins[bin_for(domain, size)];
+    if ((thread.bytes_until_sample -= static_cast<int64_t>(size)) >= 0) [[likely]] {
+      Bin& bin = *opaque(&thread.bins[bin_for(domain, size)]);
       const size_t bytes = bin.bytes;
-      block = take_block(thread, bin, domain == Domain::kPython);
-      if (block != nullptr) [[likely]] {
-        thread.bytes_until_sample = until_sample;
+      if (void* block = take_block(thread, bin, domain == Domain::kPython)) [[likely]] {
         thread.live_bytes[index_of(domain)] += static_cast<int64_t>(bytes);
+        thread.leave();
+        return block;
       }
     }
+    opaque(&thread)->bytes_until_sample += static_cast<int64_t>(size);
   }
   thread.leave();
-  return block;
+  return nullptr;
 }
 
 EPOCHALLOC_INLINE bool enter_as_owner(ThreadHeap& thread, const Span& span) {
@@ -97,10 +109,11 @@ EPOCHALLOC_INLINE bool try_free(ThreadHeap& thread, Domain likely, Tag tag, void
   const Address block = address_of(pointer);
   bool done = false;
   if (tag.is_unsampled(Tag::Kind::kSlab)) [[likely]] {
-    if (enter_as_owner(thread, *Slab::of(tag)) && free_in_slab(thread, tag, block)) [[likely]] {
-      const Bin& bin = thread.bins[tag.bin()];
-      thread.live_bytes[tag.bin() / kClassCount] -= bin.bytes;
-      done = true;
+    if (enter_as_owner(thread, *Slab::of(tag))) [[likely]] {
+      const size_t bytes = free_in_slab(thread, tag, block);
+      done = bytes != 0;
+      if (done)
+        thread.live_bytes[index_of(domain_of_bin(tag.bin()))] -= static_cast<int64_t>(bytes);
     }
   } else if (likely == Domain::kPython && tag.is_unsampled(Tag::Kind::kBump)) {
     if (enter_as_owner(thread, *BumpPage::of(block))) [[likely]] {

@@ -26,7 +26,7 @@ class FloodDetector {
   }
 
  private:
-  static constexpr int64_t kRiseBytes = 256 * kKiB;
+  static constexpr int64_t kRiseBytes = 3 * kMiB;
   static constexpr int64_t kFallBytes = 64 * kKiB;
 
   bool flooding_ = false;

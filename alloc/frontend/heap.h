@@ -61,7 +61,7 @@ EPOCHALLOC_INLINE std::optional<BlockInfo> describe(Tag tag, Address block) {
   const Tag::Kind kind = tag.kind();
   if (kind == Tag::Kind::kSlab) {
     const SizeClass& size_class = class_of_bin(tag.bin());
-    const uint32_t offset = tag.offset_in_slab(block);
+    const auto offset = static_cast<uint32_t>(tag.offset_in_slab(block));
     if (divides(size_class.reciprocal, offset) &&
         Slab::of(tag)->is_live(size_class.slot_at(offset))) {
       return BlockInfo{domain_of_bin(tag.bin()), size_class.bytes, kind};

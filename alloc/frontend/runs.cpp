@@ -16,7 +16,10 @@ constexpr size_t kMostPagesKeptOnMiss = pages_for(256 * kKiB);
 void zero(Os& os, const Grant& grant) {
   // Releasing a range that has clean pages in it zeroes it without making those resident.
   const bool aligned = (grant.stale.start | grant.stale.bytes) % os.page_bytes() == 0;
-  if (grant.stale_has_clean && aligned && os.release(grant.stale)) return;
+  if (grant.stale_has_clean && aligned) {
+    os.end_huge_pages(grant.stale);
+    if (os.release(grant.stale)) return;
+  }
   std::memset(pointer_to(grant.stale.start), 0, grant.stale.bytes);
 }
 

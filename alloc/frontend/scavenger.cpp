@@ -21,9 +21,9 @@ constexpr size_t kAllRunCachesPages = pages_for(4 * kMiB);
 constexpr size_t kPagesToFlush = pages_for(256 * kKiB);
 constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
 
-// At a new peak, cached pages may add this much to it, and a tenth of the large blocks' own peak.
+// At a new peak, cached pages may add this much to it, and a 32nd of the large blocks' own peak.
 constexpr size_t kPeakAllowancePages = pages_for(2 * kMiB);
-constexpr size_t kPeakAllowanceDivisor = 10;
+constexpr size_t kPeakAllowanceDivisor = 32;
 
 // A worker that is busy for less than one part in this many has only a trickle of demand.
 constexpr uint64_t kTrickleDivisor = 10;
@@ -68,21 +68,23 @@ void Scavenger::configure(const Settings& settings) {
 
 void Scavenger::release_over_ceiling() {
   if (pages_.total(&PagePool::spare_pages) > retention_.ceiling_pages()) {
-    release_excess(Pause(*this, true).deadline_ns());
+    release_excess(Pause(*this, true).deadline_ns(), false);
   }
 }
 
-void Scavenger::close_cycles(bool ends_message) {
+void Scavenger::close_cycles() {
   bool any = false;
-  for (PagePool& pool : pages_.pools()) any |= pool.close_cycle(ends_message);
+  for (PagePool& pool : pages_.pools()) any |= pool.close_cycle();
   if (any) retention_.update();
 }
 
 // Large pages go first against the deadline: they yield the most for the time.
-void Scavenger::release_excess(uint64_t deadline_ns) {
+void Scavenger::release_excess(uint64_t deadline_ns, bool spares_ahead) {
   pages_.mappings().release(deadline_ns);
   for (const size_t pool : {kLargePool, kSmallPool}) {
-    pages_.pool(pool).release({keep_pages(pool), deadline_ns, retention_.is_fixed()});
+    if (!has_excess(pool, spares_ahead ? ahead_pages(pool) : 0)) continue;
+    pages_.pool(pool).release({keep_pages(pool) + (spares_ahead ? ahead_pages(pool) : 0),
+                               deadline_ns, retention_.is_fixed()});
   }
 }
 
@@ -107,7 +109,7 @@ void Scavenger::release_after_free() {
       pages_.mappings().release(Pause(*this, true).deadline_ns());
     return;
   }
-  close_cycles(false);
+  close_cycles();
   if (is_due(kSmallPool) || is_due(kLargePool) || pages_.mappings().freed_pages() != 0) {
     release_excess(Pause(*this, true).deadline_ns());
   }
@@ -123,7 +125,8 @@ void Scavenger::after_growth() {
   const size_t ceiling = peak_used_pages_.get() + kPeakAllowancePages +
                          pages_.pool(kLargePool).peak_used_pages() / kPeakAllowanceDivisor;
   // A huge page's unused part counts too, and must not set this off.
-  if (pages_.dirty_pages() > ceiling + 2 * kChunkPages && retention_.has_allowance()) {
+  if (pages_.dirty_pages() > ceiling + kChunkPages + pages_.total(&PagePool::pages_ahead) &&
+      retention_.has_allowance()) {
     const Pause pause(*this, true);
     for (const size_t pool : {kLargePool, kSmallPool}) {
       const size_t excess = minus_or_zero(pages_.dirty_pages(), ceiling);
@@ -165,9 +168,9 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (deferring_.get()) deferring_.set(false);
   if (own != nullptr) trim_at_epoch_end(*own);
-  close_cycles(true);
+  close_cycles();
   if (backlog_.get()) return;
-  if (has_excess(kSmallPool, 0) || has_excess(kLargePool, 0) ||
+  if (has_excess(kSmallPool, ahead_pages(kSmallPool)) || has_excess(kLargePool, 0) ||
       pages_.mappings().freed_pages() != 0) {
     release_excess(Pause(*this, true).deadline_ns());
   }
@@ -206,6 +209,7 @@ void Scavenger::set_awake(bool awake) {
   wants_waking_.set(false);
   faulted_pages_at_rest_.set(pages_.total(&PoolCounters::faulted_pages));
   for (PagePool& pool : pages_.pools()) pool.set_watched(awake);
+  if (!awake) pages_.set_helped(false);
   // What threads hold at rest, nobody will come to collect.
   blocks_.set_most_acquired_pages(ThreadHeap::kMostAcquiredPages / (awake ? 1 : 4));
   run_cache_pages_.set(awake ? kAllRunCachesPages / 2 : kLeastRunCachePages);
@@ -213,7 +217,7 @@ void Scavenger::set_awake(bool awake) {
 
 void Scavenger::wake() {
   const uint64_t now_ns = os_.now_ns();
-  watch_ = {0, now_ns, now_ns, retention_.busy_ns()};
+  watch_ = {0, 0, now_ns, now_ns, retention_.busy_ns()};
   set_awake(true);
 }
 
@@ -252,11 +256,12 @@ bool Scavenger::tick() {
         std::max(kAllRunCachesPages / std::max<size_t>(workers, 2), kLeastRunCachePages));
   }
   deferring_.set(false);
-  for (PagePool& pool : pages_.pools()) pool.close_cycle(false);
+  for (PagePool& pool : pages_.pools()) pool.close_cycle();
   retention_.update();
   // It too has a deadline, so that a fork need not wait long for it.
   const uint64_t deadline_ns = now_ns + kLongestPauseNs;
-  release_excess(deadline_ns);
+  const uint64_t faulted_pages = pages_.pool(kSmallPool).counters().faulted_pages.get();
+  release_excess(deadline_ns, std::exchange(watch_.faulted_pages, faulted_pages) != faulted_pages);
   backlog_.set(os_.now_ns() >= deadline_ns);
   if (now_ns - watch_.window_start_ns >= idle_ns_.get()) release_unneeded(now_ns);
   return true;
@@ -270,7 +275,7 @@ void Scavenger::release_unneeded(uint64_t now_ns) {
       retention_.busy_ns() - std::exchange(watch_.window_start_busy_ns, retention_.busy_ns());
   for (const size_t index : {kSmallPool, kLargePool}) {
     PagePool& pool = pages_.pool(index);
-    pool.age_releases();
+    pool.age_turnover();
     pool.retry_refused();
     const size_t unneeded = pool.take_low_water();
     if (unneeded < kSlackPages || busy_ns * kTrickleDivisor >= passed_ns) continue;

@@ -72,16 +72,22 @@ class Scavenger {
     const size_t spare = pages_.pool(pool).spare_pages();
     return spare > slack_pages && spare - slack_pages > keep_pages(pool);
   }
+  // A run of messages that each add to the heap goes on into what has been faulted in ahead.
+  size_t ahead_pages(size_t pool) const {
+    const bool may_spare = pool == kSmallPool && !at_rest() && !retention_.is_fixed() &&
+                           keep_pages(pool) < retention_.ceiling_pages();
+    return may_spare ? pages_.pool(pool).pages_ahead() : 0;
+  }
   // The rule must also hear of the falls that leave nothing to release.
   bool is_due(size_t pool) const {
     return pages_.pool(pool).fall_in_cycle() >= kSlackPages ||
            has_excess(pool, kSlackPages + pages_.pool(pool).pages_ahead());
   }
   void set_awake(bool awake);
-  void close_cycles(bool ends_message);
+  void close_cycles();
   bool defer_to_open_epoch();
   void release_after_free();
-  void release_excess(uint64_t deadline_ns);
+  void release_excess(uint64_t deadline_ns, bool spares_ahead = true);
   size_t release_all(ThreadHeap* own);
   void trim_at_epoch_end(ThreadHeap& own);
   void release_unneeded(uint64_t now_ns);
@@ -110,6 +116,7 @@ class Scavenger {
   // Set by wake(), and then used by the one thread that ticks.
   struct Watch {
     uint64_t demand_count = 0;
+    uint64_t faulted_pages = 0;
     uint64_t last_demand_ns = 0;
     uint64_t window_start_ns = 0;
     uint64_t window_start_busy_ns = 0;

@@ -17,9 +17,7 @@ Slab::Slab(Address first_owner, uint8_t first_generation, Address start, size_t 
       bin(static_cast<uint8_t>(slab_bin)),
       first_page(start / kPageBytes),
       pages_held(low_bits(size_class().pages)) {
-  const Tag tag = Tag::slab(bin, start, address_of(this));
-  for (size_t page = 0; page < size_class().pages; ++page)
-    map.set_tag(start + page * kPageBytes, tag);
+  map.set_tags({start, size_class().pages * kPageBytes}, Tag::slab(bin, start, address_of(this)));
 }
 
 uint64_t Slab::slots_on(size_t page, size_t word) const {
@@ -37,18 +35,22 @@ uint64_t Slab::usable_slots(size_t word) const {
 }
 
 void Slab::release_vacant_pages(PageMap& map, PageReturns& returns) {
-  const bool empty = !live.any();
+  uint64_t vacant = pages_held;
   const SizeClass sizes = size_class();
-  for (uint64_t held = pages_held; held != 0; held &= held - 1) {
-    const size_t page = lowest_bit(held);
-    if (!empty) {
-      const auto first_byte = static_cast<uint32_t>(page * kPageBytes);
-      const size_t end = sizes.slot_at(first_byte + kPageBytes - 1) + 1;
-      if (next_set(sizes.slot_at(first_byte), end, std::cref(live)) != end) continue;
-    }
-    pages_held = pages_held & ~bit(page);
-    map.set_tag(start() + page * kPageBytes, {});
-    returns.add({start() + page * kPageBytes, kPageBytes});
+  for (uint64_t held = live.any() ? vacant : 0; held != 0; held &= held - 1) {
+    const auto first_byte = static_cast<uint32_t>(lowest_bit(held) * kPageBytes);
+    const size_t end = sizes.slot_at(first_byte + kPageBytes - 1) + 1;
+    if (next_set(sizes.slot_at(first_byte), end, std::cref(live)) != end)
+      vacant &= ~bit(lowest_bit(held));
+  }
+  pages_held = pages_held & ~vacant;
+  while (vacant != 0) {
+    const size_t first = lowest_bit(vacant);
+    const size_t count = lowest_bit(~(vacant >> first));
+    const Extent run{start() + first * kPageBytes, count * kPageBytes};
+    map.set_tags(run, {});
+    returns.add(run);
+    vacant &= ~(low_bits(count) << first);
   }
 }
 

@@ -55,6 +55,8 @@ bool select_hole(ThreadHeap& thread, size_t bytes) {
   if (hole.bytes == 0) return false;
   thread.cursor = hole.start;
   thread.limit = hole.end();
+  for (size_t line = 0; line < 4; ++line)
+    __builtin_prefetch(pointer_to(hole.start + line * kCacheLineBytes), 1);
   return true;
 }
 
@@ -185,7 +187,7 @@ void SmallBlocks::free(ThreadHeap& thread, void* pointer) {
     thread.holds_pages.set(true);
     in_slab ? own(thread, *Slab::of(tag)) : own(thread, *BumpPage::of(block));
   }
-  if (in_slab ? !free_in_slab(thread, tag, block) : free_in_bump_page(thread, block) == 0) {
+  if ((in_slab ? free_in_slab(thread, tag, block) : free_in_bump_page(thread, block)) == 0) {
     stop_on_misuse("double free", pointer);
   }
 }

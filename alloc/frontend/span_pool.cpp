@@ -9,7 +9,11 @@ Span* SpanPool::take(size_t list, const ThreadHeap& thread) {
     EPOCHALLOC_ASSERT(span->listed);
     lists_[list].remove(span);
     span->listed = false;
-    if (span->try_adopt(address_of(&thread))) return span;
+    if (!span->try_adopt(address_of(&thread))) continue;
+    // The next take writes to the two spans that follow, of which the first has just been written
+    // to.
+    if (const Span* next = lists_[list].front()) __builtin_prefetch(pointer_to(next->next), 1);
+    return span;
   }
   return nullptr;
 }

@@ -147,6 +147,13 @@ void Os::advise_huge(Extent extent, bool wanted) {
 
 void Os::split_huge(Address page) { advise({page, page_bytes()}, kMadviseCold); }
 
+void Os::end_huge_pages(Extent extent) {
+  const Address first = round_down(extent.start, kChunkBytes);
+  advise_huge({first, round_up(extent.end(), kChunkBytes) - first}, false);
+  if (extent.start != first) split_huge(round_down(extent.start, page_bytes()));
+  if (extent.end() % kChunkBytes != 0) split_huge(round_down(extent.end() - 1, page_bytes()));
+}
+
 bool Os::barrier_all_threads() {
   const KeepErrno keep;
   return membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) ||

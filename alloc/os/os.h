@@ -41,6 +41,8 @@ class Os {
   virtual void advise_huge(Extent extent, bool wanted);
   // Splits the huge page that holds `page`, so that releasing part of it really frees that part.
   virtual void split_huge(Address page);
+  // For pages that are to leave other than through a pool, which knows where its huge pages are.
+  void end_huge_pages(Extent extent);
 
   // Runs a memory barrier on every thread of the process. False if the kernel refuses.
   virtual bool barrier_all_threads();

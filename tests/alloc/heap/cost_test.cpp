@@ -70,12 +70,40 @@ TEST_P(Cost, WhatWasFreedLastIsUsedFirst) {
 
 TEST(Flood, ItsTemporariesTakeNoRoom) {
   TestHeap heap;
-  for (int record = 0; record < 100'000; ++record) {
+  for (int record = 0; record < 300'000; ++record) {
     void* temporary = heap.make(64, Domain::kPython).data;
     heap.make(32, Domain::kPython);
     heap.free(temporary);
   }
   EXPECT_LE(heap.ledger().fragmented_bytes, 256 * kKiB);
+}
+
+TEST(Helper, FaultsInAheadOfAFloodAndLeavesLittleOver) {
+  TestHeap heap;
+  heap.has_helper = true;
+  const auto epoch = heap.begin_epoch();
+  heap.make_many(32 * kMiB, 4096);
+  heap.make_many(16 * kMiB, 4096, Domain::kTorch);
+  for (int count = 0; count < 100; ++count) {
+    void* block = heap.allocate({Domain::kTorch, 16 * kKiB});
+    ASSERT_EQ(resident_bytes_in({address_of(block), 16 * kKiB}), 16 * kKiB);
+  }
+  EXPECT_GE(heap.ledger().cached_bytes, kMiB);
+  heap.end_epoch(epoch);
+  EXPECT_LE(heap.ledger().cached_bytes, 6 * kMiB);
+  heap.work(600 * kMillisecondNs);
+  EXPECT_LE(heap.ledger().cached_bytes, kMiB);
+}
+
+TEST(Helper, FaultsInATensorTooLargeForItsThreadButNoCallocsBlock) {
+  TestHeap heap;
+  heap.has_helper = true;
+  heap.wake();
+  const auto resident_bytes = [&](BlockRequest request) {
+    return resident_bytes_in({address_of(heap.allocate(request)), request.size});
+  };
+  EXPECT_EQ(resident_bytes({Domain::kTorch, 32 * kMiB}), 32 * kMiB);
+  EXPECT_EQ(resident_bytes({.size = 32 * kMiB, .zeroed = true}), 0U);
 }
 
 TEST(HugePages, ServeALargeBlockAndAreSplitBeforePartOfOneIsReleased) {

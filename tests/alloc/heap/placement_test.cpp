@@ -100,8 +100,8 @@ TEST_P(Survivors, PinOnlyThePagesTheyTouchUntilTheyGo) {
   EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
 }
 
-TEST(BirthOrder, ARecordOfMixedSizesPinsAboutOnePage) {
-  constexpr size_t kRecords = 20'000;
+TEST(BirthOrder, InAFloodARecordOfMixedSizesPinsAboutOnePage) {
+  constexpr size_t kRecords = 200'000;
   constexpr size_t kKeptOneIn = 200;
   TestHeap heap;
   Blocks kept;

@@ -33,15 +33,16 @@ TEST(Rule, SpendsTheAllowanceWhereMemoryIsCheapestToGetBack) {
   EXPECT_EQ(budgets, (Budgets{64 * kMiBPages, kMiBPages / 2}));
 }
 
-TEST(Rule, AnOverspendIsPaidBackFirst) {
-  Allowance allowance;
-  allowance.advance(1e9, 6e8, 0.1F);
-  for (int second = 0; second < 4; ++second) {
-    EXPECT_EQ(allowance.nanoseconds(), 0);
-    allowance.advance(1e9, 0, 0.1F);
+TEST(Rule, AnOverspendShrinksTheAllowanceUntilItIsPaidBack) {
+  Allowance thrifty;
+  Allowance indebted;
+  thrifty.advance(1e9, 0, 0.1F);
+  indebted.advance(1e9, 6e8, 0.1F);
+  for (int second = 0; second < 5; ++second) {
+    EXPECT_LT(indebted.nanoseconds(), thrifty.nanoseconds() * 2 / 3);
+    for (Allowance* allowance : {&thrifty, &indebted}) allowance->advance(1e9, 0, 0.1F);
   }
-  allowance.advance(1e9, 0, 0.1F);
-  EXPECT_GT(allowance.nanoseconds(), 9e7);
+  EXPECT_FLOAT_EQ(indebted.nanoseconds(), thrifty.nanoseconds());
 }
 
 enum class Marks : uint8_t { kEpochs, kOverlapping, kNone };
@@ -88,7 +89,7 @@ INSTANTIATE_TEST_SUITE_P(, Promise,
 
 TEST_P(Promise, TheShareIsKeptToAndIsUsed) {
   double cached_mib = 33;
-  for (const double share : {0.02, 0.08, 0.2}) {
+  for (const double share : {0.02, 0.1, 0.2}) {
     const Outcome outcome = run_worker(share, GetParam());
     EXPECT_LE(outcome.share, share * 1.05);
     EXPECT_GE(outcome.share, share / 2);
@@ -97,7 +98,7 @@ TEST_P(Promise, TheShareIsKeptToAndIsUsed) {
 }
 
 TEST_P(Promise, ItHoldsWhereFaultsAreTenTimesAsDear) {
-  EXPECT_LE(run_worker(0.08, GetParam(), 20'000).share, 0.08 * 1.05);
+  EXPECT_LE(run_worker(0.1, GetParam(), 20'000).share, 0.1 * 1.05);
 }
 
 TEST(Share, AShareOfNothingKeepsAllThatRecurs) {
@@ -122,7 +123,8 @@ TEST(Share, BurstsThatAreSecondsApartKeepToItToo) {
   constexpr int kMessages = 600;
   for (int count = 1; count <= kMessages; ++count) message(count % 20 == 0 ? 500 : 2);
   // Releasing every burst would take 15%.
-  EXPECT_LE(heap.os.now_ns() - start_ns, kMessages * 109 * kMillisecondNs);
+  const auto total_ns = static_cast<double>(heap.os.now_ns() - start_ns);
+  EXPECT_LE(1 - kMessages * 100 * kMillisecondNs / total_ns, Settings{}.release_share * 1.05);
 }
 
 TEST(Refaults, AreCountedAndPricedButFirstFaultsAreNot) {

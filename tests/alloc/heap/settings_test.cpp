@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "alloc/base/values.h"
+
 namespace epochalloc {
 namespace {
 
@@ -70,6 +72,20 @@ TEST(Settings, Times) {
   EXPECT_EQ(accepted("EPOCHALLOC_IDLE=2min").idle_ns, 120 * kSecondNs);
   EXPECT_EQ(accepted("EPOCHALLOC_IDLE=1h").idle_ns, 3600 * kSecondNs);
   EXPECT_EQ(accepted("EPOCHALLOC_IDLE=OFF").idle_ns, std::nullopt);
+}
+
+TEST(Settings, Shares) {
+  for (const char* text : {"5%", " 5 % ", "0.05", "'.05'", "5.0 Percent\r"}) {
+    EXPECT_EQ(parse_share(text), 0.05) << text;
+  }
+  EXPECT_EQ(parse_share("0"), 0);
+  EXPECT_EQ(parse_share("100%"), 1);
+  // A bare 5 could be meant as a percentage, and must not be taken for everything.
+  for (const char* text : {"5", "101%", "-1%", "0,05", "%", "1/10"}) {
+    EXPECT_EQ(parse_share(text), std::nullopt) << text;
+  }
+  const char* const environment[] = {"EPOCHALLOC_RELEASE_SHARE=2%", nullptr};
+  EXPECT_EQ(read_settings(environment, nullptr, nullptr).release_share, 0.02);
 }
 
 TEST(Settings, Switches) {

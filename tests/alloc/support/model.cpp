@@ -16,6 +16,7 @@ Model::Model(Choose choose, size_t os_page_bytes)
   heap_.os.offers_huge_pages = os_page_bytes == kPageBytes && choose_(2) == 1;
   heap_.os.limits_address_space = choose_(2) == 1;
   while (threads_.size() < kThreads) threads_.push_back(heap_.new_thread());
+  heap_.has_helper = choose_(2) == 1;
   heap_.sample_gap_bytes = choose_(2) == 1 ? 20 * kKiB : 0;
   failing_ = choose_(3) == 1;
   heap_.os.fails = [this](Call call) {
@@ -87,10 +88,9 @@ void Model::allocate_burst() {
   const auto domain = static_cast<Domain>(choose_(kDomainCount));
   const size_t sizes[] = {choose_(600), choose_(100), choose_(3000)};
   const size_t kinds = 1 + choose_(std::size(sizes));
-  // Now and then it is long enough to be a flood.
-  for (size_t count = choose_(choose_(8) == 1 ? 3000 : 400); count > 0; --count) {
-    allocate({domain, sizes[count % kinds]});
-  }
+  // Real floods start after megabytes, so the thread is made to believe that it is in one.
+  if (choose_(2) == 1) threads_[current_]->flood.restart(INT64_MIN / 2);
+  for (size_t count = choose_(400); count > 0; --count) allocate({domain, sizes[count % kinds]});
 }
 
 void Model::reallocate(Entries::iterator entry) {

@@ -55,6 +55,7 @@ void TestHeap::wake() {
   const std::unique_lock guard(ticker_, std::try_to_lock);
   if (!guard || !heap.scavenger().at_rest()) return;
   heap.scavenger().wake();
+  heap.pages().set_helped(has_helper);
   next_tick_ns_ = os.now_ns() + heap.scavenger().tick_interval_ns();
 }
 

@@ -71,6 +71,8 @@ class TestHeap {
   Heap& heap = process::heap;
   // How much a thread allocates between samples, whose pages are tagged; 0 for none.
   int64_t sample_gap_bytes = 0;
+  // Whether the background thread prefaults. It then does so before the call that asked returns.
+  bool has_helper = false;
 
  private:
   ThreadHeap& become(ThreadHeap* thread);

@@ -1,0 +1,1 @@
+"""Replays recorded demand under the retention rule and its rivals."""
