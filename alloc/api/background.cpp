@@ -47,6 +47,7 @@ bool tick(Scavenger& scavenger) {
   if (scavenger.tick()) return true;
   if (host::settle()) return false;
   scavenger.wake();
+  heap.pages().set_helped(has_nearby_core());
   return true;
 }
 
@@ -60,7 +61,8 @@ void* watch_heap(void* /*unused*/) {
     futex_wait(requests, 0, minus_or_zero(due_ns, os.now_ns()));
     const uint32_t asked = requests.fetch_and(kStop);
     if ((asked & kStop) != 0) break;
-    while ((asked & kPrefault) != 0 && heap.pages().prefault() && os.now_ns() < due_ns) {
+    while ((asked & kPrefault) != 0 && heap.pages().prefault() && os.now_ns() < due_ns &&
+           (requests.load() & kStop) == 0) {
     }
     const bool is_due = os.now_ns() >= due_ns;
     if (is_due || (asked & kChores) != 0) {

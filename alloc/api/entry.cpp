@@ -29,8 +29,7 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
   return made.block;
 }
 
-[[gnu::noinline]] void deallocate_in_full(void* block, Tag tag, const void* caller) {
-  const HeapCall call(heap_for_free());
+void deallocate_in_call(ThreadHeap* thread, void* block, Tag tag, const void* caller) {
   if (tag.sampled()) {
     forget_sample(block);
     if (try_free(*fast_heap, Domain::kPython, tag.with_sampled(false), block)) return;
@@ -39,8 +38,13 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
   if (is_run && tag.run_pages() >= kPagesToNeedBackground && heap.scavenger().at_rest()) {
     background::start(caller);
   }
-  heap.deallocate(call.get(), block);
+  heap.deallocate(thread, block);
   if (is_run) observe_release();
+}
+
+[[gnu::noinline]] void deallocate_in_full(void* block, Tag tag, const void* caller) {
+  if (has_earned_heap()) return deallocate_in_call(OwnHeap().get(), block, tag, caller);
+  deallocate_in_call(HeapCall(nullptr).get(), block, tag, caller);
 }
 
 }  // namespace

@@ -30,7 +30,10 @@ constinit Relaxed<Fork> current_fork;  // background::forbid() keeps other forks
 bool override_is_loaded() { return &epochalloc_private_next != nullptr; }
 
 Fork kind_of_fork(const ThreadHeap* own) {
-  if (own != nullptr && (own->busy.load() || own->calls.get() != 0)) return Fork::kInterrupting;
+  if (this_thread.calls_without_heap != 0 ||
+      (own != nullptr && (own->busy.load() || own->calls.get() != 0))) {
+    return Fork::kInterrupting;
+  }
   const bool alone = &__libc_single_threaded != nullptr && __libc_single_threaded != 0;
   return alone ? Fork::kAlone : Fork::kAmongThreads;
 }

@@ -12,7 +12,7 @@ EPOCHALLOC_API void* epochalloc_private_next(const char* name) noexcept;
 EPOCHALLOC_API void epochalloc_private_exiting() noexcept;
 // In the core: registers the fork handlers, once.
 EPOCHALLOC_API void epochalloc_private_watch_forks() noexcept;
-// In the core: 0 stops the idle thread and keeps it stopped, until the same thread passes 1.
+// In the core: 0 stops the background thread and keeps it stopped, until the same thread passes 1.
 EPOCHALLOC_API void epochalloc_private_allow_threads(int allowed) noexcept;
 
 // In the core: gives an open epoch another label, for a message whose kind shows only once read.

@@ -47,10 +47,13 @@ void load_settings() {
 }
 
 void retire_own_heap(void* /*heap*/) {
+  const HeapCall call(nullptr);
   this_thread.exiting = true;
+  this_thread.frees_without_heap = 0;
   ThreadHeap* thread = std::exchange(this_thread.heap, nullptr);
   fast_heap = &closed_heap;
   if (thread != nullptr && heap.threads().retire_unless_forking(*thread)) {
+    heap.scavenger().stop_deferring();
     heap.scavenger().after_free();
   }
 }
@@ -89,17 +92,21 @@ bool is_primary() {
          first.dli_fbase == own.dli_fbase;
 }
 
-ThreadHeap* heap_for_free() {
-  if (existing_heap() == nullptr && !this_thread.exiting &&
-      ++this_thread.frees_without_heap >= kFreesToEarnHeap) {
-    this_thread.frees_without_heap = 0;
-    const OwnHeap create;
-  }
-  return existing_heap();
+bool has_earned_heap() {
+  if (existing_heap() != nullptr || this_thread.frees_without_heap == kFreesToEarnHeap) return true;
+  ++this_thread.frees_without_heap;
+  return false;
+}
+
+void OwnHeap::Loan::repay() const {
+  const HeapCall call(nullptr);
+  heap.threads().retire(*thread);
+  heap.scavenger().after_free();
 }
 
 ThreadHeap* OwnHeap::obtain() {
   const KeepErrno keep;
+  const HeapCall call(nullptr);
   ThreadHeap* thread = enabled() ? heap.threads().acquire() : nullptr;
   if (thread == nullptr) return nullptr;
   pthread_once(&exit_key_once,

@@ -24,6 +24,7 @@ struct ThreadState {
   ThreadHeap* heap = nullptr;  // the fast path has it too, unless the heap is checking
   uint8_t frees_without_heap = 0;
   bool exiting = false;
+  uint8_t calls_without_heap = 0;
 };
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadState this_thread;
 // What the fast path has otherwise.
@@ -31,18 +32,17 @@ extern constinit ThreadHeap closed_heap;
 
 inline ThreadHeap* existing_heap() { return this_thread.heap; }
 // For a thread that is freeing: it gains a heap only after many frees, because libc also frees
-// for threads whose exit handlers have already run.
-ThreadHeap* heap_for_free();
+// for threads whose exit handlers have already run. One that is exiting borrows one instead.
+bool has_earned_heap();
 
 // Marks a scope that may take a lock. Other threads leave the heap alone meanwhile, and a signal
 // handler that forks can tell that it has interrupted one.
 class HeapCall {
  public:
   explicit HeapCall(ThreadHeap* thread) : thread_(thread) {
-    if (thread == nullptr) return;
-    thread->calls.add(1);
+    count(1);
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (!thread->is_open()) [[unlikely]] {
+    if (thread != nullptr && !thread->is_open()) [[unlikely]] {
       heap.threads().wait_until_open();
     }
   }
@@ -50,12 +50,20 @@ class HeapCall {
   HeapCall& operator=(const HeapCall&) = delete;
   ~HeapCall() {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (thread_ != nullptr) thread_->calls.subtract(1);
+    count(-1);
   }
 
   ThreadHeap* get() const { return thread_; }
 
  private:
+  void count(int change) {
+    if (thread_ != nullptr) {
+      thread_->calls.add(change);
+    } else {
+      this_thread.calls_without_heap += change;
+    }
+  }
+
   ThreadHeap* thread_;
 };
 
@@ -74,9 +82,11 @@ class OwnHeap {
     Loan& operator=(const Loan&) = delete;
     ~Loan() {
       if (thread != nullptr) [[unlikely]] {
-        heap.threads().retire(*thread);
+        repay();
       }
     }
+    void repay() const;
+
     ThreadHeap* thread = nullptr;
   };
 

@@ -1,5 +1,7 @@
 #include "alloc/backend/mappings.h"
 
+#include <pthread.h>
+
 #include <cstring>
 #include <new>
 
@@ -72,42 +74,50 @@ Address Mappings::grow(Extent block, size_t bytes) {
   return start;
 }
 
-void Mappings::push(Freed* freed) {
-  freed->next = freed_.load(std::memory_order_relaxed);
+void Mappings::free(Extent extent) {
+  used_pages_.add_shared(0 - extent.bytes / kPageBytes);
+  freed_pages_.add_shared(extent.bytes / kPageBytes);
+  auto* freed = new (pointer_to(extent.start)) Freed{freed_.load(), extent.bytes};
   while (!freed_.compare_exchange_weak(freed->next, freed)) {
   }
 }
 
-void Mappings::free(Extent extent) {
-  used_pages_.add_shared(0 - extent.bytes / kPageBytes);
-  freed_pages_.add_shared(extent.bytes / kPageBytes);
-  push(new (pointer_to(extent.start)) Freed{nullptr, extent.bytes});
+// Only the thread that is releasing takes from the list, and it takes off one step at a time, so a
+// child that is forked meanwhile loses no more than that.
+size_t Mappings::release(uint64_t deadline_ns) {
+  size_t released_bytes = 0;
+  uintptr_t nobody = 0;
+  // Asking again catches what another thread freed, and left to this one, as it finished.
+  while (freed_.load() != nullptr && os_.now_ns() < deadline_ns &&
+         releaser_.compare_exchange_strong(nobody, pthread_self())) {
+    const Extent step = take_step();
+    if (step.bytes != 0) os_.unmap(step);
+    released_bytes += step.bytes;
+    releaser_.store(0);
+  }
+  return released_bytes / kPageBytes;
 }
 
-size_t Mappings::release(uint64_t deadline_ns) {
-  if (freed_pages() == 0) return 0;
-  size_t released_bytes = 0;
-  for (Freed* freed = freed_.exchange(nullptr); freed != nullptr;) {
-    if (os_.now_ns() >= deadline_ns) {
-      push(std::exchange(freed, freed->next));
-      continue;
-    }
-    Extent step{address_of(freed), freed->bytes};
-    if (step.bytes > kStepBytes) {
-      freed->bytes -= kStepBytes;
-      step = {step.end() - kStepBytes, kStepBytes};
-    } else {
-      freed = freed->next;
-      if (!map_.tag(step.start).empty()) {
-        map_.set_vacated(step.start);
-        map_.set_tag(step.start, {});
-      }
-    }
-    os_.unmap(step);
-    released_bytes += step.bytes;
+Extent Mappings::take_step() {
+  Freed* freed = freed_.load();
+  while (freed != nullptr && freed->bytes <= kStepBytes &&
+         !freed_.compare_exchange_weak(freed, freed->next)) {
   }
-  freed_pages_.add_shared(0 - released_bytes / kPageBytes);
-  return released_bytes / kPageBytes;
+  if (freed == nullptr) return {};
+  Extent step{address_of(freed), freed->bytes};
+  if (step.bytes > kStepBytes) {
+    freed->bytes -= kStepBytes;
+    step = {step.end() - kStepBytes, kStepBytes};
+  } else if (!map_.tag(step.start).empty()) {
+    map_.set_vacated(step.start);
+    map_.set_tag(step.start, {});
+  }
+  freed_pages_.add_shared(0 - step.bytes / kPageBytes);
+  return step;
+}
+
+void Mappings::orphan_release() {
+  if (releaser_.load() != pthread_self()) releaser_.store(0);
 }
 
 }  // namespace epochalloc

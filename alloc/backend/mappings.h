@@ -22,6 +22,8 @@ class Mappings {
   void free(Extent extent);
   // Returns the pages unmapped.
   size_t release(uint64_t deadline_ns);
+  // In a child, whose releasing thread may have been lost.
+  void orphan_release();
 
   size_t used_pages() const { return used_pages_.get(); }
   size_t freed_pages() const { return freed_pages_.get(); }
@@ -37,11 +39,12 @@ class Mappings {
   Address cover(Move move);
   Address move_from(Extent run, size_t bytes);
   Address copy_from(Extent run, size_t bytes, bool& run_is_clean);
-  void push(Freed* freed);
+  Extent take_step();
 
   Os& os_;
   PageMap& map_;
-  std::atomic<Freed*> freed_{nullptr};  // a thread that takes from it takes it all
+  std::atomic<Freed*> freed_{nullptr};
+  std::atomic<uintptr_t> releaser_{0};
   Relaxed<size_t> used_pages_;
   Relaxed<size_t> freed_pages_;
 };

@@ -19,7 +19,7 @@ class PageHeap {
   static constexpr size_t kLargePages = pages_for(256 * kKiB);
 
   constexpr PageHeap(Os& os, PageMap& map)
-      : map_(map), pools_{PagePool(os, map, false), PagePool(os, map, true)}, mappings_(os, map) {}
+      : pools_{PagePool(os, map, false), PagePool(os, map, true)}, map_(map), mappings_(os, map) {}
 
   PageMap& map() const { return map_; }
   std::array<PagePool, kPoolCount>& pools() { return pools_; }
@@ -64,8 +64,8 @@ class PageHeap {
   }
 
  private:
-  PageMap& map_;
   std::array<PagePool, kPoolCount> pools_;
+  PageMap& map_;
   Mappings mappings_;
 };
 

@@ -30,6 +30,10 @@ void PageMap::cover_with(Address spare_leaf, Address address, Os& os) {
   if (const Address other = spare_leaf_.exchange(spare_leaf)) os.unmap({other, sizeof(Leaf)});
 }
 
+void PageMap::set_vacated(Address address) {
+  find_leaf(address)->vacated[chunk_index(address)].set(true);
+}
+
 void PageMap::set_region(Extent extent, Region* region) {
   for (Address chunk = extent.start; chunk < extent.end(); chunk += kChunkBytes) {
     find_leaf(chunk)->regions[chunk_index(chunk)].set(region);

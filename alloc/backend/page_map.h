@@ -55,7 +55,7 @@ class PageMap {
   // hand it in afterwards, with 0 if nothing came of it.
   Address take_spare_leaf(Os& os);
   void cover_with(Address spare_leaf, Address address, Os& os);
-  void set_vacated(Address address) { find_leaf(address)->vacated[chunk_index(address)].set(true); }
+  void set_vacated(Address address);
   // `extent` is covered, and is whole chunks.
   void set_region(Extent extent, Region* region);
   // Gives back the memory under the tags of whole chunks, all of which are empty.

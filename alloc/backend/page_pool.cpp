@@ -170,8 +170,9 @@ void PagePool::recount() const {
   for (const Region* region = regions_; region != nullptr; region = region->next) {
     region->recount(found);
   }
-  for (const auto figure : {&PageTally::used, &PageTally::dirty, &PageTally::cached,
-                            &PageTally::releasable, &PageTally::pinned_chunks}) {
+  for ([[maybe_unused]] const auto figure :
+       {&PageTally::used, &PageTally::dirty, &PageTally::cached, &PageTally::releasable,
+        &PageTally::pinned_chunks}) {
     EPOCHALLOC_ASSERT((found.*figure).get() == (tally_.*figure).get());
   }
 }

@@ -190,6 +190,7 @@ class alignas(kCacheLineBytes) PagePool {
   Relaxed<bool> helped_;
   Relaxed<bool> wants_help_;
   Relaxed<bool> prefaulting_;
+  Relaxed<int> waiting_releases_;  // to which prefaulting gives way
 
   PoolLock lock_;  // guards the regions, and writes to all from here to the curve
   Region* regions_ = nullptr;

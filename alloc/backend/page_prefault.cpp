@@ -49,7 +49,7 @@ void PagePool::share_with_helper(Faults& faults, Extent run) {
 // As the thread that is releasing, it knows that no page goes, and no region, while it works.
 bool PagePool::prefault() {
   wants_help_.set(false);
-  if (!begin_release(false)) return false;
+  if (waiting_releases_.get() > 0 || !begin_release(false)) return false;
   prefaulting_.set(true);
   const bool has_more = holds_large_ ? prefault_block() : prefault_free_run();
   prefaulting_.set(false);
@@ -76,7 +76,8 @@ bool PagePool::prefault_block() {
     to_prefault_.bytes -= step.bytes;
     // The block may have been freed and released since.
     const PageRange range = region->range_of(step);
-    if (range.end > region->page_count() || region->count_dirty(range) != range.count())
+    if (range.end * kPageBytes > region->committed_bytes.load() ||
+        region->count_dirty(range) != range.count())
       return false;
   }
   const Address start = round_down(step.start, os_.page_bytes());

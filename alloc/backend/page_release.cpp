@@ -155,16 +155,20 @@ bool PagePool::begin_release(bool waits, uint64_t deadline_ns) {
   if (in_flight_.thread.load() == self) return false;
   const uint64_t longest_ns =
       waits ? std::min(kLongestWaitNs, minus_or_zero(deadline_ns, os_.now_ns())) : 0;
+  waiting_releases_.add_shared(1);
   const bool begun = wait_until(os_, longest_ns, [&] {
     uintptr_t none = 0;
     return in_flight_.thread.compare_exchange_strong(none, self);
   });
+  waiting_releases_.add_shared(-1);
   if (begun && in_flight_.count != 0) land_release();
   return begun;
 }
 
 void PagePool::orphan_release() {
-  if (in_flight_.thread.load() != pthread_self()) end_release();
+  if (in_flight_.thread.load() == pthread_self()) return;
+  end_release();
+  waiting_releases_.set(0);
 }
 
 // Returns the cached pages that have gone.

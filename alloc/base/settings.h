@@ -10,8 +10,8 @@
 namespace epochalloc {
 
 struct Settings {
-  std::optional<uint64_t> retain_bytes;         // the warm budget; none: it follows demand
-  std::optional<uint64_t> idle_ns = kSecondNs;  // none: no idle thread
+  std::optional<uint64_t> retain_bytes;         // a fixed budget; none: the retention rule
+  std::optional<uint64_t> idle_ns = kSecondNs;  // none: no background thread
   std::optional<uint64_t> limit_bytes;          // none: the cgroup's; 0: there is no limit
   double release_share = 0.1;                   // of busy time, that giving memory back may cost
   bool huge_pages = true;

@@ -64,18 +64,16 @@ class alignas(kGranuleBytes) BumpPage : public Span {
   // Turns the first hole of at least `bytes` from `from` on into one live block, and returns it.
   // Empty if there is none.
   Extent claim_hole(Address from, size_t bytes) {
-    size_t end = (from - start()) / kGranuleBytes;
+    size_t position = (from - start()) / kGranuleBytes;
     while (true) {
-      const size_t first = next_set(end, kUsableGranules, std::cref(dead_));
+      const size_t first = next_set(position, kUsableGranules, std::cref(dead_));
       if (first == kUsableGranules) return {};
-      end = next_set(first, kUsableGranules, [&](size_t word) { return live_starts(word); });
-      if ((end - first) * kGranuleBytes < bytes) continue;
-      for_each_word(first, end, [this](size_t word, uint64_t mask) {
-        starts_.words[word] &= ~mask;
-        dead_.words[word] &= ~mask;
-      });
-      starts_.set(first);
-      return {start() + first * kGranuleBytes, (end - first) * kGranuleBytes};
+      position = next_set(first, kUsableGranules, [&](size_t word) { return live_starts(word); });
+      if ((position - first) * kGranuleBytes < bytes) continue;
+      // Its own start stays set throughout, since that is where the block before it ends.
+      starts_.clear(first + 1, position);
+      dead_.clear(first, position);
+      return {start() + first * kGranuleBytes, (position - first) * kGranuleBytes};
     }
   }
 

@@ -45,7 +45,7 @@ EPOCHALLOC_INLINE size_t free_in_slab(ThreadHeap& thread, Tag tag, Address block
   Slab& slab = *Slab::of(tag);
   const Bin& bin = thread.bins[tag.bin()];
   const size_t bytes = bin.bytes;
-  const uint64_t reciprocal = opaque<uint64_t>(bin.reciprocal);
+  const auto reciprocal = opaque<uint64_t>(bin.reciprocal);
   const uint64_t scaled = tag.offset_in_slab(block) * reciprocal;
   if (static_cast<uint32_t>(scaled) >= static_cast<uint32_t>(reciprocal)) [[unlikely]] {
     return 0;
@@ -84,7 +84,8 @@ EPOCHALLOC_INLINE size_t free_in_bump_page(ThreadHeap& thread, Address block) {
 
 EPOCHALLOC_INLINE void* try_allocate(ThreadHeap& thread, Domain domain, size_t size) {
   if (size < thread.enter().size_limit.load(std::memory_order_acquire)) [[likely]] {
-    if ((thread.bytes_until_sample -= static_cast<int64_t>(size)) >= 0) [[likely]] {
+    thread.bytes_until_sample -= static_cast<int64_t>(size);
+    if (thread.bytes_until_sample >= 0) [[likely]] {
       Bin& bin = *opaque(&thread.bins[bin_for(domain, size)]);
       const size_t bytes = bin.bytes;
       if (void* block = take_block(thread, bin, domain == Domain::kPython)) [[likely]] {

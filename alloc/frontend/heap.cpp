@@ -156,7 +156,7 @@ void Heap::give_back(ThreadHeap* thread, void* block, BlockInfo info) {
     const HeapVisit visit(threads_, *thread);
     blocks_.free(*thread, block);
   } else {
-    SmallBlocks::post(*threads_.any(), block);
+    SmallBlocks::post(threads_.postbox(), block);
   }
 }
 
@@ -198,6 +198,8 @@ void Heap::unlock_after_fork(ThreadHeap* own, bool in_child, bool alone) {
 
 void Heap::forget_lost_threads() {
   for (PagePool& pool : pages_.pools()) pool.orphan_release();
+  pages_.mappings().orphan_release();
+  scavenger_.stop_deferring();
   scavenger_.retention().after_fork_in_child();
 }
 

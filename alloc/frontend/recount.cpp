@@ -78,7 +78,9 @@ void Heap::recount() {
   Found expected{.live_bytes = ledger().live_bytes,
                  .bump_pages = threads_.total(&ThreadHeap::bump_pages_made),
                  .other_pages = spans_.record_pages() + threads_.metadata_bytes() / kPageBytes};
-  for (const Relaxed<size_t>& held : quarantine_.held_bytes) expected.live_bytes += held.get();
+  for (size_t domain = 0; domain < kDomainCount; ++domain) {
+    expected.live_bytes += quarantine_.held_bytes[domain].get();
+  }
   threads_.for_each([&](const ThreadHeap& thread) {
     thread.inbox.for_each(
         [&](const void* block) { expected.live_bytes += describe(block)->usable_bytes; });

@@ -11,13 +11,13 @@ class RunCache {
  public:
   static constexpr size_t kLongestRunPages = pages_for(1 * kMiB);
 
-  size_t pages() const { return pages_; }
+  size_t pages() const { return pages_.get(); }
   bool has(size_t pages) const { return first_[pages - 1] != 0; }
 
   void push(PageMap& map, Address run, size_t pages) {
     map.set_tag(run, Tag::free_run(std::exchange(first_[pages - 1], run)));
     lengths_.set(pages - 1);
-    pages_ += pages;
+    pages_.add(pages);
   }
 
   // It has one. The caller sets the run's tag.
@@ -25,7 +25,7 @@ class RunCache {
     const Address run = first_[pages - 1];
     EPOCHALLOC_ASSERT(map.tag(run).kind() == Tag::Kind::kFreeRun);
     first_[pages - 1] = map.tag(run).next_free_run();
-    pages_ -= pages;
+    pages_.subtract(pages);
     return run;
   }
 
@@ -37,7 +37,7 @@ class RunCache {
         returns.add({run, pages * kPageBytes});
       }
     });
-    EPOCHALLOC_ASSERT(pages_ == 0);
+    EPOCHALLOC_ASSERT(pages() == 0);
   }
 
   // For a request that it could not serve. How many runs to fetch: more each time that the same
@@ -51,7 +51,7 @@ class RunCache {
   }
 
  private:
-  size_t pages_ = 0;
+  Relaxed<size_t> pages_;  // any thread may read it
   size_t missed_pages_ = 0;
   size_t batch_pages_ = 0;
   Bitmap<kLongestRunPages> lengths_;  // those that it may have

@@ -79,30 +79,36 @@ void Scavenger::close_cycles() {
 }
 
 // Large pages go first against the deadline: they yield the most for the time.
-void Scavenger::release_excess(uint64_t deadline_ns, bool spares_ahead) {
-  pages_.mappings().release(deadline_ns);
+size_t Scavenger::release_excess(uint64_t deadline_ns, bool spares_ahead) {
+  size_t released = pages_.mappings().release(deadline_ns);
   for (const size_t pool : {kLargePool, kSmallPool}) {
     if (!has_excess(pool, spares_ahead ? ahead_pages(pool) : 0)) continue;
-    pages_.pool(pool).release({keep_pages(pool) + (spares_ahead ? ahead_pages(pool) : 0),
-                               deadline_ns, retention_.is_fixed()});
+    released +=
+        pages_.pool(pool).release({keep_pages(pool) + (spares_ahead ? ahead_pages(pool) : 0),
+                                   deadline_ns, retention_.is_fixed()});
   }
+  return released;
 }
 
 bool Scavenger::defer_to_open_epoch() {
-  bool any_is_open = false;
-  if (at_rest()) return false;
-  threads_.for_each(
-      [&](const ThreadHeap& thread) { any_is_open = any_is_open || thread.epochs.any(); });
-  if (!any_is_open) return false;
+  const auto will_be_released = [this] {
+    bool any_is_open = false;
+    if (at_rest()) return false;
+    threads_.for_each(
+        [&](const ThreadHeap& thread) { any_is_open = any_is_open || thread.epochs.any(); });
+    return any_is_open;
+  };
+  if (!will_be_released()) return false;
   deferring_.set(true);
-  // Had the heap just come to rest, no tick would follow to lift this.
+  // Had the epoch just ended, or the heap come to rest, nothing might follow to lift this.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (at_rest()) deferring_.set(false);
-  return !at_rest();
+  if (will_be_released()) return true;
+  stop_deferring();
+  return false;
 }
 
 void Scavenger::release_after_free() {
-  if (backlog_.get()) return;
+  if (has_backlog()) return;
   if (deferring_.get() || defer_to_open_epoch()) {
     // Nothing can reuse a mapping.
     if (pages_.mappings().freed_pages() != 0)
@@ -162,14 +168,14 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
   if (!is_time && !overflowed && held_pages < kPagesToFlush) return;
   flush_own(&own);
   next_flush_ns_.set(now_ns + kFlushEveryNs);
-  threads_.flush_others(&own, ThreadRegistry::Which::kAllIfQuick);
+  threads_.collect(&own, ThreadRegistry::Which::kAllIfQuick);
 }
 
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (deferring_.get()) deferring_.set(false);
   if (own != nullptr) trim_at_epoch_end(*own);
   close_cycles();
-  if (backlog_.get()) return;
+  if (has_backlog()) return;
   if (has_excess(kSmallPool, ahead_pages(kSmallPool)) || has_excess(kLargePool, 0) ||
       pages_.mappings().freed_pages() != 0) {
     release_excess(Pause(*this, true).deadline_ns());
@@ -178,7 +184,7 @@ void Scavenger::end_epoch(ThreadHeap* own) {
 
 size_t Scavenger::release_all(ThreadHeap* own) {
   flush_own(own);
-  threads_.flush_others(own, ThreadRegistry::Which::kAll);
+  threads_.collect(own, ThreadRegistry::Which::kAll);
   size_t released = pages_.mappings().release(UINT64_MAX);
   for (const size_t pool : {kSmallPool, kLargePool}) {
     pages_.pool(pool).retry_refused();
@@ -251,7 +257,7 @@ bool Scavenger::tick() {
     return false;
   }
   if (!backlog_.get()) {
-    const size_t workers = threads_.flush_others(nullptr, ThreadRegistry::Which::kSleepers);
+    const size_t workers = threads_.collect(nullptr, ThreadRegistry::Which::kSleepers);
     run_cache_pages_.set(
         std::max(kAllRunCachesPages / std::max<size_t>(workers, 2), kLeastRunCachePages));
   }
@@ -261,8 +267,10 @@ bool Scavenger::tick() {
   // It too has a deadline, so that a fork need not wait long for it.
   const uint64_t deadline_ns = now_ns + kLongestPauseNs;
   const uint64_t faulted_pages = pages_.pool(kSmallPool).counters().faulted_pages.get();
-  release_excess(deadline_ns, std::exchange(watch_.faulted_pages, faulted_pages) != faulted_pages);
-  backlog_.set(os_.now_ns() >= deadline_ns);
+  const size_t released = release_excess(
+      deadline_ns, std::exchange(watch_.faulted_pages, faulted_pages) != faulted_pages);
+  // Pages that the kernel refuses take time too, and must not be tried without a break.
+  backlog_.set(released != 0 && os_.now_ns() >= deadline_ns);
   if (now_ns - watch_.window_start_ns >= idle_ns_.get()) release_unneeded(now_ns);
   return true;
 }

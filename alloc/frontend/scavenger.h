@@ -28,6 +28,8 @@ class Scavenger {
       release_after_free();
     }
   }
+  // For when an open epoch has gone without ending.
+  void stop_deferring() { deferring_.set(false); }
   void after_growth();
   // Whether after_growth() has been called since forget_growth().
   bool has_grown() const { return grown_.get(); }
@@ -83,11 +85,13 @@ class Scavenger {
     return pages_.pool(pool).fall_in_cycle() >= kSlackPages ||
            has_excess(pool, kSlackPages + pages_.pool(pool).pages_ahead());
   }
+  // A release that ends just as the heap comes to rest may leave the flag behind.
+  bool has_backlog() const { return backlog_.get() && !at_rest(); }
   void set_awake(bool awake);
   void close_cycles();
   bool defer_to_open_epoch();
   void release_after_free();
-  void release_excess(uint64_t deadline_ns, bool spares_ahead = true);
+  size_t release_excess(uint64_t deadline_ns, bool spares_ahead = true);
   size_t release_all(ThreadHeap* own);
   void trim_at_epoch_end(ThreadHeap& own);
   void release_unneeded(uint64_t now_ns);

@@ -266,7 +266,7 @@ SpanPool::Fate SmallBlocks::part_with(ThreadHeap& thread, OwnedSpan owned, PageR
 void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {
   drop_spare_blocks(thread);
   const std::span<OwnedSpan> spans(thread.owned + 1, thread.owned_count - 1);
-  Fate fates[ThreadHeap::kMostOwned];
+  Fate fates[ThreadHeap::kMostOwned] = {};
   PageReturns returns(pages_);
   bool parts_with_any = false;
   for (size_t index = 0; index < spans.size(); ++index) {

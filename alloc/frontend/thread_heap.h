@@ -46,6 +46,7 @@ struct OwnedSpan {
 // stores.
 //
 // All zeros is a heap that is closed for good.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the inbox has a cache line to itself
 struct alignas(kCacheLineBytes) ThreadHeap {
   // The most pages of spans that it takes on before it hands over all but the current ones.
   static constexpr size_t kMostAcquiredPages = pages_for(1 * kMiB);
@@ -90,7 +91,7 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   uint64_t refills_at_sweep = 0;
   bool in_use = false;
   bool whole_at_fork = false;
-  bool is_lost = false;
+  Relaxed<bool> is_lost;
 
   alignas(kCacheLineBytes) Inbox inbox;
 

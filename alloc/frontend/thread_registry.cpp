@@ -11,6 +11,8 @@ namespace {
 constexpr uint64_t kBarrierBySleepingNs = 10 * kMillisecondNs;
 // A thread stays in its heap for microseconds, unless a signal handler has stopped it there.
 constexpr uint64_t kLongestForkWaitNs = kSecondNs;
+// Less is left with a sleeper, or a program that polls would have demand each time that it woke.
+constexpr size_t kSleepersPages = pages_for(256 * kKiB);
 
 bool is_closed(const ThreadHeap& thread) { return thread.in_use && !thread.is_open(); }
 bool is_busy(const ThreadHeap& thread) { return thread.busy.load(std::memory_order_acquire); }
@@ -103,31 +105,37 @@ bool ThreadRegistry::synchronise(bool may_sleep) {
   return may_sleep;
 }
 
-size_t ThreadRegistry::flush_others(const ThreadHeap* own, Which which) {
+size_t ThreadRegistry::collect(const ThreadHeap* own, Which which) {
   const Guard guard(lock_);
   bool any_closed = false;
+  size_t at_work = 0;
   for_each([&](ThreadHeap& thread) {
-    const uint64_t refills = thread.refills.get();
-    const bool works =
-        which == Which::kSleepers && std::exchange(thread.refills_at_sweep, refills) != refills;
-    if (&thread == own || !thread.in_use || works) return;
-    if (!thread.holds_pages.get() && thread.inbox.empty()) return;
+    if (&thread == own || !thread.in_use) return;
+    bool holds_enough = thread.holds_pages.get();
+    if (which == Which::kSleepers) {
+      const uint64_t refills = thread.refills.get();
+      if (std::exchange(thread.refills_at_sweep, refills) != refills) {
+        ++at_work;
+        return;
+      }
+      holds_enough = peek(thread.acquired_pages) + thread.runs.pages() >= kSleepersPages;
+    }
+    if (!holds_enough && thread.inbox.empty()) return;
     close(thread);
     any_closed = true;
   });
   const bool synchronised = any_closed && synchronise(which != Which::kAllIfQuick);
-  size_t holders = 0;
   for_each([&](ThreadHeap& thread) {
     // A block may reach the inbox of a heap that has just been retired.
-    if (!thread.in_use && !thread.is_lost && !thread.inbox.empty()) blocks_.flush(thread);
-    if (is_closed(thread)) {
-      // With a call under way, a signal handler may have stopped it while it holds a pool's lock.
-      if (synchronised && !is_busy(thread) && thread.calls.get() == 0) blocks_.flush(thread);
-      reopen(thread);
+    if (!thread.in_use && !thread.is_lost.get() && !thread.inbox.empty()) blocks_.flush(thread);
+    if (!is_closed(thread)) return;
+    // With a call under way, a signal handler may have stopped it while it holds a pool's lock.
+    if (synchronised && !is_busy(thread) && thread.calls.get() == 0) {
+      which == Which::kSleepers ? blocks_.trim(thread) : blocks_.flush(thread);
     }
-    holders += thread.holds_pages.get() ? 1 : 0;
+    reopen(thread);
   });
-  return holders;
+  return at_work;
 }
 
 void ThreadRegistry::lock_for_fork(const ThreadHeap* own) {
@@ -160,7 +168,7 @@ void ThreadRegistry::unlock_after_fork(bool in_child) {
       // Caught half way through a change, so it is never used again, and its spans stay as they
       // are.
       thread.in_use = false;
-      thread.is_lost = true;
+      thread.is_lost.set(true);
       thread.epochs.clear();
     }
   });

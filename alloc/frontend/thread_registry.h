@@ -26,15 +26,17 @@ class ThreadRegistry {
   enum class Which : uint8_t {
     kAll,
     kAllIfQuick,  // not where the kernel offers no barrier, and it would take a short sleep
-    kSleepers,    // those that have had no refill since the last time
+    kSleepers,  // those that have had no refill since the last time; they keep their current spans
   };
-  // Flushes heaps other than `own` whose threads are not in the allocator right now. Returns how
-  // many still hold pages.
-  size_t flush_others(const ThreadHeap* own, Which which);
+  // Takes the pages of heaps other than `own` whose threads are not in the allocator right now.
+  // For kSleepers, it returns how many threads are at work.
+  size_t collect(const ThreadHeap* own, Which which);
 
   template <class Visit>
   void for_each(Visit visit) const {
-    for (ThreadHeap* thread = any(); thread != nullptr; thread = thread->next) visit(*thread);
+    for (ThreadHeap* thread = first_.load(std::memory_order_acquire); thread != nullptr;
+         thread = thread->next)
+      visit(*thread);
   }
   template <class Figure>
   uint64_t total(Relaxed<Figure> ThreadHeap::*figure) const {
@@ -42,8 +44,12 @@ class ThreadRegistry {
     for_each([&](const ThreadHeap& thread) { sum += (thread.*figure).get(); });
     return sum;
   }
-  // Null only if there has never been a block.
-  ThreadHeap* any() const { return first_.load(std::memory_order_acquire); }
+  // For a block freed by a thread that has no heap. There is one, since there is a block.
+  ThreadHeap& postbox() const {
+    ThreadHeap* thread = first_.load(std::memory_order_acquire);
+    while (thread->is_lost.get() && thread->next != nullptr) thread = thread->next;
+    return *thread;
+  }
 
   size_t metadata_bytes() const { return count_.get() * kHeapPages * kPageBytes; }
 

@@ -122,10 +122,13 @@ bool Os::release(Extent extent) { return advise(extent, MADV_DONTNEED); }
 
 bool Os::populate(Extent extent) {
   const KeepErrno keep;
-  if (populate_refused_.get()) return false;
-  if (madvise(pointer_to(extent.start), extent.bytes, kMadvisePopulateWrite) == 0) return true;
-  populate_refused_.set(errno == EINVAL);
-  return false;
+  if (can_populate_.get() == Answer::kNo) return false;
+  const bool done = madvise(pointer_to(extent.start), extent.bytes, kMadvisePopulateWrite) == 0;
+  // A kernel that knows the advice gives the same error for pages that cannot be written.
+  if (can_populate_.get() == Answer::kUnknown && (done || errno == EINVAL)) {
+    can_populate_.set(done ? Answer::kYes : Answer::kNo);
+  }
+  return done;
 }
 
 void Os::touch(Address page) { *pointer_to<volatile char>(page) = 0; }

@@ -51,7 +51,7 @@ class Os {
   enum class Answer : uint8_t { kUnknown, kYes, kNo };
 
   Relaxed<Answer> host_has_huge_pages_;
-  Relaxed<bool> populate_refused_;
+  Relaxed<Answer> can_populate_;
 };
 
 // True unless the kernel says that nothing is mapped there.

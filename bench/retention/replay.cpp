@@ -72,7 +72,8 @@ Policy second_use(Prices prices, float share) {
       size_t second = 0;
       float age_ns = 0;
       for (const Message& earlier : recent) {
-        if ((age_ns += earlier.busy_ns) > prices[pool] * kTypicalPages / share) break;
+        age_ns += earlier.busy_ns;
+        if (age_ns > prices[pool] * kTypicalPages / share) break;
         second = std::max(second, std::min(highest, earlier.peak[pool]));
         highest = std::max(highest, earlier.peak[pool]);
       }

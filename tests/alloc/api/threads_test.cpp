@@ -60,6 +60,27 @@ TEST(Threads, MayAllocateFromTheirExitHandlers) {
   EXPECT_LT(stats().metadata_bytes, 512 * kKiB);
 }
 
+TEST(Threads, GiveBackWhatTheyFreeAfterTheHeapsOwnExitHandler) {
+  IN_NEW_PROCESS("EPOCHALLOC_RETAIN=0", "EPOCHALLOC_IDLE=off");
+  static Blocks blocks = make_many(32 * kMiB, 1000);
+  pthread_key_create(&late_key, [](void* /*value*/) { free_all(blocks); });
+  std::thread([] {
+    epochalloc_free(epochalloc_malloc(1));
+    pthread_setspecific(late_key, &blocks);
+  }).join();
+  EXPECT_LT(stats().resident_bytes, 3 * kMiB);
+}
+
+TEST(Threads, ThatExitInAnEpochDoNotPutReleaseOffForGood) {
+  IN_NEW_PROCESS("EPOCHALLOC_RETAIN=0", "EPOCHALLOC_IDLE=off");
+  std::thread([] {
+    epochalloc_epoch_begin(0);
+    free_all(make_many(16 * kMiB, kMiB));
+  }).join();
+  free_all(make_many(16 * kMiB, kMiB));
+  EXPECT_LT(stats().cached_bytes, 2 * kMiB);
+}
+
 TEST(Threads, AreNeverCancelledInsideTheHeap) {
   IN_NEW_PROCESS("EPOCHALLOC_UNKNOWN=1");
   bool finished = false;

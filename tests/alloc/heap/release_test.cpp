@@ -147,6 +147,31 @@ TEST_P(Idle, ATrickleOfDemandDoesNotHoldALargeCache) {
   EXPECT_LE(heap.os.resident_bytes(), kLittle);
 }
 
+TEST_P(Idle, AProgramThatOnlyPollsComesToRest) {
+  TestHeap heap;
+  settle(heap, 8 * kMiB, GetParam());
+  for (int poll = 0; poll < 5; ++poll) {
+    heap.free(heap.make(100).data);
+    heap.wait(600 * kMillisecondNs);
+  }
+  EXPECT_TRUE(heap.heap.scavenger().at_rest());
+}
+
+TEST_P(Idle, SleepersGiveUpTheirPagesWhileOthersWork) {
+  TestHeap heap(retaining(0));
+  heap.wake();
+  for (int count = 0; count < 16; ++count) {
+    ThreadHeap* sleeper = heap.new_thread();
+    heap.free_all(heap.make_many(1'000'000, GetParam(), Domain::kMalloc, sleeper), sleeper);
+  }
+  for (int beat = 0; beat < 8; ++beat) {
+    heap.free(heap.make(40'000).data);
+    heap.work(100 * kMillisecondNs);
+  }
+  EXPECT_FALSE(heap.heap.scavenger().at_rest());
+  EXPECT_LE(heap.os.resident_bytes(), kLittle);
+}
+
 TEST_P(Idle, AWorkerThatMarksNoEpochsGetsItsMemoryBack) {
   TestHeap heap;
   for (int message = 0; message < 20; ++message) {
