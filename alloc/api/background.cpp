@@ -24,6 +24,9 @@ constexpr uint64_t kRetryNs = kSecondNs;
 // The thread could be stuck in another library's madvise hook, and that must not hang a fork.
 constexpr uint64_t kLongestExitWaitNs = 2 * kSecondNs;
 
+// Python counts threads just after a fork, so chores alone start none for this long.
+constexpr uint64_t kQuietAfterForkNs = 100 * kMillisecondNs;
+
 constexpr pid_t kNoThread = 0;
 constexpr pid_t kStarting = -1;
 
@@ -32,6 +35,7 @@ constinit Relaxed<pid_t> owner_pid;      // 0 until the library's constructor ha
 constinit std::atomic<pid_t> thread_id;  // of the latest thread, which may have gone
 constinit std::atomic<bool> ticking;     // false once the thread has no more to do with the heap
 constinit Relaxed<uint64_t> next_attempt_ns;  // 0 unless the last attempt to start it failed
+constinit Relaxed<uint64_t> quiet_until_ns;
 
 enum Request : uint32_t { kChores = 1, kStop = 2, kPrefault = 4 };
 constinit std::atomic<uint32_t> requests;
@@ -147,7 +151,7 @@ void start(const void* caller) {
 
 void request_chores(const void* caller) {
   request(kChores);
-  if (heap.scavenger().at_rest()) start(caller);
+  if (heap.scavenger().at_rest() && os.now_ns() >= quiet_until_ns.get()) start(caller);
 }
 
 void request_prefault() { request(kPrefault); }
@@ -180,6 +184,7 @@ void allow(bool in_forked_child) {
     thread_id.store(kNoThread);
     ticking.store(false);
   }
+  if (!in_forked_child) quiet_until_ns.set(os.now_ns() + kQuietAfterForkNs);
   control.unlock();
 }
 

@@ -64,7 +64,7 @@ void* epochalloc_allocate(epochalloc_domain domain, size_t size, size_t alignmen
 }
 
 epochalloc_domain epochalloc_domain_of(const void* block) noexcept {
-  const std::optional<BlockInfo> info = heap.describe(block);
+  const std::optional<BlockInfo> info = heap.describe(block, true);
   return info ? static_cast<epochalloc_domain>(info->domain) : EPOCHALLOC_DOMAIN_FOREIGN;
 }
 

@@ -98,7 +98,7 @@ void expect_foreign(const void* block) {
 size_t usable_size(void* block) {
   if (block == nullptr) return 0;
   if (!owns(block)) return system_usable_size(block);
-  const std::optional<BlockInfo> info = heap.describe(block);
+  const std::optional<BlockInfo> info = heap.describe(block, true);
   return info ? info->usable_bytes : 0;
 }
 

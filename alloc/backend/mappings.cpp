@@ -5,6 +5,8 @@
 #include <cstring>
 #include <new>
 
+#include "alloc/base/wait.h"
+
 namespace epochalloc {
 namespace {
 
@@ -85,15 +87,21 @@ void Mappings::free(Extent extent) {
 // Only the thread that is releasing takes from the list, and it takes off one step at a time, so a
 // child that is forked meanwhile loses no more than that.
 size_t Mappings::release(uint64_t deadline_ns) {
+  const uintptr_t self = pthread_self();
+  const auto begin = [&] {
+    uintptr_t nobody = 0;
+    return releaser_.compare_exchange_strong(nobody, self);
+  };
   size_t released_bytes = 0;
-  uintptr_t nobody = 0;
-  // Asking again catches what another thread freed, and left to this one, as it finished.
-  while (freed_.load() != nullptr && os_.now_ns() < deadline_ns &&
-         releaser_.compare_exchange_strong(nobody, pthread_self())) {
+  // A hook on munmap may free or purge, and must not then wait for itself.
+  while (freed_pages() != 0 && releaser_.load() != self && os_.now_ns() < deadline_ns &&
+         wait_until(os_, std::min(kSecondNs, minus_or_zero(deadline_ns, os_.now_ns())), begin)) {
     const Extent step = take_step();
     if (step.bytes != 0) os_.unmap(step);
-    released_bytes += step.bytes;
+    freed_pages_.add_shared(0 - step.bytes / kPageBytes);
     releaser_.store(0);
+    if (step.bytes == 0) break;
+    released_bytes += step.bytes;
   }
   return released_bytes / kPageBytes;
 }
@@ -112,12 +120,15 @@ Extent Mappings::take_step() {
     map_.set_vacated(step.start);
     map_.set_tag(step.start, {});
   }
-  freed_pages_.add_shared(0 - step.bytes / kPageBytes);
   return step;
 }
 
 void Mappings::orphan_release() {
-  if (releaser_.load() != pthread_self()) releaser_.store(0);
+  if (releaser_.load() == pthread_self() || releaser_.exchange(0) == 0) return;
+  size_t bytes = 0;
+  for (const Freed* freed = freed_.load(); freed != nullptr; freed = freed->next)
+    bytes += freed->bytes;
+  freed_pages_.set(bytes / kPageBytes);
 }
 
 }  // namespace epochalloc

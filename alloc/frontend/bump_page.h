@@ -42,14 +42,14 @@ class alignas(kGranuleBytes) BumpPage : public Span {
 
   // The length of the live block that starts at `granule`, from 1 to 64; or else 0. Any thread may
   // ask about a block that it holds: the bits of a live block do not change.
-  EPOCHALLOC_BENIGN_RACE size_t live_granules_at(size_t granule) const {
+  EPOCHALLOC_BENIGN_RACE size_t live_granules_at(size_t granule, bool or_dead = false) const {
     if (granule >= kUsableGranules) [[unlikely]] {
       return 0;
     }
     uint64_t starts = 0;
     std::memcpy(&starts, pointer_to<char>(address_of(&starts_)) + granule / 8, sizeof starts);
     starts >>= granule % 8;
-    if ((starts & 1) == 0 || dead_.test(granule)) [[unlikely]] {
+    if ((starts & 1) == 0 || (!or_dead && dead_.test(granule))) [[unlikely]] {
       return 0;
     }
     return lowest_bit(starts >> 1 | bit(63)) + 1;

@@ -57,17 +57,18 @@ constexpr bool fits_snugly(size_t size, size_t usable_bytes) {
 }
 
 // None if no live block starts there. Any thread may ask about a block that it holds.
-EPOCHALLOC_INLINE std::optional<BlockInfo> describe(Tag tag, Address block) {
+EPOCHALLOC_INLINE std::optional<BlockInfo> describe(Tag tag, Address block, bool or_dead = false) {
   const Tag::Kind kind = tag.kind();
   if (kind == Tag::Kind::kSlab) {
     const SizeClass& size_class = class_of_bin(tag.bin());
     const auto offset = static_cast<uint32_t>(tag.offset_in_slab(block));
     if (divides(size_class.reciprocal, offset) &&
-        Slab::of(tag)->is_live(size_class.slot_at(offset))) {
+        (or_dead || Slab::of(tag)->is_live(size_class.slot_at(offset)))) {
       return BlockInfo{domain_of_bin(tag.bin()), size_class.bytes, kind};
     }
   } else if (kind == Tag::Kind::kBump) {
-    const size_t granules = BumpPage::of(block)->live_granules_at(BumpPage::granule_of(block));
+    const size_t granules =
+        BumpPage::of(block)->live_granules_at(BumpPage::granule_of(block), or_dead);
     if (granules != 0) return BlockInfo{Domain::kPython, granules * kGranuleBytes, kind};
   } else if ((kind == Tag::Kind::kRun || kind == Tag::Kind::kMapping) && block % kPageBytes == 0) {
     return BlockInfo{tag.run_domain(), tag.run_pages() * kPageBytes, kind};
@@ -112,8 +113,9 @@ class Heap {
   // The block is in this heap, and keeps its domain. On failure it is left as it was.
   void* reallocate(ThreadHeap& thread, void* block, size_t size);
 
-  std::optional<BlockInfo> describe(const void* block) const {
-    return epochalloc::describe(pages_.map().tag(address_of(block)), address_of(block));
+  // Programs also ask about a small block that they have just freed, as `id(bytes(9))` does.
+  std::optional<BlockInfo> describe(const void* block, bool or_dead = false) const {
+    return epochalloc::describe(pages_.map().tag(address_of(block)), address_of(block), or_dead);
   }
 
   // Under EPOCHALLOC_CHECK=1, when callers must leave the fast path alone.

@@ -182,6 +182,7 @@ void SmallBlocks::free(ThreadHeap& thread, void* pointer) {
     if (owner != Span::kNoOwner) {
       return post(*pointer_to<ThreadHeap>(owner), pointer);
     }
+    if (Inbox::holds(pointer)) stop_on_misuse("double free", pointer);
     make_room(thread);
     if (!span.try_adopt(address_of(&thread))) continue;
     thread.holds_pages.set(true);

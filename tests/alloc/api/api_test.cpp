@@ -189,6 +189,14 @@ TEST(Environment, MayHaveBeenClearedBeforeFirstUse) {
   warm_up();
 }
 
+TEST(CApi, ASmallBlockThatHasJustBeenFreedStillHasItsDomain) {
+  void* neighbour = epochalloc_allocate(EPOCHALLOC_DOMAIN_PYTHON, 100, 16);
+  void* block = epochalloc_allocate(EPOCHALLOC_DOMAIN_PYTHON, 100, 16);
+  epochalloc_free(block);
+  EXPECT_EQ(epochalloc_domain_of(block), EPOCHALLOC_DOMAIN_PYTHON);
+  epochalloc_free(neighbour);
+}
+
 TEST(Environment, DisablePassesEverythingThrough) {
   IN_NEW_PROCESS("EPOCHALLOC_DISABLE=1");
   EXPECT_EQ(epochalloc_enabled(), 0);
