@@ -82,10 +82,9 @@ class alignas(kGranuleBytes) BumpPage : public Span {
            live_starts(3) == bit(kUsableGranules);
   }
 
-  // Whether its holes repay the time spent on visiting it. Refilling a cramped page is slow, and
-  // only chops its holes finer; left alone, it often drains.
-  bool has_room() const {
-    if (!dead_.any()) return false;
+  // The granules in its holes, less what it costs to step from one to the next.
+  size_t room() const {
+    if (!dead_.any()) return 0;
     size_t room = 0;
     uint64_t borrow = 0;
     for (size_t word = 0; word < GranuleMap::kWords; ++word) {
@@ -97,7 +96,7 @@ class alignas(kGranuleBytes) BumpPage : public Span {
       holes &= holes >> 1;
       room += count_bits(holes & holes >> 2);
     }
-    return room >= kUsableGranules / 4;
+    return room;
   }
 
  private:

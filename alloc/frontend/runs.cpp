@@ -93,7 +93,7 @@ void Heap::free_run(ThreadHeap* thread, Extent run, Tag::Kind kind) {
   if (thread->runs.pages() + pages > scavenger_.run_cache_pages()) {
     PageReturns returns(pages_);
     thread->runs.flush(pages_.map(), returns);
-    thread->overflowed.set(true);
+    ++thread->overflows;
   }
   thread->runs.push(pages_.map(), run.start, pages);
   thread->holds_pages.set(true);

@@ -17,8 +17,7 @@ constexpr size_t kPagesToWake = pages_for(4 * kMiB);
 // The threads that are at work share this for their run caches, up to half of it each.
 constexpr size_t kAllRunCachesPages = pages_for(4 * kMiB);
 
-// With no budget at all, every thread's heap is flushed after a message this large, and regularly.
-constexpr size_t kPagesToFlush = pages_for(256 * kKiB);
+// With no budget at all, every thread's heap is flushed after a large message, and regularly.
 constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
 
 // At a new peak, cached pages may add this much to it, and a 32nd of the large blocks' own peak.
@@ -153,19 +152,20 @@ void Scavenger::flush_own(ThreadHeap* own) {
 // A small message leaves its pages with its thread, for the next one. A large one hands them over.
 void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
   own.flood.restart(own.live_bytes[index_of(Domain::kPython)]);
-  const bool overflowed = own.overflowed.get();
-  size_t held_pages = 0;
+  const bool keeps_nothing = retention_.keeps_nothing();
+  size_t overflows = 0;
   {
     const HeapVisit visit(threads_, own);
     SmallBlocks::stop_bumping(own);
-    held_pages = own.acquired_pages + own.runs.pages();
-    if (overflowed) blocks_.trim(own);
+    if (own.overflows != 0 || (keeps_nothing && own.runs.pages() >= kLeastRunCachePages)) {
+      blocks_.trim(own);
+    }
+    overflows = std::exchange(own.overflows, 0);
   }
-  if (overflowed) own.overflowed.set(false);
-  if (!retention_.keeps_nothing() || !own.holds_pages.get()) return;
+  if (!keeps_nothing || !own.holds_pages.get()) return;
+  // Taking its current spans up again after a flush may be enough for one overflow.
   const uint64_t now_ns = os_.now_ns();
-  const bool is_time = now_ns >= next_flush_ns_.get();
-  if (!is_time && !overflowed && held_pages < kPagesToFlush) return;
+  if (overflows < 2 && now_ns < next_flush_ns_.get()) return;
   flush_own(&own);
   next_flush_ns_.set(now_ns + kFlushEveryNs);
   threads_.collect(&own, ThreadRegistry::Which::kAllIfQuick);

@@ -15,7 +15,12 @@ static_assert(class_of_bin(kLastBumpBin).bytes == kLargestBumpBlock);
 
 // A slab that filled is used again once this share of it is free, so that a visit yields several
 // blocks.
-constexpr size_t kRoomDivisor = 8;
+constexpr size_t kRoomDivisor = 32;
+
+// A roomy page repays the time spent on visiting it. Refilling a cramped one is slow, and only
+// chops its holes finer; left alone, it often drains.
+constexpr size_t kRoomyGranules = BumpPage::kUsableGranules / 4;
+constexpr size_t kCrampedGranules = BumpPage::kUsableGranules / 16;
 
 // Points the bin at the first word of the slab that has a free slot.
 bool select_word(Bin& bin, Slab& slab) {
@@ -108,12 +113,23 @@ SmallBlocks::Refill SmallBlocks::allocate(ThreadHeap& thread, size_t bin) {
     }
   }
   // Outside a flood, the holes in bump pages are filled only to save a page fault.
-  const bool saves_fault = may_bump && pool_.may_have(SpanPool::kBumpPages) &&
-                           !thread.runs.has(class_of_bin(bin).pages) &&
-                           pages_.pool(kSmallPool).releasable_pages() == 0;
+  const bool saves_fault = may_bump && pool_.may_have(bump_list(flooding)) &&
+                           !thread.runs.has(class_of_bin(bin).pages) && would_fault();
   if (flooding || saves_fault) return refill_bump_page(thread, bin, flooding);
   if (may_bump) stop_bumping(thread);
   return refill_slab(thread, bin);
+}
+
+bool SmallBlocks::would_fault() const {
+  const PagePool& pool = pages_.pool(kSmallPool);
+  return pool.releasable_pages() <= pool.pages_ahead();
+}
+
+// A flood wants speed. A trickle goes into cramped pages, where its survivors pin nothing new.
+size_t SmallBlocks::bump_list(bool flooding) const {
+  const bool cramped = flooding ? !pool_.may_have(SpanPool::kRoomyPages) && would_fault()
+                                : pool_.may_have(SpanPool::kCrampedPages);
+  return cramped ? SpanPool::kCrampedPages : SpanPool::kRoomyPages;
 }
 
 SmallBlocks::Refill SmallBlocks::refill_slab(ThreadHeap& thread, size_t bin) {
@@ -147,7 +163,7 @@ SmallBlocks::Refill SmallBlocks::refill_bump_page(ThreadHeap& thread, size_t ind
   }
   make_room(thread);
   // One try only: a page that has room may still lack a hole this long.
-  if (auto* page = static_cast<BumpPage*>(pool_.take(SpanPool::kBumpPages, thread))) {
+  if (auto* page = static_cast<BumpPage*>(pool_.take(bump_list(flooding), thread))) {
     own(thread, *page);
     if (select_bump_page(thread, *page, bin.bytes)) return {take_block(thread, bin, true), 0};
   }
@@ -205,7 +221,7 @@ void SmallBlocks::take_in(ThreadHeap& thread) {
 bool SmallBlocks::is_inherited(Span& span) {
   if (span.generation == pool_.generation()) return false;
   span.generation = pool_.generation();
-  span.listed = false;
+  span.list = Span::kUnlisted;
   return true;
 }
 
@@ -215,7 +231,7 @@ void SmallBlocks::own(ThreadHeap& thread, Slab& slab) {
   if (is_inherited(slab)) slab.set_full((slab.live.count() + 1) / 2);
   slab.owned_index = thread.owned_count;
   thread.owned[thread.owned_count++] = {address_of(&slab), 0, true};
-  thread.acquired_pages += slab.size_class().pages;
+  thread.acquired_pages += count_bits(slab.pages_held);
   if (!slab.full) thread.make_ready(slab);
 }
 
@@ -229,7 +245,7 @@ void SmallBlocks::own(ThreadHeap& thread, BumpPage& page) {
 
 void SmallBlocks::make_room(ThreadHeap& thread) {
   if (thread.acquired_pages < most_acquired_pages_.get()) return;
-  thread.overflowed.set(true);
+  ++thread.overflows;
   hand_over(thread, true);
 }
 
@@ -253,15 +269,17 @@ void SmallBlocks::flush(ThreadHeap& thread) {
 SpanPool::Fate SmallBlocks::part_with(ThreadHeap& thread, OwnedSpan owned, PageReturns& returns) {
   if (!owned.is_slab) {
     const BumpPage& page = *pointer_to<BumpPage>(owned.span);
-    if (page.is_empty()) return Fate::kEmpty;
-    return page.has_room() ? Fate::kHasRoom : Fate::kFull;
+    if (page.is_empty()) return SpanPool::kEmpty;
+    const size_t room = page.room();
+    if (room >= kRoomyGranules) return SpanPool::kRoomyPages;
+    return room >= kCrampedGranules ? SpanPool::kCrampedPages : SpanPool::kFull;
   }
   Slab& slab = *pointer_to<Slab>(owned.span);
   if (Bin& bin = thread.bins[slab.bin]; bin.slab() == &slab) bin.drop_slab();
   const bool empty = !slab.live.any();
   if (empty || !slab.full) slab.release_vacant_pages(pages_.map(), returns);
-  if (empty) return Fate::kEmpty;
-  return slab.full ? Fate::kFull : Fate::kHasRoom;
+  if (empty) return SpanPool::kEmpty;
+  return slab.full ? SpanPool::kFull : slab.bin;
 }
 
 void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {
@@ -280,7 +298,7 @@ void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {
       current = bin.slab();
     }
     const bool kept = keeps_current && address_of(current) == owned.span;
-    fates[index] = kept ? Fate::kKept : part_with(thread, owned, returns);
+    fates[index] = kept ? SpanPool::kKept : part_with(thread, owned, returns);
     parts_with_any |= !kept;
   }
   if (parts_with_any) pool_.put(spans, fates, returns);
@@ -289,10 +307,10 @@ void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {
   thread.acquired_pages = 0;
   for (size_t index = 0; index < spans.size(); ++index) {
     const OwnedSpan owned = spans[index];
-    if (fates[index] == Fate::kKept) {
+    if (fates[index] == SpanPool::kKept) {
       if (owned.is_slab) pointer_to<Slab>(owned.span)->owned_index = thread.owned_count;
       thread.owned[thread.owned_count++] = owned;
-    } else if (fates[index] == Fate::kEmpty && !owned.is_slab) {
+    } else if (fates[index] == SpanPool::kEmpty && !owned.is_slab) {
       // Only now is its header out of the pool's list.
       const Address page = round_down(owned.span, kPageBytes);
       pages_.map().set_tag(page, {});

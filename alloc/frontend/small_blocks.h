@@ -38,6 +38,8 @@ class SmallBlocks {
  private:
   Refill refill_slab(ThreadHeap& thread, size_t bin);
   Refill refill_bump_page(ThreadHeap& thread, size_t bin, bool flooding);
+  bool would_fault() const;
+  size_t bump_list(bool flooding) const;
   void take_in(ThreadHeap& thread);
   void make_room(ThreadHeap& thread);
   void own(ThreadHeap& thread, Slab& slab);

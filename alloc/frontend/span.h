@@ -12,6 +12,7 @@ namespace epochalloc {
 struct Span {
   // Not 0, which is the identity of a thread heap that is closed.
   static constexpr Address kNoOwner = 1;
+  static constexpr uint8_t kUnlisted = UINT8_MAX;
 
   Span(Address first_owner, uint8_t first_generation)
       : owner(first_owner), generation(first_generation) {}
@@ -26,7 +27,7 @@ struct Span {
   // The pool's lock guards these three. A span that is adopted stays listed, and is passed over.
   PackedAddress prev;
   PackedAddress next;
-  bool listed = false;
+  uint8_t list = kUnlisted;
 
   uint8_t generation;  // SpanPool's, when it was last owned
 };

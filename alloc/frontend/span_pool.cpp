@@ -6,9 +6,9 @@ Span* SpanPool::take(size_t list, const ThreadHeap& thread) {
   if (!may_have(list)) return nullptr;
   const PoolGuard guard(lock_);
   while (Span* span = lists_[list].front()) {
-    EPOCHALLOC_ASSERT(span->listed);
+    EPOCHALLOC_ASSERT(span->list == list);
     lists_[list].remove(span);
-    span->listed = false;
+    span->list = Span::kUnlisted;
     if (!span->try_adopt(address_of(&thread))) continue;
     // The next take writes to the two spans that follow, of which the first has just been written
     // to.
@@ -24,14 +24,13 @@ void SpanPool::put(std::span<const OwnedSpan> spans, const Fate* fates, PageRetu
     const PoolGuard guard(lock_);
     for (const OwnedSpan& owned : spans) {
       const Fate fate = *fates++;
-      if (fate == Fate::kKept) continue;
+      if (fate == kKept) continue;
       Span* span = pointer_to<Span>(owned.span);
       Slab* slab = owned.is_slab ? static_cast<Slab*>(span) : nullptr;
-      List<Span>& list = lists_[slab != nullptr ? slab->bin : kBumpPages];
-      if (span->listed) list.remove(span);
-      span->listed = fate == Fate::kHasRoom;
-      if (span->listed) list.push_front(span);
-      if (fate != Fate::kEmpty) {
+      if (span->list != Span::kUnlisted) lists_[span->list].remove(span);
+      span->list = fate == kEmpty ? Span::kUnlisted : fate;
+      if (span->list != Span::kUnlisted) lists_[fate].push_front(span);
+      if (fate != kEmpty) {
         span->owner.store(Span::kNoOwner, std::memory_order_release);
       } else if (const Address page = slab != nullptr ? records_.put(slab) : 0) {
         *pointer_to<Address>(page) = std::exchange(empty_record_pages, page);

@@ -8,10 +8,15 @@ namespace epochalloc {
 
 class alignas(kCacheLineBytes) SpanPool {
  public:
-  // There is a list for each bin, and this one.
-  static constexpr size_t kBumpPages = kBinCount;
+  // There is a list for each bin's slabs, and these two for bump pages.
+  static constexpr uint8_t kRoomyPages = kBinCount;
+  static constexpr uint8_t kCrampedPages = kBinCount + 1;
 
-  enum class Fate : uint8_t { kKept, kFull, kHasRoom, kEmpty };
+  // What becomes of a span at a hand-over: it goes on a list, or is one of these.
+  using Fate = uint8_t;
+  static constexpr Fate kKept = kCrampedPages + 1;
+  static constexpr Fate kEmpty = kKept + 1;
+  static constexpr Fate kFull = Span::kUnlisted;
 
   bool may_have(size_t list) const { return !lists_[list].empty(); }
   // The span that was handed over last, now owned by `thread`; or null.
@@ -35,7 +40,7 @@ class alignas(kCacheLineBytes) SpanPool {
   PoolLock lock_;
   Relaxed<uint8_t> generation_;
   SlabRecords records_;
-  List<Span> lists_[kBumpPages + 1];
+  List<Span> lists_[kCrampedPages + 1];
 };
 
 }  // namespace epochalloc

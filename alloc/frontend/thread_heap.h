@@ -69,6 +69,7 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   RunCache runs;
   size_t owned_count = 1;  // the first entry is unused
   size_t acquired_pages = 0;
+  size_t overflows = 0;  // hand-overs past a cap, since the last end of an epoch
   bool bumping = false;  // some bin bumps, or has a spare block
   OwnedSpan owned[kMostOwned] = {};
 
@@ -79,7 +80,6 @@ struct alignas(kCacheLineBytes) ThreadHeap {
 
   // Hints, which any thread may read.
   Relaxed<bool> holds_pages;  // false from being flushed until the owner's next slow path
-  Relaxed<bool> overflowed;   // it has handed pages over since the last end of an epoch
   Relaxed<uint64_t> refills;
   Relaxed<size_t> bump_pages_made;  // less those dissolved
   OpenEpochs epochs;
