@@ -1,4 +1,5 @@
-# One folder a layer, lowest first. A file includes only from its own layer and those above it here.
+# One folder a layer, lowest first: base, os, backend, frontend, compat, profile, api and override.
+# A file includes only from its own layer and lower ones.
 epochalloc_add_to(core epochalloc_heap
   base/lock.cpp base/report.cpp base/settings.cpp base/values.cpp
   os/files.cpp os/os.cpp

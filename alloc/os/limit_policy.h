@@ -1,4 +1,4 @@
-// How much to keep warm near a memory limit. Pure arithmetic, in bytes.
+// How much to keep cached near a memory limit. Pure arithmetic, in bytes.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +12,8 @@ struct MemoryUse {
   uint64_t used_bytes;  // what the kernel cannot simply drop; it includes our cache
 };
 
-// Warm memory may fill what is left below 85% of the limit. The rest is for growth between looks.
-constexpr uint64_t warm_allowance(MemoryUse use, uint64_t cached_bytes) {
+// The cache may fill what is left below 85% of the limit. The rest is for growth between looks.
+constexpr uint64_t cache_allowance(MemoryUse use, uint64_t cached_bytes) {
   return minus_or_zero(use.limit_bytes / 100 * 85, minus_or_zero(use.used_bytes, cached_bytes));
 }
 

@@ -31,7 +31,7 @@ void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, uint64_t cached
   uint64_t allowed_bytes = UINT64_MAX;
   for (const MemoryUse use : uses) {
     lowest_bytes = std::min(lowest_bytes, use.limit_bytes);
-    allowed_bytes = std::min(allowed_bytes, warm_allowance(use, cached_bytes));
+    allowed_bytes = std::min(allowed_bytes, cache_allowance(use, cached_bytes));
   }
   allowance_bytes_.set(allowed_bytes);
   limit_bytes_.set(uses.empty() ? 0 : lowest_bytes);

@@ -1,4 +1,4 @@
-// Follows the memory limit, and says how much may stay warm beneath it.
+// Follows the memory limit, and says how much may stay cached beneath it.
 #pragma once
 
 #include <optional>

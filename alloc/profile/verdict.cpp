@@ -82,7 +82,7 @@ bool has_long_stopped(const Snapshot& snapshot, const Window& window, uint64_t s
 
 bool has_idle_cache(const Snapshot& snapshot, const Window& window) {
   const Point& now = snapshot.history().back();
-  // What a busy worker keeps warm between messages is in use, and goes by itself afterwards.
+  // What a busy worker keeps cached between messages is in use, and goes by itself afterwards.
   const bool lasts = now.time_ns - window.at(kSettled).time_ns >= kLongUnusedNs;
   const int64_t cached_bytes = window.floor(&Point::low_cached_bytes, kSettled);
   return (snapshot.keeps_cache != 0 || lasts) && cached_bytes >= kLeastCachedBytes &&

@@ -72,7 +72,7 @@ TEST(Idle, BlocksFreedWhileTheirThreadSleepsComeBack) {
   std::latch done(1);
   const std::jthread sleeper([&] {
     const Epoch epoch;
-    // Some of these stay in the sleeper's own cache.
+    // Some of these stay in the sleeper's own heap.
     for (size_t size = 1000; size < 16'000; size += 500) free_all(make_many(kMiB, size));
     blocks = make_many(64 * kMiB, 2000);
     made.count_down();

@@ -15,7 +15,7 @@ from tests.support.ucx import CURE, ucx_environment
 
 VERSIONS = ["1.19", "1.22"]
 FLAT = MIB / 2
-# Sparing releases pass over short ranges, so only long ones put the rest of that policy to work.
+# The short ones fit in what is kept from the start, so only the long ones make that double.
 SHORT, LONG = 36 << 10, 256 << 10
 
 # Anonymous mappings that are not the heap's: it alone advises on huge pages.
