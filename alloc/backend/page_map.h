@@ -43,7 +43,8 @@ class PageMap {
 
   void set_tags(Extent pages, Tag tag) {
     for (Address page = pages.start; page < pages.end();) {
-      Relaxed<uint64_t>* entry = &find_leaf(page)->tags[page_index(page)];
+      Relaxed<uint64_t>* entry =
+          &leaves_[page / kLeafSpan].load(std::memory_order_relaxed)->tags[page_index(page)];
       const Address end = std::min(pages.end(), round_up(page + 1, kLeafSpan));
       for (; page < end; page += kPageBytes) entry++->set(tag.bits());
     }

@@ -49,7 +49,8 @@ class alignas(kGranuleBytes) BumpPage : public Span {
     uint64_t starts = 0;
     std::memcpy(&starts, pointer_to<char>(address_of(&starts_)) + granule / 8, sizeof starts);
     starts >>= granule % 8;
-    if ((starts & 1) == 0 || (!or_dead && dead_.test(granule))) [[unlikely]] {
+    if ((starts & 1) == 0 || (!or_dead && (dead_.words[granule / kWordBits] & bit(granule)) != 0))
+        [[unlikely]] {
       return 0;
     }
     return lowest_bit(starts >> 1 | bit(63)) + 1;

@@ -78,12 +78,10 @@ void Heap::recount() {
   Found expected{.live_bytes = ledger().live_bytes,
                  .bump_pages = threads_.total(&ThreadHeap::bump_pages_made),
                  .other_pages = spans_.record_pages() + threads_.metadata_bytes() / kPageBytes};
-  for (size_t domain = 0; domain < kDomainCount; ++domain) {
-    expected.live_bytes += quarantine_.held_bytes[domain].get();
-  }
+  for (const Relaxed<size_t>& held : quarantine_.held_bytes) expected.live_bytes += held.get();
   threads_.for_each([&](const ThreadHeap& thread) {
     thread.inbox.for_each(
-        [&](const void* block) { expected.live_bytes += describe(block)->usable_bytes; });
+        [&](const void* block) { expected.live_bytes += describe_or_stop(block).usable_bytes; });
     expected.owned_spans += thread.owned_count - 1;
     expected.other_pages += thread.runs.pages();
   });

@@ -23,7 +23,9 @@ struct alignas(kCacheLineBytes) Slab : Span {
   Address start() const { return first_page * kPageBytes; }
   const SizeClass& size_class() const { return class_of_bin(bin); }
   // Any thread may ask about a block that it holds: the bit of a live block does not change.
-  EPOCHALLOC_BENIGN_RACE bool is_live(size_t slot) const { return live.test(slot); }
+  EPOCHALLOC_BENIGN_RACE bool is_live(size_t slot) const {
+    return (live.words[slot / kWordBits] & bit(slot)) != 0;
+  }
   // The slots in one word of `live` that lie on pages which the slab still holds.
   uint64_t usable_slots(size_t word) const;
 

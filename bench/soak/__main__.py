@@ -100,7 +100,7 @@ def report(rounds: list[Round]) -> None:
     ]
     print(f"{', '.join(counts)} in {rounds[-1]['seconds'] / 60:.1f} minutes.")
     pause_ms = max(each["longest_pause_ns"] for each in rounds) / 1e6
-    print(f"The longest pause at an epoch's end was {pause_ms:.1f} ms.")
+    print(f"The longest release in one call, forks included, took {pause_ms:.1f} ms.")
     if rising := [title for title, trend in trends.items() if trend.rises]:
         raise BenchError(f"rising from the second quarter to the last: {'; '.join(rising)}")
 

@@ -46,6 +46,7 @@ ThreadHeap& TestHeap::become(ThreadHeap* thread) {
     if (default_thread_ == nullptr) default_thread_ = new_thread();
     thread = default_thread_;
   }
+  thread->sampling.look_at_epoch = UINT64_MAX;
   process::this_thread = {.heap = thread};
   process::fast_heap = heap.checking() ? &process::closed_heap : thread;
   return *thread;
