@@ -17,9 +17,10 @@ struct Span {
   Span(Address first_owner, uint8_t first_generation)
       : owner(first_owner), generation(first_generation) {}
 
+  // It also publishes the owner, to whose inbox others will post.
   bool try_adopt(Address new_owner) {
     Address none = kNoOwner;
-    return owner.compare_exchange_strong(none, new_owner, std::memory_order_acquire);
+    return owner.compare_exchange_strong(none, new_owner, std::memory_order_acq_rel);
   }
 
   std::atomic<Address> owner;  // a ThreadHeap
