@@ -30,10 +30,9 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
 }
 
 void deallocate_in_call(ThreadHeap* thread, void* block, Tag tag, const void* caller) {
-  if (tag.sampled()) {
-    forget_sample(block);
-    if (try_free(*fast_heap, Domain::kPython, tag.with_sampled(false), block)) return;
-  }
+  if (tag.sampled()) forget_sample(block);
+  const Domain domain = tag.kind() == Tag::Kind::kSlab ? domain_of_bin(tag.bin()) : Domain::kPython;
+  if (try_free(*fast_heap, domain, tag.with_sampled(false), block)) return;
   const bool is_run = tag.kind() == Tag::Kind::kRun || tag.kind() == Tag::Kind::kMapping;
   if (is_run && tag.run_pages() >= kPagesToNeedBackground && heap.scavenger().at_rest()) {
     background::start(caller);

@@ -78,7 +78,7 @@ class PageMap {
   static size_t chunk_index(Address address) { return address % kLeafSpan / kChunkBytes; }
 
   EPOCHALLOC_INLINE Leaf* find_leaf(Address address) const {
-    const size_t index = address / kLeafSpan;
+    const size_t index = opaque(address / kLeafSpan);
     if (index >= kLeafCount) [[unlikely]] {
       return nullptr;
     }

@@ -42,8 +42,10 @@ class Tag {
   constexpr Tag with_sampled(bool on) const {
     return Tag(on ? bits_ | kSampledBit : bits_ & ~kSampledBit);
   }
-  constexpr bool is_unsampled(Kind kind) const {
-    return ((bits_ - (static_cast<uint64_t>(kind) << kKindShift)) & kFlagMask) == 0;
+  // Also, that the bits of its bin under `bin_mask` are `bin_bits`.
+  constexpr bool is_unsampled(Kind kind, size_t bin_bits = 0, size_t bin_mask = 0) const {
+    const uint64_t expected = static_cast<uint64_t>(kind) << kKindShift | bin_bits;
+    return ((bits_ - expected) & (kFlagMask | bin_mask)) == 0;
   }
 
   constexpr size_t bin() const { return bits_ & 0xff; }

@@ -54,6 +54,13 @@ T* pointer_to(Address address) {
   return reinterpret_cast<T*>(address);
 }
 
+// Hides where a value came from, so that the compiler uses it rather than work it out again.
+template <class T>
+EPOCHALLOC_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 struct Extent {
   Address start = 0;
   size_t bytes = 0;

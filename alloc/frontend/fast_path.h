@@ -6,29 +6,23 @@
 
 namespace epochalloc {
 
-// Hides where a value came from, so that the compiler uses it rather than work it out again.
-template <class T>
-EPOCHALLOC_INLINE T opaque(T value) {
-  asm("" : "+r"(value));
-  return value;
-}
-
 // The caller has entered the heap for the first three. They leave the ledger to it.
 
 // Null if the bin's word is full, and it has no bump page or too short a hole.
 EPOCHALLOC_INLINE void* take_block(ThreadHeap& thread, Bin& bin, bool may_bump) {
+  const size_t bytes = bin.bytes;
   Address block = 0;
   if (const uint64_t free = opaque(*bin.word ^ bin.usable); free != 0) [[likely]] {
-    block = bin.base + static_cast<uint32_t>(static_cast<uint32_t>(lowest_bit(free)) * bin.bytes);
+    block = bin.base + static_cast<uint32_t>(static_cast<uint32_t>(lowest_bit(free)) * bytes);
     // The next allocation waits for this store, so the store does not wait for the count above.
     *bin.word = bin.usable ^ (free & (free - 1));
   } else if (!may_bump || !bin.bumps) {
     return nullptr;
-  } else if (Address& spare = thread.spare_blocks[bin.bytes / kGranuleBytes]; spare != 0) {
+  } else if (Address& spare = thread.spare_blocks[bytes / kGranuleBytes]; spare != 0) {
     block = std::exchange(spare, 0);
   } else {
     block = thread.cursor;
-    const Address end = block + bin.bytes;
+    const Address end = block + bytes;
     if (end > thread.limit) [[unlikely]] {
       return nullptr;
     }
@@ -43,22 +37,20 @@ EPOCHALLOC_INLINE void* take_block(ThreadHeap& thread, Bin& bin, bool may_bump) 
 // Returns the block's bytes; 0 if no live block starts there.
 EPOCHALLOC_INLINE size_t free_in_slab(ThreadHeap& thread, Tag tag, Address block) {
   Slab& slab = *Slab::of(tag);
-  const Bin& bin = thread.bins[tag.bin()];
-  const size_t bytes = bin.bytes;
-  const auto reciprocal = opaque<uint64_t>(bin.reciprocal);
+  const size_t bytes = opaque<size_t>(thread.slot_sizes[tag.bin()].bytes);
+  const auto reciprocal = opaque<uint64_t>(thread.slot_sizes[tag.bin()].reciprocal);
   const uint64_t scaled = tag.offset_in_slab(block) * reciprocal;
   if (static_cast<uint32_t>(scaled) >= static_cast<uint32_t>(reciprocal)) [[unlikely]] {
     return 0;
   }
-  const size_t slot = opaque(scaled >> 32);
-  uint64_t& live = slab.live.words[slot / kWordBits];
-  const uint64_t toggled = live ^ bit(slot);
+  uint64_t& live = slab.live.words[(scaled >> 32) / kWordBits];
+  const uint64_t toggled = live ^ bit(opaque(opaque(scaled) >> 32));
   if (toggled > live) [[unlikely]] {
     return 0;
   }
   live = toggled;
-  if (--slab.frees_until_room == 0 && slab.full) [[unlikely]] {
-    thread.make_ready(slab);
+  if (slab.is_full()) [[unlikely]] {
+    if (--opaque(&slab)->frees_until_room == 0) thread.make_ready(slab);
   }
   if (bytes == 0) __builtin_unreachable();
   return bytes;
@@ -100,21 +92,26 @@ EPOCHALLOC_INLINE void* try_allocate(ThreadHeap& thread, Domain domain, size_t s
   return nullptr;
 }
 
+// One test for the kind, the sample and the top bits of the bin, which are its domain.
+EPOCHALLOC_INLINE bool is_unsampled_slab(Tag tag, Domain domain) {
+  static_assert(std::has_single_bit(kClassCount));
+  return tag.is_unsampled(Tag::Kind::kSlab, bin_for(domain, 0), UINT8_MAX & ~(kClassCount - 1));
+}
+
 EPOCHALLOC_INLINE bool enter_as_owner(ThreadHeap& thread, const Span& span) {
   const Address identity = thread.enter().identity.load(std::memory_order_acquire);
   return span.owner.load(std::memory_order_relaxed) == identity;
 }
 
-// Bump pages are tried only where Python's blocks are `likely`.
+// It declines a block of any domain but `likely`.
 EPOCHALLOC_INLINE bool try_free(ThreadHeap& thread, Domain likely, Tag tag, void* pointer) {
   const Address block = address_of(pointer);
   bool done = false;
-  if (tag.is_unsampled(Tag::Kind::kSlab)) [[likely]] {
+  if (is_unsampled_slab(tag, likely)) [[likely]] {
     if (enter_as_owner(thread, *Slab::of(tag))) [[likely]] {
       const size_t bytes = free_in_slab(thread, tag, block);
       done = bytes != 0;
-      if (done)
-        thread.live_bytes[index_of(domain_of_bin(tag.bin()))] -= static_cast<int64_t>(bytes);
+      if (done) thread.live_bytes[index_of(likely)] -= static_cast<int64_t>(bytes);
     }
   } else if (likely == Domain::kPython && tag.is_unsampled(Tag::Kind::kBump)) {
     if (enter_as_owner(thread, *BumpPage::of(block))) [[likely]] {

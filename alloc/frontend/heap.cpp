@@ -156,7 +156,7 @@ void Heap::give_back(ThreadHeap* thread, void* block, BlockInfo info) {
     const HeapVisit visit(threads_, *thread);
     blocks_.free(*thread, block);
   } else {
-    SmallBlocks::post(threads_.postbox(), block);
+    threads_.postbox().inbox.push(block);
   }
 }
 

@@ -14,9 +14,15 @@ class Inbox {
     return static_cast<const Queued*>(block)->mark == mark_for(block);
   }
 
+  static void expect_absent(const void* block) {
+    if (holds(block)) stop_on_misuse("double free", block);
+  }
+
   bool empty() const { return first_.load(std::memory_order_relaxed) == nullptr; }
 
+  // Any heap's will do: one that does not own the block passes it on.
   void push(void* block) {
+    expect_absent(block);
     auto* queued = static_cast<Queued*>(block);
     queued->mark = mark_for(block);
     queued->next = first_.load(std::memory_order_relaxed);

@@ -216,8 +216,7 @@ void Scavenger::set_awake(bool awake) {
   faulted_pages_at_rest_.set(pages_.total(&PoolCounters::faulted_pages));
   for (PagePool& pool : pages_.pools()) pool.set_watched(awake);
   if (!awake) pages_.set_helped(false);
-  // What threads hold at rest, nobody will come to collect.
-  blocks_.set_most_acquired_pages(ThreadHeap::kMostAcquiredPages / (awake ? 1 : 4));
+  blocks_.set_watched(awake);
   run_cache_pages_.set(awake ? kAllRunCachesPages / 2 : kLeastRunCachePages);
 }
 

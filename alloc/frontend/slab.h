@@ -30,19 +30,16 @@ struct alignas(kCacheLineBytes) Slab : Span {
   uint64_t usable_slots(size_t word) const;
 
   // It is passed over until this many of its blocks have been freed.
-  void set_full(size_t frees) {
-    full = true;
-    frees_until_room = static_cast<uint8_t>(frees);
-  }
+  void set_full(size_t frees) { frees_until_room = static_cast<uint8_t>(frees); }
+  bool is_full() const { return frees_until_room != 0; }
   // Gives up every page that no block is on. Their slots are gone for good.
   void release_vacant_pages(PageMap& map, PageReturns& returns);
 
-  uint8_t frees_until_room = 0;  // every free counts it down, but it means nothing unless `full`
+  uint8_t frees_until_room = 0;
   const uint8_t bin;
   SlotMap live;
   uint64_t first_page : 36;
   uint64_t pages_held : 16;  // a bit for each
-  uint64_t full : 1 = false;
   uint64_t owned_index : 11 = 0;  // in its owner's table
 
  private:

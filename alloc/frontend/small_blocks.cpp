@@ -195,10 +195,8 @@ void SmallBlocks::free(ThreadHeap& thread, void* pointer) {
   Span& span = in_slab ? static_cast<Span&>(*Slab::of(tag)) : *BumpPage::of(block);
   for (Address owner = span.owner.load(std::memory_order_acquire); owner != address_of(&thread);
        owner = span.owner.load(std::memory_order_acquire)) {
-    if (owner != Span::kNoOwner) {
-      return post(*pointer_to<ThreadHeap>(owner), pointer);
-    }
-    if (Inbox::holds(pointer)) stop_on_misuse("double free", pointer);
+    if (owner != Span::kNoOwner) return pointer_to<ThreadHeap>(owner)->inbox.push(pointer);
+    Inbox::expect_absent(pointer);
     make_room(thread);
     if (!span.try_adopt(address_of(&thread))) continue;
     thread.holds_pages.set(true);
@@ -207,11 +205,6 @@ void SmallBlocks::free(ThreadHeap& thread, void* pointer) {
   if ((in_slab ? free_in_slab(thread, tag, block) : free_in_bump_page(thread, block)) == 0) {
     stop_on_misuse("double free", pointer);
   }
-}
-
-void SmallBlocks::post(ThreadHeap& to, void* block) {
-  if (Inbox::holds(block)) stop_on_misuse("double free", block);
-  to.inbox.push(block);
 }
 
 void SmallBlocks::take_in(ThreadHeap& thread) {
@@ -232,7 +225,7 @@ void SmallBlocks::own(ThreadHeap& thread, Slab& slab) {
   slab.owned_index = thread.owned_count;
   thread.owned[thread.owned_count++] = {address_of(&slab), 0, true};
   thread.acquired_pages += count_bits(slab.pages_held);
-  if (!slab.full) thread.make_ready(slab);
+  if (!slab.is_full()) thread.make_ready(slab);
 }
 
 // Adopting an inherited page has copied it already, since its header is in it.
@@ -244,7 +237,9 @@ void SmallBlocks::own(ThreadHeap& thread, BumpPage& page) {
 }
 
 void SmallBlocks::make_room(ThreadHeap& thread) {
-  if (thread.acquired_pages < most_acquired_pages_.get()) return;
+  // What threads hold unwatched stays with them, so only a few may then hold much.
+  const size_t share = watched_.get() || thread.is_early ? 1 : 4;
+  if (thread.acquired_pages * share < ThreadHeap::kMostAcquiredPages) return;
   ++thread.overflows;
   hand_over(thread, true);
 }
@@ -277,9 +272,9 @@ SpanPool::Fate SmallBlocks::part_with(ThreadHeap& thread, OwnedSpan owned, PageR
   Slab& slab = *pointer_to<Slab>(owned.span);
   if (Bin& bin = thread.bins[slab.bin]; bin.slab() == &slab) bin.drop_slab();
   const bool empty = !slab.live.any();
-  if (empty || !slab.full) slab.release_vacant_pages(pages_.map(), returns);
+  if (empty || !slab.is_full()) slab.release_vacant_pages(pages_.map(), returns);
   if (empty) return SpanPool::kEmpty;
-  return slab.full ? SpanPool::kFull : slab.bin;
+  return slab.is_full() ? SpanPool::kFull : slab.bin;
 }
 
 void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {

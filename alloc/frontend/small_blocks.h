@@ -22,8 +22,6 @@ class SmallBlocks {
   // Frees a live block: in place if its span is the thread's or nobody's, else in the owner's
   // inbox.
   void free(ThreadHeap& thread, void* block);
-  // Any heap will do: one that does not own the block passes it on.
-  static void post(ThreadHeap& to, void* block);
 
   // Hands over all its runs, and all its spans but the current ones.
   void trim(ThreadHeap& thread);
@@ -32,8 +30,8 @@ class SmallBlocks {
   // Sends Python's blocks back to slabs.
   static void stop_bumping(ThreadHeap& thread);
 
-  // How many pages a thread may acquire between hand-overs.
-  void set_most_acquired_pages(size_t pages) { most_acquired_pages_.set(pages); }
+  // Whether someone will come to collect what threads hold.
+  void set_watched(bool watched) { watched_.set(watched); }
 
  private:
   Refill refill_slab(ThreadHeap& thread, size_t bin);
@@ -50,7 +48,7 @@ class SmallBlocks {
 
   PageHeap& pages_;
   SpanPool& pool_;
-  Relaxed<size_t> most_acquired_pages_{ThreadHeap::kMostAcquiredPages / 4};
+  Relaxed<bool> watched_;
 };
 
 }  // namespace epochalloc

@@ -26,7 +26,6 @@ class alignas(kCacheLineBytes) SpanPool {
 
   // Room for a slab's record; null if that takes a page. `page` is 0, or is used and zeroed.
   void* take_record(Address& page);
-  bool may_have_record() const { return records_.has_room(); }
   size_t record_pages() const { return records_.page_count(); }
 
   // Rises in a forked child. Filling a hole in a page that it has inherited would copy the page, so

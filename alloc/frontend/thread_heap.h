@@ -21,10 +21,9 @@ struct Bin {
   uint64_t* word = nullptr;  // of the current slab's bitmap; or kNoSlab, which is never written
   uint64_t usable = 0;       // the slots in that word
   Address base = 0;          // of its first slot
-  uint32_t reciprocal = 0;
-  uint16_t bytes = 0;
-  uint16_t ready : 15 = 0;     // the slab to use next, as an index of `owned`; 0 if there is none
-  uint16_t bumps : 1 = false;  // it has no slab, and its blocks go into the bump page
+  uint32_t bytes = 0;
+  uint16_t ready = 0;  // the slab to use next, as an index of `owned`; 0 if there is none
+  bool bumps = false;  // it has no slab, and its blocks go into the bump page
 
   Slab* slab() const { return word != &kNoSlab ? Slab::of(word) : nullptr; }
   void drop_slab() {
@@ -33,6 +32,12 @@ struct Bin {
   }
 };
 static_assert(sizeof(Bin) == 32);
+
+// What free needs of a SizeClass. Each thread has a copy, which is one step nearer.
+struct SlotSize {
+  uint32_t reciprocal;
+  uint32_t bytes;
+};
 
 struct OwnedSpan {
   Address span : 48;
@@ -59,6 +64,7 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   int64_t bytes_until_sample = 0;     // the fast path gives way once this would go negative
   // Allocated less freed, by the threads that have had this heap. Any thread may read it.
   int64_t live_bytes[kDomainCount] = {};
+  SlotSize slot_sizes[kBinCount] = {};
 
   // What the handshake guards.
   Address cursor = 0;  // in the current hole of the bump page
@@ -86,6 +92,7 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   Relaxed<uint64_t> epochs_ended;
 
   ThreadHeap* next = nullptr;          // in the registry; set before the heap is published
+  bool is_early = false;  // one of the process's first few; set then too
   std::atomic<bool> abandoned{false};  // its thread has gone, but could not retire it
   ThreadHeap* next_spare = nullptr;    // the registry's lock guards this and the rest
   uint64_t refills_at_sweep = 0;
@@ -107,7 +114,6 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   // Makes an owned slab the next that its bin will use.
   EPOCHALLOC_INLINE void make_ready(Slab& slab) {
     Bin& bin = bins[slab.bin];
-    slab.full = false;
     owned[slab.owned_index].next_ready = bin.ready;
     bin.ready = slab.owned_index;
     bin.bumps = false;

@@ -13,6 +13,7 @@ constexpr uint64_t kBarrierBySleepingNs = 10 * kMillisecondNs;
 constexpr uint64_t kLongestForkWaitNs = kSecondNs;
 // Less is left with a sleeper, or a program that polls would have demand each time that it woke.
 constexpr size_t kSleepersPages = pages_for(256 * kKiB);
+constexpr size_t kEarlyHeaps = 2;
 
 bool is_closed(const ThreadHeap& thread) { return thread.in_use && !thread.is_open(); }
 bool is_busy(const ThreadHeap& thread) { return thread.busy.load(std::memory_order_acquire); }
@@ -40,8 +41,8 @@ ThreadHeap* make_heap(Address memory) {
   for (size_t index = 0; index < kBinCount; ++index) {
     Bin& bin = thread->bins[index];
     bin.drop_slab();
-    bin.reciprocal = class_of_bin(index).reciprocal;
-    bin.bytes = static_cast<uint16_t>(class_of_bin(index).bytes);
+    bin.bytes = class_of_bin(index).bytes;
+    thread->slot_sizes[index] = {class_of_bin(index).reciprocal, bin.bytes};
   }
   return thread;
 }
@@ -57,6 +58,7 @@ ThreadHeap* ThreadRegistry::acquire() {
   if (memory == 0) return nullptr;
   ThreadHeap* thread = make_heap(memory);
   const Guard guard(lock_);
+  thread->is_early = count_.get() < kEarlyHeaps;
   thread->next = first_.load(std::memory_order_relaxed);
   first_.store(thread, std::memory_order_release);
   count_.add(1);
