@@ -1,11 +1,7 @@
 #include "alloc/backend/mappings.h"
 
-#include <pthread.h>
-
 #include <cstring>
 #include <new>
-
-#include "alloc/base/wait.h"
 
 namespace epochalloc {
 namespace {
@@ -87,19 +83,12 @@ void Mappings::free(Extent extent) {
 // Only the thread that is releasing takes from the list, and it takes off one step at a time, so a
 // child that is forked meanwhile loses no more than that.
 size_t Mappings::release(uint64_t deadline_ns) {
-  const uintptr_t self = pthread_self();
-  const auto begin = [&] {
-    uintptr_t nobody = 0;
-    return releaser_.compare_exchange_strong(nobody, self);
-  };
   size_t released_bytes = 0;
-  // A hook on munmap may free or purge, and must not then wait for itself.
-  while (freed_pages() != 0 && releaser_.load() != self && os_.now_ns() < deadline_ns &&
-         wait_until(os_, std::min(kSecondNs, minus_or_zero(deadline_ns, os_.now_ns())), begin)) {
+  while (freed_pages() != 0 && os_.now_ns() < deadline_ns && releaser_.begin(os_, deadline_ns)) {
     const Extent step = take_step();
     if (step.bytes != 0) os_.unmap(step);
     freed_pages_.add_shared(0 - step.bytes / kPageBytes);
-    releaser_.store(0);
+    releaser_.end();
     if (step.bytes == 0) break;
     released_bytes += step.bytes;
   }
@@ -124,7 +113,7 @@ Extent Mappings::take_step() {
 }
 
 void Mappings::orphan_release() {
-  if (releaser_.load() == pthread_self() || releaser_.exchange(0) == 0) return;
+  if (!releaser_.take_from_lost_thread()) return;
   size_t bytes = 0;
   for (const Freed* freed = freed_.load(); freed != nullptr; freed = freed->next)
     bytes += freed->bytes;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "alloc/backend/page_map.h"
-#include "alloc/base/lock.h"
+#include "alloc/backend/releaser.h"
 
 namespace epochalloc {
 
@@ -44,7 +44,7 @@ class Mappings {
   Os& os_;
   PageMap& map_;
   std::atomic<Freed*> freed_{nullptr};
-  std::atomic<uintptr_t> releaser_{0};
+  Releaser releaser_;
   Relaxed<size_t> used_pages_;
   Relaxed<size_t> freed_pages_;
 };

@@ -7,6 +7,7 @@
 #include "alloc/backend/page_map.h"
 #include "alloc/backend/prices.h"
 #include "alloc/backend/region.h"
+#include "alloc/backend/releaser.h"
 #include "alloc/backend/retention_rule.h"
 #include "alloc/backend/turnover.h"
 #include "alloc/base/lock.h"
@@ -147,7 +148,6 @@ class alignas(kCacheLineBytes) PagePool {
       bool whole_chunks = false;
       bool released = false;
     };
-    std::atomic<uintptr_t> thread{0};
     Region* region = nullptr;
     Item items[32];
     size_t count = 0;
@@ -173,8 +173,8 @@ class alignas(kCacheLineBytes) PagePool {
   bool prefault_block();
   bool prefault_free_run();
 
-  bool begin_release(bool waits, uint64_t deadline_ns = UINT64_MAX);
-  void end_release() { in_flight_.thread.store(0, std::memory_order_release); }
+  // It waits until the deadline for another thread to finish.
+  bool begin_release(uint64_t deadline_ns = 0);
   size_t land_release();
 
   bool commit_through(Region& region, size_t end_page);
@@ -212,6 +212,7 @@ class alignas(kCacheLineBytes) PagePool {
   Relaxed<size_t> pages_ahead_;
   Relaxed<size_t> fault_streak_;  // pages faulted in since any were released
 
+  Releaser releaser_;
   InFlight in_flight_;
   Prices prices_;
   PoolCounters counters_;

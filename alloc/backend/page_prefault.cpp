@@ -49,11 +49,11 @@ void PagePool::share_with_helper(Faults& faults, Extent run) {
 // As the thread that is releasing, it knows that no page goes, and no region, while it works.
 bool PagePool::prefault() {
   wants_help_.set(false);
-  if (waiting_releases_.get() > 0 || !begin_release(false)) return false;
+  if (waiting_releases_.get() > 0 || !begin_release()) return false;
   prefaulting_.set(true);
   const bool has_more = holds_large_ ? prefault_block() : prefault_free_run();
   prefaulting_.set(false);
-  end_release();
+  releaser_.end();
   return has_more;
 }
 

@@ -76,7 +76,7 @@ Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
 
 void PagePool::unmap_unused_regions() {
   // A region that another thread is releasing pages from does not look empty until that is done.
-  if (!begin_release(true)) return;
+  if (!begin_release(UINT64_MAX)) return;
   Region* unused = nullptr;
   {
     const PoolGuard guard(lock_);
@@ -108,7 +108,7 @@ void PagePool::unmap_unused_regions() {
     os_.unmap({span.start, span.bytes + os_.page_bytes()});
     os_.unmap(record);
   }
-  end_release();
+  releaser_.end();
 }
 
 void PagePool::set_tagged(Chunk& chunk, bool tagged) {

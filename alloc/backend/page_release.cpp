@@ -1,12 +1,9 @@
 // Giving cached pages back to the kernel. They are picked under the pool's lock and marked used, so
 // that nobody takes them, and then advised with the lock dropped.
-#include <pthread.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "alloc/backend/page_pool.h"
-#include "alloc/base/wait.h"
 
 namespace epochalloc {
 namespace {
@@ -19,7 +16,6 @@ constexpr size_t kMostPagesPerBatch = pages_for(16 * kMiB);
 // Below this, a range's tags are too few to be worth a second system call.
 constexpr size_t kFewestPagesToUntag = 4 * kChunkPages;
 constexpr size_t kFewestPagesToUnmap = pages_for(16 * kMiB);
-constexpr uint64_t kLongestWaitNs = kSecondNs;
 
 }  // namespace
 
@@ -149,25 +145,16 @@ class PagePool::Release {
   size_t end_page_ = 0;
 };
 
-// A hook on madvise may allocate or purge, and must not then wait for itself.
-bool PagePool::begin_release(bool waits, uint64_t deadline_ns) {
-  const uintptr_t self = pthread_self();
-  if (in_flight_.thread.load() == self) return false;
-  const uint64_t longest_ns =
-      waits ? std::min(kLongestWaitNs, minus_or_zero(deadline_ns, os_.now_ns())) : 0;
+bool PagePool::begin_release(uint64_t deadline_ns) {
   waiting_releases_.add_shared(1);
-  const bool begun = wait_until(os_, longest_ns, [&] {
-    uintptr_t none = 0;
-    return in_flight_.thread.compare_exchange_strong(none, self);
-  });
+  const bool begun = releaser_.begin(os_, deadline_ns);
   waiting_releases_.add_shared(-1);
   if (begun && in_flight_.count != 0) land_release();
   return begun;
 }
 
 void PagePool::orphan_release() {
-  if (in_flight_.thread.load() == pthread_self()) return;
-  end_release();
+  releaser_.take_from_lost_thread();
   waiting_releases_.set(0);
 }
 
@@ -199,7 +186,7 @@ size_t PagePool::land_release() {
 
 size_t PagePool::release(ReleaseLimits limits) {
   if (spare_pages() + pages_being_released() <= limits.keep_pages ||
-      !begin_release(limits.waits || prefaulting_.get(), limits.deadline_ns)) {
+      !begin_release(limits.waits || prefaulting_.get() ? limits.deadline_ns : 0)) {
     return 0;
   }
   const uint64_t start_ns = os_.now_ns();
@@ -222,7 +209,7 @@ size_t PagePool::release(ReleaseLimits limits) {
   counters_.release_ns.add(os_.now_ns() - start_ns);
   pages_ahead_.set(std::min(pages_ahead(), releasable_pages()));
   fault_streak_.set(0);
-  end_release();
+  releaser_.end();
   // Under a limit, the program needs the address space back too, for stacks and mappings.
   if (released >= kFewestPagesToUnmap && os_.address_space_is_limited()) unmap_unused_regions();
   return released;

@@ -36,7 +36,7 @@ void Retention::update() {
       choose_budgets({pages_.pool(kSmallPool).costs(fading), pages_.pool(kLargePool).costs(fading)},
                      allowance_.nanoseconds());
   for (size_t pool = 0; pool < kPoolCount; ++pool) budget_pages_[pool].set(budgets[pool]);
-  has_allowance_.set(!allowance_.is_deep_in_debt());
+  within_means_.set(!allowance_.is_deep_in_debt());
 }
 
 void Retention::restart() {

@@ -39,8 +39,8 @@ class Retention {
 
   bool is_fixed() const { return fixed_pages_.get() != kNone; }
   bool keeps_nothing() const { return fixed_pages_.get() == 0; }
-  // Whether there is time to spend on releases that the rule did not ask for.
-  bool has_allowance() const { return has_allowance_.get(); }
+  // Then there is no time to spend on releases that the rule did not ask for.
+  bool is_overspent() const { return !within_means_.get(); }
   uint64_t busy_ns() const { return busy_ns_.get(); }
 
   // A thread that was lost in a fork may have held the lock.
@@ -66,7 +66,7 @@ class Retention {
 
   Lock lock_;  // guards writes to what follows; nobody waits for it
   Relaxed<size_t> budget_pages_[kPoolCount];
-  Relaxed<bool> has_allowance_;
+  Relaxed<bool> within_means_;
   Relaxed<uint64_t> busy_ns_;
   Relaxed<uint64_t> updated_ns_;
   uint64_t cpu_ns_ = 0;

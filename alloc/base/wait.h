@@ -4,11 +4,12 @@
 
 namespace epochalloc {
 
+inline constexpr uint64_t kPollNs = 20'000;
+
 // Polls until done() holds, and says whether it did within `longest_ns`. No wait here is endless,
 // since what it waits for may be stuck in a hook or a signal handler of the program's.
 template <class Clock, class Done>
 bool wait_until(Clock& clock, uint64_t longest_ns, Done done) {
-  constexpr uint64_t kPollNs = 20'000;
   if (done()) return true;
   const uint64_t deadline_ns = clock.now_ns() + longest_ns;
   while (clock.now_ns() < deadline_ns) {

@@ -131,7 +131,7 @@ void Scavenger::after_growth() {
                          pages_.pool(kLargePool).peak_used_pages() / kPeakAllowanceDivisor;
   // A huge page's unused part counts too, and must not set this off.
   if (pages_.dirty_pages() > ceiling + kChunkPages + pages_.total(&PagePool::pages_ahead) &&
-      retention_.has_allowance()) {
+      !retention_.is_overspent()) {
     const Pause pause(*this, true);
     for (const size_t pool : {kLargePool, kSmallPool}) {
       const size_t excess = minus_or_zero(pages_.dirty_pages(), ceiling);

@@ -39,7 +39,7 @@ struct alignas(kCacheLineBytes) Slab : Span {
   const uint8_t bin;
   SlotMap live;
   uint64_t first_page : 36;
-  uint64_t pages_held : 16;  // a bit for each
+  uint64_t pages_held : 16;       // a bit for each
   uint64_t owned_index : 11 = 0;  // in its owner's table
 
  private:

@@ -92,7 +92,7 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   Relaxed<uint64_t> epochs_ended;
 
   ThreadHeap* next = nullptr;          // in the registry; set before the heap is published
-  bool is_early = false;  // one of the process's first few; set then too
+  bool is_early = false;               // one of the process's first few; set then too
   std::atomic<bool> abandoned{false};  // its thread has gone, but could not retire it
   ThreadHeap* next_spare = nullptr;    // the registry's lock guards this and the rest
   uint64_t refills_at_sweep = 0;

@@ -71,11 +71,8 @@ void ThreadRegistry::retire(ThreadHeap& thread) {
 }
 
 bool ThreadRegistry::retire_unless_forking(ThreadHeap& thread) {
-  bool locked = false;
-  while (
-      !wait_until(os_, kSecondNs, [&] { return (locked = lock_.try_lock()) || forking_.get(); })) {
-  }
-  if (!locked) {
+  for (; !lock_.try_lock(); os_.sleep_ns(kPollNs)) {
+    if (!forking_.get()) continue;
     thread.abandoned.store(true, std::memory_order_release);
     return false;
   }
