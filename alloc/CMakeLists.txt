@@ -30,8 +30,8 @@ epochalloc_add_to(core epochalloc_entry
   api/entry.cpp api/epochs.cpp api/labels.cpp api/runtime.cpp)
 
 epochalloc_add_to(core epochalloc_process
-  api/background.cpp api/c_api.cpp api/diagnosis_api.cpp api/fork.cpp api/host.cpp api/observer.cpp
-  api/system_malloc.cpp)
+  api/background.cpp api/c_api.cpp api/collections.cpp api/diagnosis_api.cpp api/fork.cpp
+  api/host.cpp api/observer.cpp api/system_malloc.cpp)
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}")
 
 set(override_sources

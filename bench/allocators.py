@@ -22,7 +22,7 @@ _PEERS = {
 }
 # Inherited settings would change what is measured without showing in the results.
 _TUNING_PREFIXES = (
-    *("LD_PRELOAD", "PYTHONMALLOC", "GLIBC_TUNABLES"),
+    *("LD_PRELOAD", "PYTHONMALLOC", "GLIBC_TUNABLES", "BENCH_GC_"),
     *("MALLOC_", "MIMALLOC_", "TCMALLOC_", "EPOCHALLOC_"),
 )
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "alloc/api/background.h"
+#include "alloc/api/collections.h"
 #include "alloc/api/host.h"
 #include "alloc/api/malloc_family.h"
 #include "alloc/api/observer.h"
@@ -99,6 +100,7 @@ epochalloc_stats epochalloc::process::own_stats() {
   all.refault_nanoseconds = pages.total(&PoolCounters::refault_ns);
   all.longest_pause_nanoseconds = heap.scavenger().longest_pause_ns();
   host::describe(all);
+  describe_collections(all);
   return all;
 }
 

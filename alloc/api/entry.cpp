@@ -1,6 +1,7 @@
 #include <cerrno>
 
 #include "alloc/api/background.h"
+#include "alloc/api/growth_alarm.h"
 #include "alloc/api/host.h"
 #include "alloc/api/observer.h"
 #include "alloc/api/runtime.h"
@@ -22,6 +23,7 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
     return nullptr;
   }
   if (heap.pages().wants_help()) background::request_prefault();
+  growth_alarm.look(heap.rough_live_bytes(nullptr));
   observe_allocation(*thread, made);
   if (heap.scavenger().wants_waking()) [[unlikely]] {
     background::start(made.caller);

@@ -105,6 +105,8 @@ void before_tick() {
 
 bool settle() { return other.purge_when_idle(other_keeps(kOtherKeepsAtLeastBytes)); }
 
+size_t headroom_bytes() { return limit.allowance_bytes().value_or(SIZE_MAX); }
+
 size_t purge() {
   if (!other.is_attached() || !enabled()) return 0;
   return other.purge_on_request(other_keeps(0)).value_or(0);

@@ -22,6 +22,9 @@ void do_chores();
 void before_tick();
 bool settle();
 
+// How far the heap could grow, as last measured, before the limit is near. SIZE_MAX with no limit.
+size_t headroom_bytes();
+
 // Purges the other malloc, and returns the bytes released.
 size_t purge();
 // Brings the limit and the other malloc's figures up to date. Not from inside an allocator.

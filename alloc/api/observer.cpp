@@ -126,7 +126,9 @@ void look_at_allocation(ThreadHeap& thread, NewBlock made) {
 }
 
 void forget_sample(const void* block) {
-  if (sampler.contains(block)) sampler.remove(heap.pages().map(), block);
+  if (!sampler.contains(block)) return;
+  const ThreadHeap* thread = existing_heap();
+  sampler.remove(heap.pages().map(), block, thread != nullptr && thread->sampling.collecting);
 }
 
 void observe_release() {

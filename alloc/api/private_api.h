@@ -21,6 +21,21 @@ EPOCHALLOC_API void epochalloc_private_epoch_rename(epochalloc_epoch* epoch,
 // In the core: the label that the calling thread's allocations have now.
 EPOCHALLOC_API epochalloc_label epochalloc_private_open_label() noexcept;
 
+// In the core, for the pacer of a garbage collector. None of these takes a lock.
+struct epochalloc_private_gauge {
+  uint64_t live_bytes;      // exact for the calling thread, and within a MiB or so for each other
+  uint64_t small_bytes;     // in the pages that hold small blocks
+  uint64_t headroom_bytes;  // what may be added before the memory limit is near
+};
+EPOCHALLOC_API int epochalloc_private_wants_pacer() noexcept;
+EPOCHALLOC_API epochalloc_private_gauge epochalloc_private_read_gauge() noexcept;
+// `bell`, unless it is null, is called inside malloc each time that live bytes rise by the step.
+EPOCHALLOC_API void epochalloc_private_set_alarm(void (*bell)(), uint64_t step_bytes) noexcept;
+// What the calling thread frees between these two was cyclic garbage.
+EPOCHALLOC_API void epochalloc_private_collection_begin() noexcept;
+EPOCHALLOC_API void epochalloc_private_collection_end(uint64_t nanoseconds,
+                                                      uint64_t freed_bytes) noexcept;
+
 struct epochalloc_private_reading {
   const char* file;  // what a process has published, or null for this process as it is now
   size_t file_bytes;

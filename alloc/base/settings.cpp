@@ -57,6 +57,10 @@ constexpr Option kOptions[] = {
      [](Settings& /*settings*/, std::string_view value) {
        return equals_ignoring_case(value, "auto") || parse_switch(value).has_value();
      }},
+    {"EPOCHALLOC_PACER", kSwitchHint,
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.pacer, parse_switch(value));
+     }},
     {"EPOCHALLOC_DIAGNOSIS", kSwitchHint,
      [](Settings& settings, std::string_view value) {
        return assign(settings.diagnosis, parse_switch(value));

@@ -13,11 +13,12 @@ struct Settings {
   std::optional<uint64_t> retain_bytes;         // a fixed budget; none: the retention rule
   std::optional<uint64_t> idle_ns = kSecondNs;  // none: no background thread
   std::optional<uint64_t> limit_bytes;          // none: the cgroup's; 0: there is no limit
-  double release_share = 0.06;                  // of busy time, that giving memory back may cost
+  double release_share = 0.07;                  // of busy time, that giving memory back may cost
   bool huge_pages = true;
   bool disable = false;
   bool check = false;
   bool diagnosis = true;
+  bool pacer = true;
   char snapshot_directory[256] = {};  // terminated; empty: no file is kept
 };
 

@@ -41,9 +41,8 @@ void Heap::count(ThreadHeap* thread, Domain domain, size_t from_bytes, size_t to
   if (thread == nullptr) {
     heapless_live_bytes_[index_of(domain)].add_shared(change);
   } else {
-    int64_t* const live = thread->live_bytes;
-    live[index_of(domain)] += change;
-    change = live[0] + live[1] + live[2] - thread->reported_live_bytes;
+    thread->live_bytes[index_of(domain)] += change;
+    change = thread->unreported_live_bytes();
     if (change > -kReportStepBytes && change < kReportStepBytes) return;
     thread->reported_live_bytes += change;
   }

@@ -126,6 +126,10 @@ class Heap {
 
   // Exact while other threads rest.
   Ledger ledger();
+  // Off by what threads other than `own` have not yet reported.
+  int64_t rough_live_bytes(const ThreadHeap* own) const {
+    return reported_live_bytes_.get() + (own != nullptr ? own->unreported_live_bytes() : 0);
+  }
   // Walks every page, and asserts that the bitmaps agree with the ledger. No other thread may be in
   // the heap. It does nothing unless assertions are compiled in.
   void recount();

@@ -28,6 +28,7 @@ struct SamplingState {
   uint8_t refills = 0;
 
   bool busy = false;  // what diagnosis itself allocates, through a host's hooks, is not sampled
+  bool collecting = false;  // what it frees is cyclic garbage
 };
 
 }  // namespace epochalloc

@@ -110,6 +110,9 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   }
   EPOCHALLOC_INLINE void leave() { busy.store(false, std::memory_order_release); }
   bool is_open() const { return size_limit.load(std::memory_order_acquire) != 0; }
+  int64_t unreported_live_bytes() const {
+    return live_bytes[0] + live_bytes[1] + live_bytes[2] - reported_live_bytes;
+  }
 
   // Makes an owned slab the next that its bin will use.
   EPOCHALLOC_INLINE void make_ready(Slab& slab) {

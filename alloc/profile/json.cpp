@@ -26,10 +26,12 @@ void write_field(Text& json, const char* name, std::string_view value) {
   json.add(",");
 }
 
-// Only what a sample refers to is written. The rest is stale.
-void write_stacks(Text& json, const Snapshot& snapshot) {
+// Only what a sample or the finding refers to is written. The rest is stale.
+void write_stacks(Text& json, const Snapshot& snapshot, const Finding& finding) {
   Bitmap<kMostStacks> stacks;
   Bitmap<kTextCells> texts;
+  texts.set(0);
+  if (finding.cycles && finding.cycles->site) stacks.set(finding.cycles->site->stack);
   for (const Sample& sample : snapshot.live_samples()) {
     stacks.set(sample.stack);
     texts.set(sample.label);
@@ -71,6 +73,9 @@ void write_finding(Text& json, const Snapshot& snapshot, const Finding& finding)
     json.add("%d,%d,%lu,%lu,[%lu,%lu,%lu]", site.stack, site.label, site.live_bytes,
              site.growth_bytes, site.domain_bytes[0], site.domain_bytes[1], site.domain_bytes[2]);
   });
+  if (finding.cycles && finding.cycles->site) {
+    json.add(R"("cycle_stack":%d,)", finding.cycles->site->stack);
+  }
   json.add(R"("trend":[%ld,%lu,%lu],)", finding.trend.growth_bytes, finding.trend.epochs,
            finding.trend.duration_ns);
 }
@@ -81,7 +86,7 @@ void write_json(Text& json, const Snapshot& snapshot, const Finding& finding) {
   const Point& now = snapshot.history().back();
   json.add("{");
   write_finding(json, snapshot, finding);
-  write_stacks(json, snapshot);
+  write_stacks(json, snapshot, finding);
   write_list(json, "samples", snapshot.live_samples(), [&](const Sample& sample) {
     // A sample may have been taken since the last point.
     const auto epochs = static_cast<int32_t>(snapshot.epochs_ended - sample.born_epoch);

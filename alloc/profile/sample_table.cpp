@@ -49,6 +49,12 @@ void SampleTable::remove(Snapshot& snapshot, PageMap& map, Address block) {
   find(moved, moved)->store(moved << kIndexBits | index, std::memory_order_release);
 }
 
+const Sample* SampleTable::sample_of(const Snapshot& snapshot, Address block) {
+  const Entry* entry = find(block, block);
+  if (entry == nullptr) return nullptr;
+  return &snapshot.samples[static_cast<uint16_t>(entry->load(std::memory_order_relaxed))];
+}
+
 void SampleTable::relabel(Snapshot& snapshot, uint32_t epoch_key, TextId label) const {
   for (size_t index = 0; index < snapshot.sample_count; ++index) {
     if (epoch_keys_[index] == epoch_key) snapshot.samples[index].label = label;

@@ -23,6 +23,7 @@ class SampleTable {
   void add(Snapshot& snapshot, PageMap& map, Address block, Sample sample, uint32_t epoch_key);
   // Before the block is freed or resized. Ignores one that is no sample.
   void remove(Snapshot& snapshot, PageMap& map, Address block);
+  const Sample* sample_of(const Snapshot& snapshot, Address block);
   void relabel(Snapshot& snapshot, uint32_t epoch_key, TextId label) const;
 
   // There is no point in taking samples lighter than this.

@@ -8,6 +8,7 @@ namespace {
 
 // Unwinding costs about this many times what reading an interpreter's frames does.
 constexpr uint64_t kNativeUnits = 2;
+constexpr uint64_t kCollectedBytesToFade = 16 * kGiB;
 
 }  // namespace
 
@@ -32,8 +33,17 @@ void Sampler::add(PageMap& map, const void* block, Sample sample, const CallStac
   samples_.add(snapshot_, map, address_of(block), sample, epoch_key);
 }
 
-void Sampler::remove(PageMap& map, const void* block) {
+void Sampler::remove(PageMap& map, const void* block, bool was_garbage) {
   const Hold hold(*this);
+  if (const Sample* sample =
+          was_garbage ? samples_.sample_of(snapshot_, address_of(block)) : nullptr) {
+    uint64_t& collected = snapshot_.collected_bytes[sample->stack];
+    collected += sample->weight_bytes;
+    // Halving them all keeps their shares, and lets a later site overtake one that has been mended.
+    if (collected > kCollectedBytesToFade) {
+      for (uint64_t& bytes : snapshot_.collected_bytes) bytes /= 2;
+    }
+  }
   samples_.remove(snapshot_, map, address_of(block));
 }
 

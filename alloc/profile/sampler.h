@@ -27,7 +27,7 @@ class Sampler {
   // The sample's stack and label are filled in here.
   void add(PageMap& map, const void* block, Sample sample, const CallStack& stack,
            std::string_view label, uint32_t epoch_key);
-  void remove(PageMap& map, const void* block);
+  void remove(PageMap& map, const void* block, bool was_garbage = false);
   void relabel(uint32_t epoch_key, std::string_view label);
   void pass_time(uint64_t now_ns);
   void mark(uint64_t now_ns);

@@ -115,6 +115,25 @@ Sites sites_by_growth(const Snapshot& snapshot, const Window& window, double fra
   return rank_sites(snapshot, stayed, discount_turnover);
 }
 
+std::optional<Site> site_of_garbage(const Snapshot& snapshot) {
+  const std::span collected(snapshot.collected_bytes);
+  uint64_t total_bytes = 0;
+  Site best;
+  for (StackId one = 0; one < kMostStacks; ++one) {
+    total_bytes += collected[one];
+    if (one < kFirstRealStack || collected[one] == 0) continue;
+    uint64_t bytes = 0;
+    for (StackId other = kFirstRealStack; other < kMostStacks; ++other) {
+      if (collected[other] != 0 && share_site(snapshot, one, other)) bytes += collected[other];
+    }
+    if (bytes > best.rank) best = {.stack = one, .rank = bytes};
+  }
+  if (best.rank == 0) return std::nullopt;
+  best.rank = static_cast<uint64_t>(100 * static_cast<double>(best.rank) /
+                                    static_cast<double>(total_bytes));
+  return best;
+}
+
 Sites sites_by_pinning(const Snapshot& snapshot, const Window& window) {
   const uint64_t until_ns = window.at(kSettled).time_ns;
   const auto blocks = [&](const Sample& sample) {

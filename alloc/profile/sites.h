@@ -27,6 +27,8 @@ struct Sites {
 Sites sites_by_live_bytes(const Snapshot& snapshot);
 // By what was allocated in the window, up to `fraction` of the way through it, and has stayed.
 Sites sites_by_growth(const Snapshot& snapshot, const Window& window, double fraction);
+// The site that made the most cyclic garbage, whose rank is its percentage. None if no stack did.
+std::optional<Site> site_of_garbage(const Snapshot& snapshot);
 // By the number of small blocks that have stayed, since each can pin a page.
 Sites sites_by_pinning(const Snapshot& snapshot, const Window& window);
 

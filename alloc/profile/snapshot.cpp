@@ -13,14 +13,24 @@ uint64_t mix(uint64_t state, uint64_t word) {
   return std::rotl((state ^ word) * 0x9e3779b97f4a7c15, 29);
 }
 
+// 0 for a version that is not known.
+size_t snapshot_bytes(uint64_t version) {
+  if (version == 1) return offsetof(Snapshot, collected_bytes);
+  return version == kSnapshotVersion ? sizeof(Snapshot) : 0;
+}
+
+size_t slot_bytes(uint64_t version) { return offsetof(Slot, snapshot) + snapshot_bytes(version); }
+
 uint64_t checksum_of(const Slot& slot) {
-  return hash_bytes(&slot.snapshot, sizeof slot.snapshot, slot.serial);
+  return hash_bytes(&slot.snapshot, snapshot_bytes(slot.version), slot.serial);
 }
 
 bool are_sizes(std::initializer_list<int64_t> sizes) {
   return std::ranges::all_of(
       sizes, [](int64_t bytes) { return bytes > -kMostBytes && bytes < kMostBytes; });
 }
+
+bool is_sound(uint64_t bytes) { return bytes < kMostBytes; }
 
 bool is_sound(const Stack& stack) {
   return stack.depth <= kMostFrames && stack.site < std::max<size_t>(stack.depth, 1) &&
@@ -53,7 +63,7 @@ bool is_sound(const Snapshot& snapshot) {
          snapshot.sample_count <= kMostSamples && std::end(snapshot.texts)[-1] == '\0' &&
          std::end(snapshot.program)[-1] == '\0' && all(snapshot.stacks) &&
          all(snapshot.live_samples()) && all(snapshot.history()) &&
-         all(snapshot.outside_mappings());
+         all(snapshot.outside_mappings()) && all(snapshot.collected_bytes);
 }
 
 Fault read_slot(std::span<const char> bytes, Slot& slot) {
@@ -63,10 +73,11 @@ Fault read_slot(std::span<const char> bytes, Slot& slot) {
   if (std::memcmp(slot.magic, Slot::kMagic.data(), std::min(size, sizeof slot.magic)) != 0) {
     return Fault::kForeign;
   }
-  if (size >= offsetof(Slot, checksum) && slot.version != kSnapshotVersion) {
-    return Fault::kOtherVersion;
-  }
-  if (size < sizeof slot) return Fault::kCutOff;
+  if (size < offsetof(Slot, checksum)) return Fault::kCutOff;
+  if (snapshot_bytes(slot.version) == 0) return Fault::kOtherVersion;
+  const size_t stored = slot_bytes(slot.version);
+  if (size < stored) return Fault::kCutOff;
+  std::memset(reinterpret_cast<char*>(&slot) + stored, 0, sizeof slot - stored);
   return slot.checksum == checksum_of(slot) && is_sound(slot.snapshot) ? Fault::kNone
                                                                        : Fault::kDamaged;
 }
@@ -96,11 +107,11 @@ void Slot::seal(uint64_t new_serial) {
 
 Fault read_published(std::span<const char> file, Slot& slot) {
   const Fault first = read_slot(file, slot);
-  if (first == Fault::kForeign || first == Fault::kOtherVersion || file.size() < kPublishedBytes) {
-    return first;
-  }
+  if (first != Fault::kNone && first != Fault::kDamaged) return first;
+  const size_t stored = slot_bytes(slot.version);
+  if (file.size() < 2 * stored) return first;
   const uint64_t first_serial = slot.serial;
-  if (read_slot(file.subspan(sizeof slot), slot) == Fault::kNone &&
+  if (read_slot(file.subspan(stored), slot) == Fault::kNone &&
       (first != Fault::kNone || slot.serial > first_serial)) {
     return Fault::kNone;
   }

@@ -11,7 +11,7 @@
 
 namespace epochalloc::profile {
 
-inline constexpr uint32_t kSnapshotVersion = 1;
+inline constexpr uint32_t kSnapshotVersion = 2;
 
 // A terminated string in Snapshot::texts, by its first cell. 0 is the empty string.
 using TextId = uint16_t;
@@ -106,6 +106,9 @@ struct Snapshot {
   Sample samples[kMostSamples];
   Stack stacks[kMostStacks];
   char texts[kTextCells * kTextCellBytes];
+
+  // Version 1 ends here, and reads as if the rest were zeros.
+  uint64_t collected_bytes[kMostStacks];  // of each stack's samples, that were cyclic garbage
 
   std::span<const Point> history() const { return {points, point_count}; }
   std::span<const Sample> live_samples() const { return {samples, sample_count}; }

@@ -9,6 +9,8 @@ namespace {
 
 constexpr size_t kLongestTextBytes = 8 * kTextCellBytes - 1;
 constexpr int kMostEvictions = 4;
+// So many are kept for the cyclic garbage that they made, though none of it is left.
+constexpr uint64_t kMostGarbageStacks = 16;
 
 size_t cells_for(size_t length) { return length / kTextCellBytes + 1; }
 
@@ -100,9 +102,13 @@ void StackTable::sweep(Snapshot& snapshot) {
     stacks_in_use.set(sample.stack);
     texts_in_use.set(sample.label);
   }
+  uint64_t collected_bytes = 0;
+  for (const uint64_t bytes : snapshot.collected_bytes) collected_bytes += bytes;
   for (size_t id = kFirstRealStack; id < kMostStacks; ++id) {
-    if (!stacks_in_use.test(id)) {
+    uint64_t& collected = snapshot.collected_bytes[id];
+    if (!stacks_in_use.test(id) && collected * kMostGarbageStacks <= collected_bytes) {
       stack_hashes_[id] = kFree;
+      snapshot.collected_bytes[kUnknownStack] += std::exchange(collected, 0);
       continue;
     }
     for (const Frame& frame : snapshot.stacks[id].frames) {

@@ -10,6 +10,9 @@ constexpr int64_t kLeastGrowthDivisor = 200;
 constexpr int64_t kLeastFragmentedBytes = 16 * kMiB;
 constexpr int64_t kLeastCachedBytes = 32 * kMiB;
 constexpr uint64_t kLongUnusedNs = 10 * kSecondNs;
+constexpr uint64_t kFewestCollections = 4;
+constexpr uint64_t kLeastCollectedBytes = 64 * kMiB;
+constexpr uint64_t kLeastCollectedBytesPerEpoch = 16 * kKiB;
 
 int64_t resident_bytes(const Point& point) {
   return point.live_bytes + point.cached_bytes + point.fragmented_bytes + point.metadata_bytes;
@@ -89,9 +92,17 @@ bool has_idle_cache(const Snapshot& snapshot, const Window& window) {
          2 * cached_bytes >= resident_bytes(now);
 }
 
-}  // namespace
+std::optional<Cycles> find_cycles(const Snapshot& snapshot) {
+  epochalloc_stats stats;
+  std::memcpy(&stats, snapshot.stats, sizeof stats);
+  if (stats.collections < kFewestCollections || stats.collected_bytes < kLeastCollectedBytes ||
+      stats.collected_bytes / kLeastCollectedBytesPerEpoch < stats.epochs_ended) {
+    return std::nullopt;
+  }
+  return Cycles{stats.collected_bytes, stats.collections, site_of_garbage(snapshot)};
+}
 
-Finding judge(const Snapshot& snapshot, uint64_t silent_ns) {
+Finding find_verdict(const Snapshot& snapshot, uint64_t silent_ns) {
   const std::optional<Window> window = Window::widest(snapshot.history());
   if (!window) return {EPOCHALLOC_VERDICT_UNKNOWN, {}, sites_by_live_bytes(snapshot)};
 
@@ -114,6 +125,14 @@ Finding judge(const Snapshot& snapshot, uint64_t silent_ns) {
   }
   return {EPOCHALLOC_VERDICT_STEADY, trend_of(*window, &Point::low_live_bytes),
           sites_by_live_bytes(snapshot)};
+}
+
+}  // namespace
+
+Finding judge(const Snapshot& snapshot, uint64_t silent_ns) {
+  Finding finding = find_verdict(snapshot, silent_ns);
+  finding.cycles = find_cycles(snapshot);
+  return finding;
 }
 
 }  // namespace epochalloc::profile

@@ -7,10 +7,18 @@
 
 namespace epochalloc::profile {
 
+// Reference cycles that keep holding much.
+struct Cycles {
+  uint64_t collected_bytes;
+  uint64_t collections;
+  std::optional<Site> site;
+};
+
 struct Finding {
   epochalloc_verdict verdict = EPOCHALLOC_VERDICT_UNKNOWN;
   Trend trend;  // of the figure that the verdict is about; for steady, of live memory
   Sites sites;
+  std::optional<Cycles> cycles = {};  // whatever the verdict
 
   double bytes_per_message() const { return rate(static_cast<double>(trend.epochs)); }
   double bytes_per_minute() const { return rate(static_cast<double>(trend.duration_ns) / 60e9); }

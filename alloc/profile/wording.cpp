@@ -63,6 +63,19 @@ void advise_on_outside(Text& text, const Snapshot& snapshot) {
       snapshot.pid);
 }
 
+void write_cycles(Text& text, const Snapshot& snapshot, const Cycles& cycles) {
+  text.add(" Reference cycles keep holding memory: %lu runs of the collector have freed %s",
+           cycles.collections, Size(cycles.collected_bytes).text());
+  if (cycles.site) {
+    const Stack& stack = snapshot.stacks[cycles.site->stack];
+    const Frame& frame = stack.frames[stack.site];
+    text.add(", about %lu%% of it allocated at ", cycles.site->rank);
+    text.add_printable(snapshot.text(frame.file));
+    text.add(stack.native != 0 ? "+0x%x" : ":%u", frame.position);
+  }
+  text.add(".");
+}
+
 }  // namespace
 
 const char* name_of(epochalloc_verdict verdict) {
@@ -104,9 +117,17 @@ void write_summary(Text& text, const Snapshot& snapshot, const Finding& finding)
       write_growth(text, "Memory outside epochalloc's heap", finding);
       break;
   }
+  if (finding.cycles) write_cycles(text, snapshot, *finding.cycles);
 }
 
 void write_advice(Text& text, const Snapshot& snapshot, const Finding& finding) {
+  if (finding.cycles) {
+    text.add(
+        "Break the cycle that holds those objects, with a weak reference or by clearing a field "
+        "when the message is done. They are then freed at once, with no collection.");
+    if (finding.verdict == EPOCHALLOC_VERDICT_STEADY) return;
+    text.add(" Besides that: ");
+  }
   switch (finding.verdict) {
     case EPOCHALLOC_VERDICT_UNKNOWN:
       text.add("Ask again after a few dozen messages, or with no epochs a few seconds of work.");

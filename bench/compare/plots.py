@@ -20,7 +20,7 @@ COLOURS = {
     "tcmalloc": "#CC79A7",
     "epochalloc": "#D55E00",
 }
-MARKERS = {"": "o", "lean": "v", "purge": "s", "unmarked": "D"}
+MARKERS = {"": "o", "lean": "v", "purge": "s", "unmarked": "D", "gc": "^", "unpaced": "P"}
 LIVE_COLOUR = "#F2DFA7"
 COLUMNS = 3
 LEAST_HEIGHT_INCHES = 4.8  # for a legend of every setup to clear the title

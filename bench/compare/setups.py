@@ -4,6 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bench.workloads import THRESHOLDS_VARIABLE
+
+RAISED = {THRESHOLDS_VARIABLE: "50000,20,100"}
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -30,7 +34,10 @@ SETUPS = {
         *_peer("mimalloc", MIMALLOC_DECOMMIT_DELAY="0", MIMALLOC_PURGE_DELAY="0"),
         *_peer("mimalloc3", MIMALLOC_PURGE_DELAY="0"),
         *_peer("tcmalloc"),
+        # The fastest peers, with the cycle collector tuned as people do for latency.
+        *(Setup(f"{name}-gc", name, settings=RAISED) for name in ("mimalloc3", "tcmalloc")),
         Setup("epochalloc", "epochalloc", "epoch"),
+        Setup("epochalloc-unpaced", "epochalloc", "epoch", {"EPOCHALLOC_PACER": "0"}),
         Setup("epochalloc-lean", "epochalloc", "epoch", {"EPOCHALLOC_RETAIN": "0"}),
         Setup("epochalloc-purge", "epochalloc", "purge"),
         Setup("epochalloc-unmarked", "epochalloc"),

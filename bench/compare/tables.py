@@ -8,6 +8,7 @@ from bench.console import markdown_table
 from bench.workloads import WORKLOADS
 
 EPOCH_SETUPS = ("epochalloc", "epochalloc-purge", "epochalloc-unmarked")
+PACER_SETUPS = ("tcmalloc", "tcmalloc-gc", "epochalloc-unpaced", "epochalloc")
 
 
 def _ratio(value: float, baseline: float) -> str:
@@ -51,5 +52,7 @@ def report(results: Mapping[str, Comparison]) -> str:
     sections = [_details(name, result) for name, result in results.items()]
     if set(EPOCH_SETUPS) <= set(setups):
         sections.append(_overview("What epochs are worth", results, EPOCH_SETUPS))
+    if set(PACER_SETUPS) <= set(setups):
+        sections.append(_overview("What the pacer is worth", results, PACER_SETUPS))
     sections.append(_overview("All workloads", results, setups))
     return "\n\n".join(sections)

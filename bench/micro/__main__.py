@@ -131,8 +131,8 @@ def main() -> None:
         type=console.names_from(allocators.NAMES),
         help=f"comma-separated, from {', '.join(allocators.NAMES)}",
     )
-    parser.add_argument("--rounds", type=console.count, default=3)
-    parser.add_argument("--seconds", type=console.positive, default=0.1, help="per case and round")
+    parser.add_argument("--rounds", type=console.count, default=9)
+    parser.add_argument("--seconds", type=console.positive, default=0.02, help="per case and round")
     parser.add_argument("--json", type=Path, default=native.BUILD / "micro.json")
     console.add_library_option(parser)
     args = parser.parse_args()

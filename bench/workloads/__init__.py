@@ -7,6 +7,9 @@ and returns a checksum.
 
 from dataclasses import dataclass
 
+# What a Python worker passes to gc.set_threshold, with commas between.
+THRESHOLDS_VARIABLE = "BENCH_GC_THRESHOLDS"
+
 
 @dataclass(frozen=True)
 class Workload:

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from bench import this_process
-from bench.workloads import WORKLOADS
+from bench.workloads import THRESHOLDS_VARIABLE, WORKLOADS
 from bench.workloads.tape import Tape
 
 COMMANDS = ("start", "next", "cpu", "ledger", "fork", "join")
@@ -34,6 +34,8 @@ class Worker:
         self.purge = this_process.find_purge()
         self.purges_each_message = boundary == "purge"
         self.scope: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
+        if thresholds := os.environ.get(THRESHOLDS_VARIABLE):
+            gc.set_threshold(*map(int, thresholds.split(",")))
         if boundary == "epoch":
             self.scope = importlib.import_module("epochalloc").epoch
 

@@ -75,6 +75,8 @@ class Diagnosis(Record):
     survivors: tuple[Survivors, ...]
     mappings: tuple[MappedRange, ...]
     """Those that grew, if the verdict is "outside"."""
+    cycle_site: Site | None = None
+    """Where most was allocated, if reference cycles keep holding much. Its figures are 0."""
 
     def __str__(self) -> str:
         from epochalloc._observe.text import describe
@@ -97,6 +99,7 @@ def diagnose() -> Diagnosis:
             sites=(),
             survivors=(),
             mappings=(),
+            cycle_site=None,
         )
     from epochalloc._observe.snapshot import Snapshot
 

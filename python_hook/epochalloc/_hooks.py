@@ -33,6 +33,8 @@ class Hooks(Record):
     """Frame stacks, and pymalloc's arenas where pymalloc stays."""
     torch: Hook
     """The storage of CPU tensors."""
+    pacer: Hook
+    """Whether epochs pace the cycle collector."""
 
 
 def install() -> Hooks:
@@ -51,6 +53,7 @@ def install() -> Hooks:
         python_raw=python_raw,
         python_arena=python_arena,
         torch=_hook(_install_torch_hook()),
+        pacer=_hook(_native.check_pacer()),
     )
 
 

@@ -53,6 +53,12 @@ class Stats(Record):
     """Released, and then needed again."""
     refault_nanoseconds: int
     """What faulting those in cost. An estimate."""
+    collections: int
+    """Runs of the cycle collector that the pacer has started."""
+    collection_nanoseconds: int
+    longest_collection_nanoseconds: int
+    collected_bytes: int
+    """How far live bytes fell during them."""
 
 
 def stats() -> Stats:

@@ -4,9 +4,11 @@
 #include <structmember.h>
 
 #include <cstddef>
+#include <utility>
 
 #include "alloc/api/private_api.h"
 #include "python_hook/extension/self_method.h"
+#include "python_hook/pacer/pacer.h"
 
 // The GIL guards an Epoch that threads share. Without one, the object's own lock does.
 #ifndef Py_GIL_DISABLED
@@ -27,6 +29,7 @@ struct Epoch {
   PyObject base;
   PyObject* (*vectorcall)(PyObject*, PyObject* const*, size_t, PyObject*);
   epochalloc_epoch handle;  // open while `entries` is not 0
+  pacer::Ticket ticket;
   epochalloc_label label;
   uint32_t entries;  // `with` blocks that have entered this object and not yet left
 };
@@ -68,8 +71,11 @@ PyObject* decorate(PyObject* function, epochalloc_label label) {
 
 PyObject* enter(PyObject* self) {
   Epoch& epoch = as_epoch(self);
+  // It may run finalisers, so the object is read only afterwards.
+  const pacer::Ticket ticket = pacer::begin_message();
   Py_BEGIN_CRITICAL_SECTION(self);
   if (epoch.entries++ == 0) epoch.handle = epochalloc_epoch_begin(epoch.label);
+  pacer::abandon_message(std::exchange(epoch.ticket, ticket));
   Py_END_CRITICAL_SECTION();
   return none();
 }
@@ -77,12 +83,21 @@ PyObject* enter(PyObject* self) {
 // Where blocks share the object, each one's exit ends an epoch, and the rest go on in a new one.
 PyObject* leave(PyObject* self) {
   Epoch& epoch = as_epoch(self);
+  epochalloc_epoch handle{};
+  pacer::Ticket ticket = 0;
   Py_BEGIN_CRITICAL_SECTION(self);
   if (epoch.entries != 0) {
-    epochalloc_epoch_end(&epoch.handle);
-    if (--epoch.entries != 0) epoch.handle = epochalloc_epoch_begin(epoch.label);
+    handle = std::exchange(epoch.handle, {});
+    ticket = std::exchange(epoch.ticket, 0);
+    if (--epoch.entries != 0) {
+      epoch.handle = epochalloc_epoch_begin(epoch.label);
+      pacer::abandon_message(std::exchange(epoch.ticket, pacer::begin_message()));
+    }
   }
   Py_END_CRITICAL_SECTION();
+  // Finalisers may use the object, so it is in order by now. What they free goes back next.
+  pacer::end_message(ticket);
+  epochalloc_epoch_end(&handle);
   return none();
 }
 
@@ -112,7 +127,8 @@ PyObject* call_with_tuple(PyObject* self, PyObject* arguments, PyObject* keyword
 }
 
 void destroy(PyObject* self) {
-  if (as_epoch(self).entries != 0) epochalloc_epoch_end(&as_epoch(self).handle);
+  pacer::abandon_message(as_epoch(self).ticket);
+  epochalloc_epoch_end(&as_epoch(self).handle);
   PyTypeObject* type = Py_TYPE(self);
   PyObject_Free(self);
   Py_DECREF(type);
@@ -147,6 +163,7 @@ PyObject* make_epoch(PyObject* module, PyObject* const* arguments, Py_ssize_t po
   if (epoch == nullptr) return nullptr;
   epoch->vectorcall = call;
   epoch->handle = {};
+  epoch->ticket = 0;
   epoch->label = label;
   epoch->entries = 0;
   return &epoch->base;

@@ -11,6 +11,7 @@
 
 #include "alloc/api/private_api.h"
 #include "python_hook/extension/epoch.h"
+#include "python_hook/pacer/pacer.h"
 
 namespace epochalloc::extension {
 namespace {
@@ -40,6 +41,10 @@ constexpr StatsField kStatsFields[] = {
     {"longest_pause_nanoseconds", &epochalloc_stats::longest_pause_nanoseconds},
     {"refaulted_bytes", &epochalloc_stats::refaulted_bytes},
     {"refault_nanoseconds", &epochalloc_stats::refault_nanoseconds},
+    {"collections", &epochalloc_stats::collections},
+    {"collection_nanoseconds", &epochalloc_stats::collection_nanoseconds},
+    {"longest_collection_nanoseconds", &epochalloc_stats::longest_collection_nanoseconds},
+    {"collected_bytes", &epochalloc_stats::collected_bytes},
     {"limit_bytes", &epochalloc_stats::limit_bytes},
     {"other_malloc_live_bytes", &epochalloc_stats::other_malloc_live_bytes},
     {"other_malloc_cached_bytes", &epochalloc_stats::other_malloc_cached_bytes},
@@ -134,7 +139,12 @@ PyObject* ask_python_hook(PyObject* /*module*/, PyObject* number) {
   if (PyErr_Occurred() != nullptr) return nullptr;
   const char* reason = nullptr;
   const int active = Function(static_cast<epochalloc_python_hook>(hook), &reason);
+  pacer::reconsider();
   return Py_BuildValue("z", active ? nullptr : reason);
+}
+
+PyObject* check_pacer(PyObject* /*module*/, PyObject* /*unused*/) {
+  return Py_BuildValue("z", pacer::why_off());
 }
 
 PyObject* install_torch_hook(PyObject* /*module*/, PyObject* /*unused*/) {
@@ -154,6 +164,7 @@ PyMethodDef functions[] = {
     {"settings_faults", settings_faults, METH_NOARGS, nullptr},
     {"check_python_hook", ask_python_hook<epochalloc_python_active>, METH_O, nullptr},
     {"install_python_hook", ask_python_hook<epochalloc_python_install>, METH_O, nullptr},
+    {"check_pacer", check_pacer, METH_NOARGS, nullptr},
     {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},
     {},
 };
@@ -163,7 +174,7 @@ int execute(PyObject* module) {
                       PyModule_AddIntConstant(module, "OBJECTS", EPOCHALLOC_PYTHON_OBJECTS) != 0 ||
                       PyModule_AddIntConstant(module, "RAW", EPOCHALLOC_PYTHON_RAW) != 0 ||
                       PyModule_AddIntConstant(module, "ARENA", EPOCHALLOC_PYTHON_ARENA) != 0;
-  return failed ? -1 : add_epoch(module);
+  return failed || pacer::prepare() != 0 ? -1 : add_epoch(module);
 }
 
 // The type does not refer to the module, so there is no cycle for the collector to follow.

@@ -27,6 +27,7 @@ def test_install_is_idempotent_and_reports_each_hook(mode):
         "python": not FREE_THREADED,
         "python_raw": True,
         "python_arena": True,
+        "pacer": not FREE_THREADED,
         "torch": False,
     }
     assert all(hook["active"] == (hook["reason"] is None) for hook in first.values())

@@ -4,8 +4,13 @@ import asyncio
 import fcntl
 import re
 import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
 
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, preload_library
+
+VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 
 
 def conda_prefix(*specs):
@@ -23,6 +28,15 @@ def conda_prefix(*specs):
                 raise RuntimeError(f"cannot install {specs} from conda-forge: {error}") from error
             complete.touch()
     return prefix
+
+
+def preloaded_python(version, folder):
+    """An interpreter of that version, and the environment that puts it on epochalloc."""
+    is_ours = sys.version.startswith(f"{version}.")
+    python = sys.executable if is_ours else conda_prefix(f"python={version}") / "bin" / "python"
+    # The extension has the stable ABI, so this one installation serves them all.
+    (folder / "epochalloc").symlink_to(Path(find_spec("epochalloc").origin).parent)
+    return python, {"LD_PRELOAD": preload_library(), "PYTHONPATH": folder}
 
 
 async def _install(specs, prefix):

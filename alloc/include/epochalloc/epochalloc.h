@@ -105,6 +105,11 @@ typedef struct epochalloc_stats {
   uint64_t other_malloc_cached_bytes;
   uint64_t refaulted_bytes;     /* released, and then needed again */
   uint64_t refault_nanoseconds; /* what faulting those in cost; an estimate */
+  /* The runs of CPython's cycle collector that epochalloc has started. */
+  uint64_t collections;
+  uint64_t collection_nanoseconds;
+  uint64_t longest_collection_nanoseconds;
+  uint64_t collected_bytes; /* how far live bytes fell during them */
 } epochalloc_stats;
 
 /* Fills the first `stats->size` bytes. Returns 0, or EINVAL if `stats` or its size is unset. */

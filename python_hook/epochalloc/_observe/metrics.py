@@ -26,6 +26,9 @@ _COUNTERS = {
     "purges": ("purge_calls", 1, "System calls that released memory."),
     "purged_bytes": ("purged_bytes", 1, "Memory released to the kernel."),
     "purge_seconds": ("purge_nanoseconds", 1e-9, "Time spent releasing memory."),
+    "collections": ("collections", 1, "Runs of the cycle collector that the pacer has started."),
+    "collection_seconds": ("collection_nanoseconds", 1e-9, "Time spent in those runs."),
+    "collected_bytes": ("collected_bytes", 1, "Memory that those runs freed."),
 }
 
 
@@ -45,6 +48,14 @@ def ledger_families(
         for key, members in groups.items():
             gauge.add_metric(key, sum(getattr(stats, field) for stats in members))
         yield gauge
+    longest = GaugeMetricFamily(
+        "epochalloc_longest_collection_seconds",
+        "The longest run of the cycle collector that the pacer has started.",
+        labels=names,
+    )
+    for key, members in groups.items():
+        longest.add_metric(key, max(s.longest_collection_nanoseconds for s in members) * 1e-9)
+    yield longest
     for name, (field, scale, meaning) in _COUNTERS.items() if counters else ():
         counter = CounterMetricFamily(f"epochalloc_{name}", meaning, labels=names)
         for key, (stats,) in groups.items():

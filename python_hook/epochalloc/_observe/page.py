@@ -25,7 +25,7 @@ def render(recording: Recording) -> str:
         _period(recording),
         _verdict(diagnosis),
         _ledger(recording),
-        *([_mappings(diagnosis), _sites(diagnosis), _survivors(diagnosis)] if diagnosis else []),
+        *(part(diagnosis) for part in (_mappings, _cycles, _sites, _survivors) if diagnosis),
     ]
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -93,6 +93,11 @@ def _mappings(diagnosis: Diagnosis) -> str:
     return _table(
         "Mappings that grew", [*_headings("Growth", "Resident"), "<th>Mapping</th>"], rows
     )
+
+
+def _cycles(diagnosis: Diagnosis) -> str:
+    rows = [[f"<td>{_site(diagnosis.cycle_site)}</td>"]] if diagnosis.cycle_site else []
+    return _table("Objects that wait for the cycle collector", ["<th>Site</th>"], rows)
 
 
 def _sites(diagnosis: Diagnosis) -> str:

@@ -135,7 +135,7 @@ def _read_entries(recording: Recording, lines: Iterator[bytes]) -> None:
             if "point" in entry:
                 recording.points.append(Point(**_conform(entry["point"], _POINT)))
             elif "diagnosis" in entry:
-                diagnosis = Diagnosis(**_conform(entry["diagnosis"], _DIAGNOSIS))
+                diagnosis = _diagnosis(entry["diagnosis"])
                 if diagnosis.verdict in VERDICTS:
                     recording.diagnosis = diagnosis
             elif "end" in entry:
@@ -143,6 +143,12 @@ def _read_entries(recording: Recording, lines: Iterator[bytes]) -> None:
         except (ValueError, KeyError, TypeError, RecursionError):
             recording.ending = None
             return
+
+
+def _diagnosis(fields: Any) -> Diagnosis:
+    known = _conform(fields, _DIAGNOSIS)
+    cycle = fields.get("cycle_site")
+    return Diagnosis(**known, cycle_site=Site(**_conform(cycle, _SITE)) if cycle else None)
 
 
 def _conform(value: Any, shape: Any) -> Any:

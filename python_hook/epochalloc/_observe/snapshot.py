@@ -91,6 +91,7 @@ class Snapshot:
             sites=tuple(self._site(stacks[row[0]], *row) for row in sites),
             survivors=self._survivors(),
             mappings=self._grown_mappings() if self.verdict == "outside" else (),
+            cycle_site=self._cycle_site(),
         )
 
     def stacks(
@@ -139,6 +140,11 @@ class Snapshot:
             domains=dict(zip(DOMAINS, domain_bytes, strict=True)),
             stack=frames,
         )
+
+    def _cycle_site(self) -> Site | None:
+        if (stack := self._fields.get("cycle_stack")) is None:
+            return None
+        return self._site(self.stacks([stack])[stack], stack, 0, 0, 0, [0] * len(DOMAINS))
 
     def _survivors(self) -> tuple[Survivors, ...]:
         groups: Counter[tuple[int, int, str | None, str]] = Counter()

@@ -57,6 +57,9 @@ def survivors_by_age(diagnosis: Diagnosis) -> dict[str, Counter[str]]:
 
 def describe(diagnosis: Diagnosis) -> str:
     lines = [f"{diagnosis.verdict}: {diagnosis.summary}"]
+    if cycle := diagnosis.cycle_site:
+        lines += ["", "Site whose objects wait for the cycle collector:", f"  {place(cycle)}"]
+        lines += [f"    {cycle.source}"] if cycle.source else []
     if diagnosis.sites:
         lines += ["", f"{sites_heading(diagnosis)} (estimated from samples):"]
         for rank, site in enumerate(diagnosis.sites[:MOST_ROWS]):

@@ -13,6 +13,7 @@ import epochalloc
 from epochalloc import _native
 
 PYTHON_HOOKS = {"python": _native.OBJECTS, "python_raw": _native.RAW, "python_arena": _native.ARENA}
+CYCLE_BYTES = 16 << 20
 
 Finding = tuple[str, str]  # "ok", "off" or "absent", and the evidence or the reason
 
@@ -40,7 +41,20 @@ def probe(preloaded: bool) -> dict[str, Finding]:
         del findings["malloc"]
     if torch[0] == "off" and hooks.torch.reason and "torch" in sys.modules:
         torch = ("off", hooks.torch.reason)
-    return findings | {"torch": torch}
+    return findings | {"torch": torch, "pacer": _probe_pacer(hooks.pacer.reason)}
+
+
+def _probe_pacer(reason: str | None) -> Finding:
+    if reason:
+        return "absent" if "EPOCHALLOC_PACER" in reason else "off", reason
+    before = epochalloc.stats().collected_bytes
+    with epochalloc.epoch():
+        cycle: list[object] = [bytearray(CYCLE_BYTES)]
+        cycle.append(cycle)
+        del cycle
+    if epochalloc.stats().collected_bytes - before < CYCLE_BYTES // 2:
+        return "off", "a reference cycle outlived its epoch: is the collector disabled?"
+    return "ok", "a reference cycle was collected as its epoch ended"
 
 
 def _probe_torch() -> Finding:

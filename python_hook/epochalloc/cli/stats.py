@@ -32,6 +32,7 @@ def execute(options: argparse.Namespace) -> int:
         ("outside", stats.outside_bytes, "an estimate"),
         ("RSS now" if worker else "RSS", rss_bytes, "anonymous and shared"),
         ("released", stats.purged_bytes, f"in {stats.purge_calls:,} calls"),
+        ("collected", stats.collected_bytes, f"in {stats.collections:,} runs of the collector"),
     ]
     print(_target.heading(snapshot, worker))
     for name, amount, remark in rows:

@@ -36,8 +36,15 @@ def test_every_hook_is_proven():
         "python_raw": ["ok"] * 2,
         "python_arena": ["ok"] * 2,
         "torch": ["ok"] * 2,
+        "pacer": ["off" if FREE_THREADED else "ok"] * 2,
     }
     assert status == FREE_THREADED
+
+
+def test_a_pacer_that_was_turned_off_is_no_fault(without_torch):
+    status, states, text = doctor(env=without_torch | {"EPOCHALLOC_PACER": "0"})
+    assert (status, states["pacer"]) == (FREE_THREADED, ["absent"] * 2)
+    assert "EPOCHALLOC_PACER is off" in text
 
 
 def test_a_missing_torch_is_no_fault(without_torch):

@@ -1,25 +1,19 @@
 """Python's frames are read rightly and safely in each version whose layout is listed."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 
-import epochalloc
-from tests.support.conda import conda_prefix
-from tests.support.processes import preload_library, run
+from tests.support.conda import VERSIONS, preloaded_python
+from tests.support.processes import run
 
 SCRIPT = Path(__file__).with_name("frame_stress.py")
 
 
-@pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13", "3.14", "3.15"])
+@pytest.mark.parametrize("version", VERSIONS)
 def test_frames_are_right_and_reading_them_is_safe(version, tmp_path):
-    is_ours = sys.version.startswith(f"{version}.")
-    python = sys.executable if is_ours else conda_prefix(f"python={version}") / "bin" / "python"
-    # The extension has the stable ABI, so this one installation serves them all.
-    (tmp_path / "epochalloc").symlink_to(Path(epochalloc.__file__).parent)
-    env = {"LD_PRELOAD": preload_library(), "PYTHONPATH": tmp_path}
+    python, env = preloaded_python(version, tmp_path)
     stack = json.loads(run(python, "-Wignore", SCRIPT, "1", env=env).stdout)
 
     lines = SCRIPT.read_text().splitlines()

@@ -1,0 +1,108 @@
+#include "python_hook/pacer/pacing_rule.h"
+
+#include <gtest/gtest.h>
+
+namespace epochalloc::pacer {
+namespace {
+
+// A worker on a clock of its own. Each message takes a millisecond, and adds what it is told to.
+struct Worker {
+  explicit Worker(uint64_t old_bytes) : now{old_bytes, old_bytes}, rule(now, 0) {}
+
+  // Garbage of generation `age` is freed by a collection of that one or an older.
+  void serve(int messages, uint64_t leaked_bytes, uint64_t garbage_bytes = 0, size_t age = 0) {
+    for (int message = 0; message < messages; ++message) {
+      clock_ns += kMillisecondNs;
+      now.live_bytes += leaked_bytes + garbage_bytes;
+      now.young_objects += objects_per_message;
+      garbage[age] += garbage_bytes;
+      most_garbage = std::max(most_garbage, garbage[age]);
+      rule.observe(now);
+      for (size_t generation = 0; generation < kGenerations; ++generation) {
+        if (rule.is_due(generation, now) &&
+            rule.can_afford(generation, Cause::kBytes, now, clock_ns)) {
+          collect(generation);
+        }
+      }
+    }
+  }
+
+  void collect(size_t generation) {
+    const Reading before = now;
+    const uint64_t cost_ns = 10'000 + 50 * std::exchange(now.young_objects, 0) +
+                             (generation == kOldest ? now.small_bytes : 0);
+    for (size_t age = 0; age <= generation; ++age) now.live_bytes -= std::exchange(garbage[age], 0);
+    rule.add({generation, Cause::kBytes, before, now, cost_ns});
+    clock_ns += cost_ns;
+    spent_ns += cost_ns;
+    ++counts[generation];
+  }
+
+  double share() const { return static_cast<double>(spent_ns) / static_cast<double>(clock_ns); }
+
+  Reading now;
+  PacingRule rule;
+  uint64_t objects_per_message = 10;
+  uint64_t clock_ns = 0;
+  uint64_t spent_ns = 0;
+  uint64_t garbage[kGenerations] = {};
+  uint64_t most_garbage = 0;
+  int counts[kGenerations] = {};
+};
+
+TEST(PacingRule, ALevelWorkerIsNeverCollected) {
+  Worker worker(100 * kMiB);
+  worker.serve(100'000, 0);
+  EXPECT_EQ(worker.spent_ns, 0U);
+}
+
+TEST(PacingRule, YoungGarbageNeedsNoFullCollection) {
+  Worker worker(100 * kMiB);
+  worker.serve(10'000, 0, kMiB);
+  EXPECT_EQ(worker.most_garbage, 8 * kMiB);
+  EXPECT_EQ(worker.counts[1] + worker.counts[kOldest], 0);
+}
+
+TEST(PacingRule, ATrueLeakKeepsToItsShareAtEveryMoment) {
+  for (const uint64_t objects : {10, 1000}) {
+    Worker worker(500 * kMiB);
+    worker.objects_per_message = objects;
+    worker.serve(3000, 200 * kKiB);
+    for (int second = 0; second < 200; ++second) {
+      worker.serve(1000, 200 * kKiB);
+      // What piles up while the credit is spent is left to the interpreter's own threshold.
+      worker.now.young_objects = 0;
+      ASSERT_LT(worker.share(), 0.02) << objects << " objects, second " << second;
+    }
+  }
+}
+
+TEST(PacingRule, FullCollectionsThatFindNothingGrowRarer) {
+  Worker worker(20 * kMiB);
+  worker.serve(100'000, 10 * kKiB);
+  const int early = worker.counts[kOldest];
+  worker.serve(100'000, 10 * kKiB);
+  EXPECT_GE(early, 4);
+  EXPECT_LE(worker.counts[kOldest] - early, 1);
+}
+
+TEST(PacingRule, OldGarbageIsCollectedInATenthOfTheTime) {
+  Worker worker(50 * kMiB);
+  worker.serve(20'000, 0, kMiB, kOldest);
+  worker.most_garbage = 0;
+  worker.serve(100'000, 0, kMiB, kOldest);
+  EXPECT_LT(worker.share(), 0.101);
+  EXPECT_LT(worker.most_garbage, 600 * kMiB);
+}
+
+TEST(PacingRule, AFullCollectionNeedsAStakeThatIsWorthItsPause) {
+  Worker worker(kGiB);
+  worker.serve(1'000'000, 0, 512, kOldest);
+  EXPECT_EQ(worker.counts[kOldest], 0);
+  worker.now.headroom_bytes = 100 * kMiB;
+  worker.serve(1, 0);
+  EXPECT_EQ(worker.counts[kOldest], 1);
+}
+
+}  // namespace
+}  // namespace epochalloc::pacer

@@ -1,0 +1,152 @@
+"""The pacer, in real interpreters."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.python_hook.diagnosis.running import command, running
+from tests.python_hook.pacer import scenarios
+from tests.support.conda import VERSIONS, preloaded_python
+from tests.support.processes import Mode, observe, run
+
+CYCLES = """
+    from tests.python_hook.pacer.scenarios import Cycle, gc
+    gc.set_threshold(50_000)
+    for _ in range(200):
+        with epochalloc.epoch():
+            Cycle(1 << 20)
+"""
+REPORT = """
+    stats = epochalloc.stats()
+    report([stats.collections, stats.live_bytes // MIB, epochalloc.install().pacer.reason])
+"""
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def interpreter(request, tmp_path_factory):
+    return preloaded_python(request.param, tmp_path_factory.mktemp("packages"))
+
+
+@pytest.mark.parametrize("name", scenarios.SCENARIOS)
+def test_scenario(interpreter, name):
+    python, env = interpreter
+    assert run(python, "-Wignore", scenarios.__file__, name, env=env).stderr == ""
+
+
+def test_it_is_on_wherever_objects_are_hooked(mode):
+    collections, live_mib, reason = observe(CYCLES + REPORT, mode)
+    assert (collections >= 10, live_mib < 32, reason) == (True, True, None)
+
+
+def test_it_starts_when_the_hook_is_installed_after_the_first_epoch():
+    code = """
+    with epochalloc.epoch():
+        epochalloc.install()
+    """
+    assert observe(code + CYCLES + REPORT)[0] >= 10
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"EPOCHALLOC_PACER": "0"}, "EPOCHALLOC_PACER"),
+        ({"EPOCHALLOC_PACER": ' "Off" '}, "EPOCHALLOC_PACER"),
+        ({"PYTHONMALLOC": "pymalloc"}, "hook"),
+        ({"EPOCHALLOC_DISABLE": "1"}, "hook"),
+    ],
+)
+def test_when_it_is_off_it_says_why_and_touches_nothing(env, words):
+    code = CYCLES + "    assert gc.callbacks == []" + REPORT
+    collections, _, reason = observe(code, Mode.PRELOADED, env=env)
+    assert collections == 0
+    assert words in reason
+
+
+def test_it_stays_off_if_the_gc_module_has_been_tampered_with():
+    code = """
+        import gc
+        gc.get_threshold = lambda: (1, 2, 3)
+        import epochalloc
+        with epochalloc.epoch():
+            print(epochalloc.install().pacer.reason)
+    """
+    assert "replaced" in run(sys.executable, "-c", f"if True:{code}").stdout
+
+
+def test_tensors_count():
+    code = """
+        import gc, torch
+        from tests.python_hook.pacer.scenarios import Cycle
+        gc.set_threshold(50_000)
+        most = 0
+        for _ in range(100):
+            with epochalloc.epoch():
+                Cycle().pixels = torch.ones(MIB // 2)
+            most = max(most, epochalloc.stats().domains["torch"].live_bytes)
+        report(most // MIB)
+    """
+    assert observe(code, Mode.PRELOADED) <= 20
+
+
+def test_near_the_limit_it_tries_harder():
+    code = """
+        from tests.python_hook.pacer.scenarios import Cycle, gc
+        gc.set_threshold(50_000)
+        kept = []
+        for _ in range(200):
+            with epochalloc.epoch():
+                kept.append(b"k" * MIB)
+        most = epochalloc.stats().live_bytes
+        start = most
+        for _ in range(100):
+            with epochalloc.epoch():
+                Cycle(MIB)
+            most = max(most, epochalloc.stats().live_bytes)
+        report((most - start) // MIB)
+    """
+    near = observe(code, Mode.PRELOADED, env={"EPOCHALLOC_LIMIT": "250M"})
+    far = observe(code, Mode.PRELOADED, env={"EPOCHALLOC_LIMIT": "off"})
+    assert near <= 4 < 8 < far
+
+
+def test_cycles_that_keep_holding_much_are_named_from_outside(tmp_path):
+    lines = Path(scenarios.__file__).read_text().splitlines()
+    with running(CYCLES + "    epochalloc.diagnose()") as worker:
+        diagnosis = json.loads(command("diagnose", "--json", worker.pid).stdout)
+        text = command("diagnose", worker.pid).stdout
+        metrics = command("metrics", "--per-process").stdout
+        command("record", worker.pid, "-o", tmp_path / "recording", "--duration", "0.1")
+    site = diagnosis["cycle_site"]
+    assert "self.me, self.payload =" in lines[site["line"] - 1]
+    assert f"scenarios.py:{site['line']}" in diagnosis["summary"]
+    assert diagnosis["advice"].startswith("Break the cycle")
+    assert site["source"] in text
+    command("report", tmp_path / "recording", "-o", tmp_path / "page.html")
+    assert site["source"] in (tmp_path / "page.html").read_text()
+
+    values = {
+        sample.name: sample.value
+        for family in text_string_to_metric_families(metrics)
+        for sample in family.samples
+        if sample.labels.get("pid") == str(worker.pid)
+    }
+    assert values["epochalloc_collections_total"] >= 10
+    assert values["epochalloc_collected_bytes_total"] > 150 << 20
+    longest = values["epochalloc_longest_collection_seconds"]
+    assert 0 < longest < values["epochalloc_collection_seconds_total"]
+
+
+def test_a_worker_without_cycles_is_not_told_of_any():
+    code = """
+        kept = []
+        for _ in range(200):
+            with epochalloc.epoch():
+                kept.append(bytes(MIB))
+        report(epochalloc.diagnose().as_dict())
+    """
+    diagnosis = observe(code, Mode.PRELOADED)
+    assert diagnosis["cycle_site"] is None
+    assert "cycles" not in diagnosis["summary"]
