@@ -167,6 +167,13 @@ void let_go() {
   }
 }
 
+void hand_back() {
+  let_go();
+  // It looks when a tracked object is made, and sets have no free list to go round that.
+  Py_DecRef(PySet_New(nullptr));
+  PyErr_Clear();
+}
+
 // The thread that has the GIL may write over this, and then the alarm rings again.
 void hasten() {
   Counters* const shared = counters;

@@ -24,6 +24,8 @@ bool attach(PyMethodDef& callback);
 bool is_allowed();
 void hold();
 void let_go();
+// Lets go, and has the interpreter look at its own thresholds: at once, or at its next safe point.
+void hand_back();
 
 // From any thread, even inside malloc: the interpreter collects at its next safe point, if it may.
 void hasten();

@@ -133,6 +133,7 @@ PyObject* on_collection(PyObject* /*self*/, PyObject* arguments) {
   } else {
     const bool was_hastened = running && running->cause == Cause::kLongMessage;
     end_collection();
+    if (open_messages != 0) collector::hold();
     if (was_hastened) after_long_message_collection();
   }
   return PyErr_Occurred() != nullptr ? nullptr : Py_BuildValue("");
@@ -202,10 +203,8 @@ Ticket begin_message() {
   if (!is_in_main_interpreter()) return 0;
   if (state == State::kUndecided) start();
   if (state != State::kOn || !collector::is_allowed()) return 0;
-  if (open_messages++ == 0) {
-    collector::hold();
-    set_alarm();
-  }
+  collector::hold();
+  if (open_messages++ == 0) set_alarm();
   return current_ticket;
 }
 
@@ -217,6 +216,8 @@ void end_message(Ticket ticket) {
     if (collector::is_over_threshold()) {
       collect_if_affordable(collector::next_generation(), Cause::kObjects);
     }
+    // Past our share, young objects must not pile up beyond what the program has asked for.
+    if (collector::is_over_threshold()) collector::hand_back();
     if (open_messages > 1) set_alarm();
   }
   abandon_message(ticket);

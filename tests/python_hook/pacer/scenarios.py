@@ -110,6 +110,28 @@ def a_true_leak_is_searched_ever_more_rarely():
     assert 0 < len(started) < 60
 
 
+def leak_objects():
+    gc.set_threshold(700)
+    kept, most_waiting = [], 0
+    for _ in range(100):
+        with epoch():
+            most_waiting = max(most_waiting, gc.get_count()[0])
+            kept += [[kept] * 10 for _ in range(5000)]
+    assert most_waiting < 2000
+
+
+@scenario
+def what_it_cannot_afford_is_left_to_the_interpreter():
+    leak_objects()
+    assert epochalloc.stats().collections < 100
+
+
+@scenario
+def so_it_is_where_epochs_overlap():
+    with epoch():
+        leak_objects()
+
+
 def make_large_garbage():
     with epoch():
         for _ in range(2000):
