@@ -10,6 +10,7 @@
 #include <iterator>
 
 #include "alloc/api/private_api.h"
+#include "alloc/profile/libraries.h"
 #include "python_hook/extension/epoch.h"
 #include "python_hook/pacer/pacer.h"
 
@@ -147,6 +148,17 @@ PyObject* check_pacer(PyObject* /*module*/, PyObject* /*unused*/) {
   return Py_BuildValue("z", pacer::why_off());
 }
 
+PyObject* libraries(PyObject* /*module*/, PyObject* /*unused*/) {
+  PyObject* rows = PyList_New(0);
+  for (const profile::Library& row : profile::kLibraries) {
+    if (rows == nullptr) break;
+    PyObject* fields = Py_BuildValue("sszz", row.name, row.cure, row.variable, row.value);
+    if (fields == nullptr || PyList_Append(rows, fields) != 0) Py_CLEAR(rows);
+    Py_DecRef(fields);
+  }
+  return rows;
+}
+
 PyObject* install_torch_hook(PyObject* /*module*/, PyObject* /*unused*/) {
   const char* reason = nullptr;
   const int active = epochalloc_torch_install(&reason);
@@ -165,6 +177,7 @@ PyMethodDef functions[] = {
     {"check_python_hook", ask_python_hook<epochalloc_python_active>, METH_O, nullptr},
     {"install_python_hook", ask_python_hook<epochalloc_python_install>, METH_O, nullptr},
     {"check_pacer", check_pacer, METH_NOARGS, nullptr},
+    {"libraries", libraries, METH_NOARGS, nullptr},
     {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},
     {},
 };
