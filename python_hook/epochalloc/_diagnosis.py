@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from epochalloc import _native
 from epochalloc._record import Record
 
 TYPE_CHECKING = False
@@ -79,28 +78,6 @@ class Diagnosis(Record):
     """Where most was allocated, if reference cycles keep holding much. Its figures are 0."""
 
     def __str__(self) -> str:
-        from epochalloc._observe.text import describe
+        from epochalloc._text import describe
 
         return describe(self)
-
-
-def diagnose() -> Diagnosis:
-    """Judges this process's memory from its history and its samples."""
-    try:
-        # Before the import, which would otherwise be a part of what is judged.
-        explained = _native.explain()
-    except ValueError as turned_off:
-        return Diagnosis(
-            verdict="unknown",
-            summary=str(turned_off),
-            advice="Start the process without that setting.",
-            growth_bytes_per_message=None,
-            growth_bytes_per_minute=0.0,
-            sites=(),
-            survivors=(),
-            mappings=(),
-            cycle_site=None,
-        )
-    from epochalloc._observe.snapshot import Snapshot
-
-    return Snapshot(*explained).diagnosis()

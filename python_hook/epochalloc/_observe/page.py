@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable
 from importlib import resources
 
+from epochalloc import _text as text
 from epochalloc._diagnosis import Diagnosis, Site
-from epochalloc._observe import chart, text
+from epochalloc._observe import chart
 from epochalloc._observe.recording import Recording
-from epochalloc._observe.text import size
 from epochalloc._printable import printable
+from epochalloc._text import size
 
 MOST_LABEL_COLUMNS = 6
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from epochalloc._observe.text import size
+from epochalloc._text import size
 from epochalloc.cli import _target
 
 

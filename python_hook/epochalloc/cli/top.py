@@ -11,9 +11,9 @@ from rich.text import Text
 
 from epochalloc._observe import UnreadableError
 from epochalloc._observe.snapshot import Snapshot
-from epochalloc._observe.text import size
 from epochalloc._observe.workers import all_workers
 from epochalloc._printable import printable
+from epochalloc._text import size
 from epochalloc.cli import _target
 
 FIGURES = ("RSS", "Live", "Cached", "Fragm.", "Outside")

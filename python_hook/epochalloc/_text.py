@@ -1,9 +1,14 @@
 """A diagnosis for a terminal or a log."""
 
+from __future__ import annotations
+
 from collections import Counter
 
-from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site
 from epochalloc._printable import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site
 
 DOMAIN_NAMES = {"python": "Python objects", "torch": "tensor storage", "malloc": "malloc blocks"}
 SITE_HEADINGS = {
