@@ -31,6 +31,10 @@ def private_bytes(pid: int) -> int:
     return bytes_in_status(rollup, "Private_Dirty:", "LazyFree:", "Swap:") + page_table_bytes(pid)
 
 
+def proportional_bytes(pid: int) -> int:
+    return bytes_in_status(Path(f"/proc/{pid}/smaps_rollup").read_text(), "Pss:")
+
+
 def page_table_bytes(pid: int) -> int:
     return _status_bytes(pid, "VmPTE")
 

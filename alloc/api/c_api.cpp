@@ -7,6 +7,7 @@
 
 #include "alloc/api/background.h"
 #include "alloc/api/collections.h"
+#include "alloc/api/footprint_api.h"
 #include "alloc/api/host.h"
 #include "alloc/api/malloc_family.h"
 #include "alloc/api/observer.h"
@@ -101,6 +102,7 @@ epochalloc_stats epochalloc::process::own_stats() {
   all.longest_pause_nanoseconds = heap.scavenger().longest_pause_ns();
   host::describe(all);
   describe_collections(all);
+  footprint::describe(all);
   return all;
 }
 
@@ -108,6 +110,7 @@ int epochalloc_get_stats(epochalloc_stats* stats) noexcept {
   if (stats == nullptr || stats->size < sizeof stats->size) return EINVAL;
   const HeapCall call(existing_heap());
   host::measure();
+  if (stats->size > offsetof(epochalloc_stats, private_bytes)) footprint::measure();
   epochalloc_stats all = own_stats();
   all.size = std::min(all.size, stats->size);
   std::memcpy(stats, &all, all.size);

@@ -83,7 +83,8 @@ void fill_diagnosis(epochalloc_diagnosis& out, const Snapshot& snapshot) {
   out.growth_bytes_per_minute = finding.bytes_per_minute();
 
   Text text(out.text);
-  text.add("%s: ", name_of(finding.verdict));
+  write_overview(text, snapshot);
+  text.add("\n%s: ", name_of(finding.verdict));
   write_summary(text, snapshot, finding);
   text.add("\n%s", finding.sites.count != 0 ? "Sites, estimated from samples:\n" : "");
   for (const Site& site : finding.sites.listed()) {
@@ -139,6 +140,10 @@ int epochalloc_diagnose(epochalloc_diagnosis* diagnosis) noexcept {
   }
   std::memcpy(diagnosis, &result, result.size);
   return 0;
+}
+
+const char* epochalloc_private_snapshot_directory() noexcept {
+  return settings().snapshot_directory;
 }
 
 const char* epochalloc_private_explain(const epochalloc_private_reading* reading) noexcept {

@@ -1,8 +1,10 @@
 #include "alloc/api/observer.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "alloc/api/background.h"
+#include "alloc/api/footprint_api.h"
 #include "alloc/api/labels.h"
 #include "alloc/api/private_api.h"
 #include "alloc/api/runtime.h"
@@ -10,6 +12,8 @@
 #include "alloc/base/keep_errno.h"
 #include "alloc/os/clocks.h"
 #include "alloc/profile/recorder.h"
+
+#pragma weak epochalloc_private_next
 
 namespace epochalloc::process {
 namespace {
@@ -19,6 +23,7 @@ using profile::Occasion;
 
 // What imports allocate is no leak, but a program may also do all its work inside one.
 constexpr uint64_t kLongestImportsNs = 120 * kSecondNs;
+constexpr uint64_t kCopiedForReadingBytes = 4 * kMiB;
 constexpr int64_t kStartUpStrideBytes = 64 * kKiB;
 
 constinit profile::Sampler sampler;
@@ -28,13 +33,25 @@ constinit std::atomic<profile::FrameReader> frame_reader{nullptr};
 // 0 until the constructor has run, and not this process's in a child that bypassed fork's handlers.
 constinit Relaxed<pid_t> owner_pid;
 
+constinit Relaxed<bool> is_forked;
+constinit Relaxed<HookCheck> hook_check;
+
+uint8_t lost_hooks(bool serves_malloc, const epochalloc_stats& stats) {
+  const bool has_override = &epochalloc_private_next != nullptr;
+  const HookCheck has_lost_objects = hook_check.get();
+  return (has_override && !serves_malloc ? profile::kLostMalloc : 0) |
+         (has_lost_objects != nullptr && has_lost_objects(stats) ? profile::kLostObjects : 0);
+}
+
 profile::Subject subject() {
   return {heap,
           os,
           sampler,
           settings(),
           own_stats,
+          footprint::measure,
           epochalloc_serves_malloc,
+          lost_hooks,
           background::is_available()};
 }
 
@@ -154,6 +171,8 @@ void set_frame_reader(profile::FrameReader reader) {
   frame_reader.store(reader, std::memory_order_release);
 }
 
+void set_hook_check(HookCheck has_lost_objects) { hook_check.set(has_lost_objects); }
+
 size_t observer_metadata_bytes() { return recorder.metadata_bytes(sampler); }
 
 bool take_snapshot(profile::Snapshot& copy) {
@@ -170,11 +189,26 @@ void unlock_observer_after_fork() { sampler.unlock_after_fork(); }
 
 void restart_observer_in_child() {
   const KeepErrno keep;
-  recorder.restart_in_child(sampler, epochs_ended());
+  recorder.restart_in_child(sampler, epochs_ended(), owner_pid.get(), os.now_ns());
+  footprint::forget_in_child();
+  is_forked.set(true);
   owner_pid.set(getpid());
 }
 
 }  // namespace epochalloc::process
+
+void epochalloc_private_watch_collection(int begins) noexcept {
+  using namespace epochalloc::process;
+  // One collection runs at a time.
+  static constinit epochalloc::Relaxed<uint64_t> before_bytes;
+  if (!is_forked.get()) return;
+  const uint64_t now_bytes = epochalloc::profile::faulted_bytes(RUSAGE_THREAD);
+  if (begins != 0) return before_bytes.set(now_bytes);
+  const uint64_t fault_bytes = epochalloc::minus_or_zero(now_bytes, before_bytes.get());
+  recorder.blame_collector(fault_bytes);
+  // The child may now sleep, and allocate nothing that would bring a reading about.
+  if (fault_bytes >= kCopiedForReadingBytes) record(Occasion::kAsked);
+}
 
 void epochalloc_private_exiting() noexcept {
   using namespace epochalloc::process;

@@ -1,6 +1,8 @@
 // Ties profile/ to the process's heap: what the slow paths, the background thread and fork call.
 #pragma once
 
+#include <epochalloc/epochalloc.h>
+
 #include "alloc/profile/call_stack.h"
 #include "alloc/profile/countdown.h"
 
@@ -32,6 +34,9 @@ void observe_in_background(bool is_last);
 void observe_rename(OpenEpochs::Handle epoch);
 
 void set_frame_reader(profile::FrameReader reader);
+// For a preloaded interpreter: whether its objects go round the heap. It may be called in malloc.
+using HookCheck = bool (*)(const epochalloc_stats& stats);
+void set_hook_check(HookCheck has_lost_objects);
 size_t observer_metadata_bytes();
 // Takes a reading first. False if diagnosis is turned off.
 bool take_snapshot(profile::Snapshot& copy);

@@ -36,6 +36,20 @@ EPOCHALLOC_API void epochalloc_private_collection_begin() noexcept;
 EPOCHALLOC_API void epochalloc_private_collection_end(uint64_t nanoseconds,
                                                       uint64_t freed_bytes) noexcept;
 
+// A full collection, whoever started it, begins (1) or ends (0). In a forked child, the pages that
+// the calling thread copies meanwhile are put down to it.
+EPOCHALLOC_API void epochalloc_private_watch_collection(int begins) noexcept;
+
+// In the core: as in epochalloc_stats, but of any process that may be read. Zeros if it may not.
+struct epochalloc_private_footprint {
+  uint64_t private_bytes;
+  uint64_t proportional_bytes;
+};
+EPOCHALLOC_API epochalloc_private_footprint epochalloc_private_footprint_of(int pid) noexcept;
+
+// In the core: the setting as it was understood, or "".
+EPOCHALLOC_API const char* epochalloc_private_snapshot_directory() noexcept;
+
 struct epochalloc_private_reading {
   const char* file;  // what a process has published, or null for this process as it is now
   size_t file_bytes;

@@ -85,6 +85,14 @@ std::string_view head(std::string_view text, size_t length) {
   return {text.data(), std::min(text.size(), length)};
 }
 
+// Kubernetes describes a service named epochalloc-metrics in variables that have our prefix.
+bool is_from_kubernetes(std::string_view name, std::string_view value) {
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+  return name.ends_with("_SERVICE_HOST") || has("_SERVICE_PORT") ||
+         (has("_PORT_") && (has("_TCP") || has("_UDP") || has("_SCTP"))) ||
+         (name.ends_with("_PORT") && value.find("://") != std::string_view::npos);
+}
+
 }  // namespace
 
 Settings read_settings(const char* const* environment, FaultHandler on_fault, void* context) {
@@ -98,6 +106,7 @@ Settings read_settings(const char* const* environment, FaultHandler on_fault, vo
 
     const Option* option = std::ranges::find(kOptions, trimmed(name), &Option::name);
     if (option == std::end(kOptions)) {
+      if (is_from_kubernetes(name, value)) continue;
       on_fault({head(name, kQuotedBytes), " is not a setting"}, context);
     } else if (!value.empty() && !option->apply(settings, value)) {
       on_fault({option->name, "=\"", head(value, kQuotedBytes), "\" is not ", option->hint},

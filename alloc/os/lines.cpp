@@ -28,6 +28,12 @@ std::optional<uint64_t> parse_count(std::string_view text) {
 }
 
 // libc's wrappers are cancellation points, and hosts interpose them with code that allocates.
+uintptr_t parse_address(std::string_view text) {
+  uintptr_t value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value, 16);
+  return value;
+}
+
 Lines::Lines(const char* path, std::span<char> buffer)
     : buffer_(buffer), unread_(buffer.data(), 0) {
   const KeepErrno keep;

@@ -14,6 +14,9 @@ std::string_view take_field(std::string_view& text, char separator);
 // Decimal digits and nothing else.
 std::optional<uint64_t> parse_count(std::string_view text);
 
+// Hexadecimal, as in /proc/PID/maps. 0 if it is not.
+uintptr_t parse_address(std::string_view text);
+
 // A file of any length, a line at a time. One that cannot be read has no lines.
 class Lines {
  public:

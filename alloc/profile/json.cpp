@@ -61,7 +61,10 @@ void write_stacks(Text& json, const Snapshot& snapshot, const Finding& finding) 
 }
 
 void write_finding(Text& json, const Snapshot& snapshot, const Finding& finding) {
-  char words[1024];
+  char words[2048];
+  Text overview(words);
+  write_overview(overview, snapshot);
+  write_field(json, "overview", words);
   Text summary(words);
   write_summary(summary, snapshot, finding);
   write_field(json, "summary", words);
@@ -105,6 +108,8 @@ void write_json(Text& json, const Snapshot& snapshot, const Finding& finding) {
              mapping.growth_bytes);
   });
   write_field(json, "program", snapshot.program);
+  write_field(json, "settled_program", snapshot.settled_program);
+  json.add(R"("lost_hooks":%d,)", snapshot.lost_hooks);
   json.add(R"("pid":%lu,"start_ticks":%lu,"unix_ns":%lu})", snapshot.pid, snapshot.start_ticks,
            snapshot.unix_ns);
 }

@@ -1,27 +1,16 @@
 #include "alloc/profile/mapping_watch.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <charconv>
 
 #include "alloc/compat/ucx_watch.h"
 #include "alloc/os/lines.h"
+#include "alloc/profile/libraries.h"
 
 namespace epochalloc::profile {
 namespace {
 
 // A mapping that would take more calls than this is measured from evenly spaced parts.
 constexpr size_t kMostCallsPerMapping = 256;
-// In an entry of pagemap. Unlike the frame number, it is shown without privilege.
-constexpr uint64_t kPagePresent = uint64_t{1} << 63;
-
-Address parse_hex(std::string_view text) {
-  Address value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value, 16);
-  return value;
-}
 
 // What to call a mapping that is memory and no file; otherwise nothing. Names that a program chose
 // are left out, because they may be its users' data.
@@ -73,7 +62,7 @@ void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns)
   current_.mappings[0] = {};
   set_name(current_.mappings[0], "smaller mappings");
   run_ = {};
-  if (const Descriptor pagemap("/proc/self/pagemap", O_RDONLY); pagemap.is_open()) {
+  if (const PageTable pagemap; pagemap.is_open()) {
     read_maps(snapshot, map, pagemap);
   } else {
     read_smaps(snapshot, map);
@@ -100,17 +89,18 @@ void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns)
 }
 
 MappingWatch::Area MappingWatch::parse_area(std::string_view line, Snapshot& snapshot) {
-  const Address start = parse_hex(take_field(line, '-'));
-  const Address end = parse_hex(take_field(line, ' '));
+  const Address start = parse_address(take_field(line, '-'));
+  const Address end = parse_address(take_field(line, ' '));
   const bool readable = take_field(line, ' ').starts_with('r');
   for (int field = 0; field < 3; ++field) take_field(line, ' ');
   while (line.starts_with(' ')) line.remove_prefix(1);
   if (maps_ucx_hooks(line)) snapshot.has_ucx = 1;
+  snapshot.pools |= pools_in_file(line);
   return readable ? Area{start, end, kind_of(line)} : Area{};
 }
 
-void MappingWatch::read_maps(Snapshot& snapshot, const PageMap& map, const Descriptor& pagemap) {
-  // A line that is too long to be read names a file, and files are of no interest.
+void MappingWatch::read_maps(Snapshot& snapshot, const PageMap& map, const PageTable& pagemap) {
+  // A line that is too long to be read names a file, which is no loss.
   Lines maps("/proc/self/maps", line_);
   while (const auto line = maps.next()) {
     add_area(parse_area(*line, snapshot), map,
@@ -164,18 +154,15 @@ void MappingWatch::add_area(const Area& area, const PageMap& map, Measure measur
   }
 }
 
-int64_t MappingWatch::resident_bytes(const Descriptor& pagemap, Address start, Address end) {
-  const auto page_bytes = static_cast<size_t>(getpagesize());
+int64_t MappingWatch::resident_bytes(const PageTable& pagemap, Address start, Address end) {
+  const auto page_bytes = PageTable::page_bytes();
   const size_t call_bytes = std::size(page_entries_) * page_bytes;
   const size_t stride = (end - start) / call_bytes / kMostCallsPerMapping + 1;
   size_t pages = 0;
   for (; start < end; start += stride * call_bytes) {
     const size_t wanted = std::min(call_bytes, end - start) / page_bytes;
-    const long got = syscall(SYS_pread64, pagemap.number(), page_entries_,
-                             wanted * sizeof(uint64_t), start / page_bytes * sizeof(uint64_t));
-    if (got <= 0) continue;
-    const std::span entries(page_entries_, static_cast<size_t>(got) / sizeof(uint64_t));
-    for (const uint64_t entry : entries) pages += (entry & kPagePresent) != 0 ? 1 : 0;
+    const std::span entries = pagemap.read(start, std::span(page_entries_, wanted));
+    pages += static_cast<size_t>(std::ranges::count_if(entries, &PageEntry::is_present));
   }
   return static_cast<int64_t>(pages * stride * page_bytes);
 }

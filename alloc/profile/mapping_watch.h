@@ -2,7 +2,7 @@
 #pragma once
 
 #include "alloc/backend/page_map.h"
-#include "alloc/profile/descriptor.h"
+#include "alloc/profile/page_table.h"
 #include "alloc/profile/snapshot.h"
 
 namespace epochalloc::profile {
@@ -13,8 +13,8 @@ namespace epochalloc::profile {
 // All zeros when new; the caller serialises it.
 class MappingWatch {
  public:
-  // Fills in the snapshot's mappings and `has_ucx`. Growth is since a scan made between a quarter
-  // and a half of `age_ns` into the process's life, or the nearest to that.
+  // Fills in the snapshot's mappings, `has_ucx` and `pools`. Growth is since a scan made between a
+  // quarter and a half of `age_ns` into the process's life, or the nearest to that.
   void scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns);
   void forget() { scanned_ = false; }
 
@@ -37,11 +37,11 @@ class MappingWatch {
   };
 
   static Area parse_area(std::string_view line, Snapshot& snapshot);
-  void read_maps(Snapshot& snapshot, const PageMap& map, const Descriptor& pagemap);
+  void read_maps(Snapshot& snapshot, const PageMap& map, const PageTable& pagemap);
   void read_smaps(Snapshot& snapshot, const PageMap& map);
   template <typename Measure>
   void add_area(const Area& area, const PageMap& map, Measure measure);
-  int64_t resident_bytes(const Descriptor& pagemap, Address start, Address end);
+  int64_t resident_bytes(const PageTable& pagemap, Address start, Address end);
 
   Scan current_ = {};
   Scan next_baseline_ = {};
@@ -50,7 +50,7 @@ class MappingWatch {
   bool scanned_ = false;
   // Kept off small thread stacks.
   char line_[2048] = {};
-  uint64_t page_entries_[512] = {};
+  PageEntry page_entries_[512] = {};
 };
 
 }  // namespace epochalloc::profile

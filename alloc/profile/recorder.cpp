@@ -26,6 +26,7 @@ constexpr int64_t kBytesToPublish = 16 * kMiB;
 constexpr uint64_t kAgeForFileNs = kSecondNs;
 constexpr int64_t kGrowthForFileBytes = 64 * kMiB;
 
+constexpr uint64_t kWorkToSettleNs = 10 * kSecondNs;
 constexpr uint64_t kEpochsBetweenPublications = 4;
 constexpr size_t kLeastSwingPages = pages_for(4 * kMiB);
 constexpr int64_t kOutsideStepBytes = 2 * kMiB;
@@ -108,7 +109,8 @@ void Recorder::record(const Subject& subject, Occasion occasion) {
   const bool does_chores = has_chores() && !put_off(subject, occasion);
   if (does_chores) has_chores_.set(false);
   if (publishes || occasion == Occasion::kAsked) scan(subject, occasion);
-  if (publishes && (does_chores || should_publish(point, occasion)))
+  const bool has_scanned = scan_copies(subject, point, occasion);
+  if (publishes && (does_chores || has_scanned || should_publish(point, occasion)))
     publish(subject, point, occasion);
 }
 
@@ -176,6 +178,18 @@ void Recorder::scan(const Subject& subject, Occasion occasion) {
       start_ns + std::min((subject.os.now_ns() - start_ns) * kWaitPerCost, kLongestScanWaitNs);
   life_.scanned_outside_bytes = outside_bytes;
   life_.peak_outside_bytes = std::max(life_.peak_outside_bytes, outside_bytes);
+  subject.measure_footprint();
+}
+
+bool Recorder::scan_copies(const Subject& subject, const Point& point, Occasion occasion) {
+  const bool is_last_chance = occasion == Occasion::kAsked || occasion == Occasion::kResting;
+  if (point.kernel_bytes < kBytesToPublish || !copies_.is_due(point.time_ns, is_last_chance) ||
+      put_off(subject, occasion)) {
+    return false;
+  }
+  copies_.scan(subject.sampler, subject.os);
+  subject.measure_footprint();
+  return true;
 }
 
 bool Recorder::should_publish(const Point& point, Occasion occasion) const {
@@ -184,16 +198,21 @@ bool Recorder::should_publish(const Point& point, Occasion occasion) const {
          point.epochs >= life_.published.epochs * 5 / 4 + kEpochsBetweenPublications;
 }
 
-void Recorder::describe(const Subject& subject) const {
+void Recorder::describe(const Subject& subject) {
   Snapshot& snapshot = subject.sampler.snapshot();
   // Each time, because workers change their names.
   identify_process(snapshot);
+  if (!life_.has_settled) std::ranges::copy(snapshot.program, snapshot.settled_program);
+  life_.has_settled = snapshot.history().back().epochs != 0 || life_.work_ns >= kWorkToSettleNs;
   snapshot.unix_ns = unix_now_ns();
+  snapshot.copying.collector_bytes = collector_bytes_.get();
+  snapshot.copying.has_watched_collector = has_watched_collector_.get() ? 1 : 0;
 
   const epochalloc_stats stats = subject.stats();
   static_assert(sizeof stats <= sizeof snapshot.stats);
   std::memcpy(snapshot.stats, &stats, sizeof stats);
   if (life_.serial == 0) snapshot.serves_malloc = subject.serves_malloc() != 0 ? 1 : 0;
+  snapshot.lost_hooks = subject.lost_hooks(snapshot.serves_malloc != 0, stats);
   const Settings& settings = subject.settings;
   snapshot.keeps_cache = settings.retain_bytes.value_or(0) != 0 || !settings.idle_ns ? 1 : 0;
 }
@@ -231,13 +250,17 @@ size_t Recorder::metadata_bytes(const Sampler& sampler) const {
   return sampler.has_sampled() ? sizeof(SampleTable) : 0;
 }
 
-void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended) {
+void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended, pid_t parent_pid,
+                                uint64_t now_ns) {
   // The thread that held it is gone, and all that it may have been changing is reset below.
   new (&lock_) Lock;
   life_ = {};
   has_chores_.set(false);
   writing_.store(false);
   life_.first_epochs = epochs_ended;
+  collector_bytes_.set(0);
+  has_watched_collector_.set(false);
+  copies_.start_in_child(sampler.snapshot(), parent_pid, now_ns);
   if (started_ns_.get() == 0) return;
   shared_.forget_in_child();
   file_.forget_in_child();

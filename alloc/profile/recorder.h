@@ -6,6 +6,7 @@
 #include <epochalloc/epochalloc.h>
 
 #include "alloc/frontend/heap.h"
+#include "alloc/profile/copy_watch.h"
 #include "alloc/profile/mapping_watch.h"
 #include "alloc/profile/publisher.h"
 #include "alloc/profile/sampler.h"
@@ -19,7 +20,9 @@ struct Subject {
   Sampler& sampler;
   const Settings& settings;
   epochalloc_stats (*stats)();
+  void (*measure_footprint)();  // for `stats`; it is a chore
   int (*serves_malloc)();
+  uint8_t (*lost_hooks)(bool serves_malloc, const epochalloc_stats& stats);
   bool has_background;  // a thread that can be asked to do the chores
 };
 
@@ -54,7 +57,12 @@ class Recorder {
   size_t metadata_bytes(const Sampler& sampler) const;
 
   // The child has its parent's blocks, and so keeps the samples, but begins its own history.
-  void restart_in_child(Sampler& sampler, uint64_t epochs_ended);
+  void restart_in_child(Sampler& sampler, uint64_t epochs_ended, pid_t parent_pid, uint64_t now_ns);
+  // A garbage collector's runs are being watched, and have just faulted in this much.
+  void blame_collector(uint64_t fault_bytes) {
+    collector_bytes_.add(fault_bytes);
+    has_watched_collector_.set(true);
+  }
   // Async-signal-safe.
   void finish(const Settings& settings, Os& os);
 
@@ -63,8 +71,9 @@ class Recorder {
   Point read(const Subject& subject, Occasion occasion);
   void mark(const Subject& subject, const Point& point);
   void scan(const Subject& subject, Occasion occasion);
+  bool scan_copies(const Subject& subject, const Point& point, Occasion occasion);
   bool should_publish(const Point& point, Occasion occasion) const;
-  void describe(const Subject& subject) const;
+  void describe(const Subject& subject);
   void publish(const Subject& subject, const Point& point, Occasion occasion);
   void write_file(const char* directory, const Slot& slot);
   bool put_off(const Subject& subject, Occasion occasion);
@@ -77,6 +86,8 @@ class Recorder {
   Relaxed<size_t> peak_used_pages_;
   Relaxed<size_t> published_used_pages_;
   Relaxed<bool> has_chores_;
+  Relaxed<uint64_t> collector_bytes_;
+  Relaxed<bool> has_watched_collector_;
   std::atomic<bool> finished_{false};  // set without the lock, as the process exits
   std::atomic<bool> writing_{false};
 
@@ -92,10 +103,12 @@ class Recorder {
     int64_t scanned_outside_bytes = 0;  // lowered as the estimate falls
     int64_t peak_outside_bytes = 0;
     uint64_t serial = 0;
+    bool has_settled = false;
   } life_;
   SharedSlots shared_;
   SnapshotFile file_;
   MappingWatch mappings_;
+  CopyWatch copies_;
   char status_[2048] = {};  // kept off small thread stacks
 };
 

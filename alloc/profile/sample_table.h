@@ -24,6 +24,7 @@ class SampleTable {
   // Before the block is freed or resized. Ignores one that is no sample.
   void remove(Snapshot& snapshot, PageMap& map, Address block);
   const Sample* sample_of(const Snapshot& snapshot, Address block);
+  Address block_at(size_t index) const { return blocks_[index]; }
   void relabel(Snapshot& snapshot, uint32_t epoch_key, TextId label) const;
 
   // There is no point in taking samples lighter than this.

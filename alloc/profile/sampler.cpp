@@ -68,6 +68,17 @@ void Sampler::copy_to(Snapshot& copy) {
   copy = snapshot_;
 }
 
+std::optional<std::pair<Address, Sample>> Sampler::sample_at(size_t index) {
+  const Hold hold(*this);
+  if (index >= snapshot_.sample_count) return std::nullopt;
+  return {{samples_.block_at(index), snapshot_.samples[index]}};
+}
+
+void Sampler::set_copied(size_t index, Address block, uint8_t eighths) {
+  const Hold hold(*this);
+  if (samples_.block_at(index) == block) snapshot_.samples[index].copied_eighths = eighths;
+}
+
 void Sampler::lock_for_fork() {
   lock_.lock();
   forking_thread_.set(pthread_self());

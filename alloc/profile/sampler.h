@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <bit>
+#include <optional>
 
 #include "alloc/base/lock.h"
 #include "alloc/frontend/sampling_state.h"
@@ -32,6 +33,9 @@ class Sampler {
   void pass_time(uint64_t now_ns);
   void mark(uint64_t now_ns);
   void copy_to(Snapshot& copy);
+  // Samples move as others are removed, so a caller that goes through them may miss a few.
+  std::optional<std::pair<Address, Sample>> sample_at(size_t index);
+  void set_copied(size_t index, Address block, uint8_t eighths);
 
   // All but its samples, stacks, texts and marks is the Recorder's to write.
   Snapshot& snapshot() { return snapshot_; }

@@ -134,6 +134,13 @@ std::optional<Site> site_of_garbage(const Snapshot& snapshot) {
   return best;
 }
 
+Sites sites_by_copying(const Snapshot& snapshot) {
+  return rank_sites(
+      snapshot,
+      [](const Sample& sample) { return sample.weight_bytes / 8 * sample.copied_eighths; },
+      [](Site& site, const StackSet& /*stacks*/) { site.growth_bytes = site.rank; });
+}
+
 Sites sites_by_pinning(const Snapshot& snapshot, const Window& window) {
   const uint64_t until_ns = window.at(kSettled).time_ns;
   const auto blocks = [&](const Sample& sample) {

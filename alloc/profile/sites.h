@@ -1,6 +1,8 @@
 // Ranks the lines of code that live samples were allocated at. Every figure is an estimate.
 #pragma once
 
+#include <algorithm>
+
 #include "alloc/profile/trend.h"
 
 namespace epochalloc::profile {
@@ -12,6 +14,10 @@ struct Site {
   uint64_t growth_bytes = 0;
   uint64_t domain_bytes[kDomainCount] = {};  // splits the growth, or without any the live bytes
   uint64_t rank = 0;
+
+  Domain main_domain() const {
+    return static_cast<Domain>(std::ranges::max_element(domain_bytes) - domain_bytes);
+  }
 };
 
 inline constexpr size_t kMostSites = 8;
@@ -29,6 +35,8 @@ Sites sites_by_live_bytes(const Snapshot& snapshot);
 Sites sites_by_growth(const Snapshot& snapshot, const Window& window, double fraction);
 // The site that made the most cyclic garbage, whose rank is its percentage. None if no stack did.
 std::optional<Site> site_of_garbage(const Snapshot& snapshot);
+// By what a forked child has copied, which counts as growth.
+Sites sites_by_copying(const Snapshot& snapshot);
 // By the number of small blocks that have stayed, since each can pin a page.
 Sites sites_by_pinning(const Snapshot& snapshot, const Window& window);
 

@@ -41,7 +41,7 @@ bool is_sound(const Stack& stack) {
 
 bool is_sound(const Sample& sample) {
   return sample.stack < kMostStacks && sample.label < kTextCells && sample.domain < kDomainCount &&
-         sample.weight_bytes < kMostBytes;
+         sample.weight_bytes < kMostBytes && sample.copied_eighths <= 8;
 }
 
 bool is_sound(const Point& point) {
@@ -55,6 +55,11 @@ bool is_sound(const Mapping& mapping) {
          are_sizes({mapping.resident_bytes, mapping.growth_bytes});
 }
 
+bool is_sound(const Copying& copying) {
+  return is_sound(copying.inherited_bytes) && is_sound(copying.copied_bytes) &&
+         is_sound(copying.collector_bytes);
+}
+
 bool is_sound(const Snapshot& snapshot) {
   const auto all = [](const auto& items) {
     return std::ranges::all_of(items, [](const auto& item) { return is_sound(item); });
@@ -63,7 +68,8 @@ bool is_sound(const Snapshot& snapshot) {
          snapshot.sample_count <= kMostSamples && std::end(snapshot.texts)[-1] == '\0' &&
          std::end(snapshot.program)[-1] == '\0' && all(snapshot.stacks) &&
          all(snapshot.live_samples()) && all(snapshot.history()) &&
-         all(snapshot.outside_mappings()) && all(snapshot.collected_bytes);
+         all(snapshot.outside_mappings()) && all(snapshot.collected_bytes) &&
+         is_sound(snapshot.copying) && std::end(snapshot.settled_program)[-1] == '\0';
 }
 
 Fault read_slot(std::span<const char> bytes, Slot& slot) {

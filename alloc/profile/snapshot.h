@@ -52,8 +52,9 @@ struct Sample {
   StackId stack;
   TextId label;
   uint8_t domain;
-  uint8_t resized;  // made by realloc, so its contents are older than it is
-  uint8_t unused[2];
+  uint8_t resized;         // made by realloc, so its contents are older than it is
+  uint8_t copied_eighths;  // of an inherited block, that are no longer shared
+  uint8_t unused;
 };
 inline constexpr size_t kMostSamples = 1536;
 
@@ -84,6 +85,21 @@ struct Mapping {
 };
 inline constexpr size_t kMostMappings = 24;
 
+// What a forked child has copied of the heap that it inherited. All zeros in any other process.
+struct Copying {
+  uint64_t forked_ns;
+  uint64_t inherited_bytes;  // that are still live
+  uint64_t copied_bytes;
+  uint64_t until_ns;  // when that last rose
+  uint64_t until_epochs;
+  uint64_t collector_bytes;  // faulted in during full runs of a garbage collector
+  uint64_t has_watched_collector;
+};
+
+// Hooks that preloading should have given the process.
+inline constexpr uint8_t kLostMalloc = 1;
+inline constexpr uint8_t kLostObjects = 2;
+
 inline constexpr size_t kStatsWords = 40;
 
 struct Snapshot {
@@ -97,7 +113,7 @@ struct Snapshot {
   uint8_t serves_malloc;
   uint8_t keeps_cache;  // a setting keeps the cache from being released
   uint8_t has_ucx;
-  uint8_t unused;
+  uint8_t lost_hooks;
   uint32_t point_count;
   uint32_t mapping_count;
   uint32_t sample_count;
@@ -109,6 +125,9 @@ struct Snapshot {
 
   // Version 1 ends here, and reads as if the rest were zeros.
   uint64_t collected_bytes[kMostStacks];  // of each stack's samples, that were cyclic garbage
+  Copying copying;
+  uint64_t pools;            // a LibrarySet: those with pools of their own that are loaded
+  char settled_program[16];  // `program` as it was when work began
 
   std::span<const Point> history() const { return {points, point_count}; }
   std::span<const Sample> live_samples() const { return {samples, sample_count}; }

@@ -11,10 +11,12 @@ Size::Size(double bytes) : text_{} {
   double amount = std::min(bytes < 0 ? -bytes : bytes, 1e18);
   size_t unit = 0;
   for (; amount >= 1024 && unit + 1 < std::size(kUnits); ++unit) amount /= 1024;
-  const auto tenths = static_cast<unsigned long>((20 * amount + 1) / 2);
+  // In GiB, one decimal would hide the growth of 100 MiB.
+  const unsigned parts = unit < 3 ? 10 : 1000;
+  const auto rounded = static_cast<unsigned long>((2 * parts * amount + 1) / 2);
   Text text(text_);
-  text.add("%s%lu", bytes < 0 ? "-" : "", tenths / 10);
-  if (unit != 0) text.add(".%lu", tenths % 10);
+  text.add("%s%lu", bytes < 0 ? "-" : "", rounded / parts);
+  if (unit != 0) text.add(".%0*lu", unit < 3 ? 1 : 3, rounded % parts);
   text.add(" %s", kUnits[unit]);
 }
 

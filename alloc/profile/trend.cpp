@@ -11,6 +11,11 @@ constexpr uint64_t kLeastWorkNs = 500 * kMillisecondNs;
 // A process that has marked a few epochs will probably mark more, so they are waited for.
 constexpr uint64_t kWaitForEpochsNs = 60 * kSecondNs;
 constexpr uint64_t kShortestNarrowWindowNs = 300 * kSecondNs;
+constexpr double kSlowingEnd = 0.9;
+constexpr ptrdiff_t kFewestToothPoints = 8;
+constexpr ptrdiff_t kLongestDip = 2;
+constexpr uint64_t kFewestToothEpochs = 32;
+constexpr uint64_t kShortestToothNs = 2 * kSecondNs;
 
 }  // namespace
 
@@ -52,6 +57,11 @@ int64_t Window::floor(Figure figure, double fraction) const {
   return std::ranges::min(rest, {}, figure).*figure;
 }
 
+double Window::rate(Figure figure, double from, double to) const {
+  const auto length = static_cast<double>(at(to).*axis_ - at(from).*axis_);
+  return static_cast<double>(floor(figure, to) - floor(figure, from)) / std::max(length, 1.0);
+}
+
 int64_t Window::typical(Figure figure, double fraction) const {
   int64_t values[kMostPoints];
   size_t count = 0;
@@ -88,7 +98,46 @@ Trend trend_of(const Window& window, Figure figure) {
     trend.persistent &= rises(from, to, 4 * kSteps);
     trend.steep &= rises(from, to, 2 * kSteps);
   }
+  double last_rate = 0;
+  double first_rate = 0;
+  trend.slowing = true;
+  for (int third = 0; third < 3; ++third) {
+    const double rate = window.rate(figure, third * kSlowingEnd / 3, (third + 1) * kSlowingEnd / 3);
+    if (third == 0) first_rate = rate;
+    if (third != 0) trend.slowing &= rate < 0.85 * last_rate;
+    last_rate = rate;
+  }
+  trend.slowing &= 2 * last_rate <= first_rate;
   return trend;
+}
+
+std::optional<Tooth> find_tooth(const Window& window) {
+  const std::span points = window.points();
+  std::optional<Tooth> tallest;
+  for (const Point* high = points.data(); high < &points.back(); ++high) {
+    // A reading may catch a message in flight, so a climb may dip, but not for long.
+    const Point* low = high;
+    for (const Point* earlier = high; earlier > points.data() && low - earlier <= kLongestDip;) {
+      if ((--earlier)->low_live_bytes < low->low_live_bytes) low = earlier;
+    }
+    const int64_t height = high->low_live_bytes - low->low_live_bytes;
+    const Trend climb{height, high->epochs - low->epochs, high->time_ns - low->time_ns};
+    const bool is_long = high - low >= kFewestToothPoints &&
+                         (window.counts_epochs() ? climb.epochs >= kFewestToothEpochs
+                                                 : climb.duration_ns >= kShortestToothNs);
+    if (!is_long || (tallest && height <= tallest->climb.growth_bytes)) continue;
+    // One large message has no readings halfway up.
+    const auto is_halfway = [&](const Point& point) {
+      const int64_t rise = point.low_live_bytes - low->low_live_bytes;
+      return 4 * rise > height && 4 * rise < 3 * height;
+    };
+    const bool falls = 2 * (high[1].low_live_bytes - low->low_live_bytes) < height &&
+                       4 * (high[1].epochs - high->epochs) <= climb.epochs;
+    if (falls && 4 * std::count_if(low, high, is_halfway) >= high - low) {
+      tallest = {low->low_live_bytes, high->low_live_bytes, climb};
+    }
+  }
+  return tallest;
 }
 
 }  // namespace epochalloc::profile

@@ -22,10 +22,13 @@ class Window {
   // The first point that is at least `fraction` of the way through.
   const Point& at(double fraction) const;
   int64_t floor(Figure figure, double fraction) const;
+  // The rise of the floor, for each epoch or nanosecond.
+  double rate(Figure figure, double from, double to) const;
   // The median over the points up to there.
   int64_t typical(Figure figure, double fraction) const;
   // The most live memory that was seen before the window.
   int64_t earlier_peak_bytes() const;
+  std::span<const Point> points() const { return {&at(0), &history_.back() + 1}; }
 
  private:
   Window(std::span<const Point> history, uint64_t Point::*axis, uint64_t start)
@@ -45,8 +48,19 @@ struct Trend {
   uint64_t duration_ns = 0;
   bool persistent = false;  // it rose in every part of the window, the last included
   bool steep = false;       // evenly too, and by a quarter or more
+  bool slowing = false;     // by less in each third, and in the last by half of the first's or less
 };
 
 Trend trend_of(const Window& window, Figure figure);
+
+// Live memory climbed through many readings, and then most of that went at once.
+struct Tooth {
+  int64_t low_bytes;
+  int64_t high_bytes;
+  Trend climb;
+};
+
+// The tallest in the window.
+std::optional<Tooth> find_tooth(const Window& window);
 
 }  // namespace epochalloc::profile

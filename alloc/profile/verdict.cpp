@@ -10,12 +10,21 @@ constexpr int64_t kLeastGrowthDivisor = 200;
 constexpr int64_t kLeastFragmentedBytes = 16 * kMiB;
 constexpr int64_t kLeastCachedBytes = 32 * kMiB;
 constexpr uint64_t kLongUnusedNs = 10 * kSecondNs;
+constexpr int64_t kLeastOutsideBytes = 64 * kMiB;
+constexpr int64_t kLeastToothBytes = 32 * kMiB;
+constexpr uint64_t kLeastCopiedBytes = 16 * kMiB;
 constexpr uint64_t kFewestCollections = 4;
 constexpr uint64_t kLeastCollectedBytes = 64 * kMiB;
 constexpr uint64_t kLeastCollectedBytesPerEpoch = 16 * kKiB;
 
 int64_t resident_bytes(const Point& point) {
   return point.live_bytes + point.cached_bytes + point.fragmented_bytes + point.metadata_bytes;
+}
+
+epochalloc_stats stats_of(const Snapshot& snapshot) {
+  epochalloc_stats stats;
+  std::memcpy(&stats, snapshot.stats, sizeof stats);
+  return stats;
 }
 
 bool is_growth(const Trend& trend, const Point& now) {
@@ -93,8 +102,7 @@ bool has_idle_cache(const Snapshot& snapshot, const Window& window) {
 }
 
 std::optional<Cycles> find_cycles(const Snapshot& snapshot) {
-  epochalloc_stats stats;
-  std::memcpy(&stats, snapshot.stats, sizeof stats);
+  const epochalloc_stats stats = stats_of(snapshot);
   if (stats.collections < kFewestCollections || stats.collected_bytes < kLeastCollectedBytes ||
       stats.collected_bytes / kLeastCollectedBytesPerEpoch < stats.epochs_ended) {
     return std::nullopt;
@@ -102,12 +110,65 @@ std::optional<Cycles> find_cycles(const Snapshot& snapshot) {
   return Cycles{stats.collected_bytes, stats.collections, site_of_garbage(snapshot)};
 }
 
+std::optional<Finding> find_copying(const Snapshot& snapshot) {
+  const Copying& copying = snapshot.copying;
+  if (copying.copied_bytes < kLeastCopiedBytes) return std::nullopt;
+  const Trend trend{static_cast<int64_t>(copying.copied_bytes), copying.until_epochs,
+                    minus_or_zero(copying.until_ns, copying.forked_ns)};
+  return Finding{EPOCHALLOC_VERDICT_COPIED, trend, sites_by_copying(snapshot)};
+}
+
+// Libraries' own variables are outside too, but the mappings leave those out.
+std::optional<Finding> find_mostly_outside(const Snapshot& snapshot, int64_t outside_bytes) {
+  int64_t mapped_bytes = 0;
+  for (const Mapping& mapping : snapshot.outside_mappings()) mapped_bytes += mapping.resident_bytes;
+  const int64_t bytes = std::min(mapped_bytes, outside_bytes);
+  if (bytes < kLeastOutsideBytes || 2 * bytes <= snapshot.history().back().kernel_bytes) {
+    return std::nullopt;
+  }
+  return Finding{EPOCHALLOC_VERDICT_OUTSIDE, {}, {}};
+}
+
+std::optional<Finding> find_sawtooth(const Snapshot& snapshot, const Window& window) {
+  const std::optional<Tooth> tooth = find_tooth(window);
+  if (!tooth || tooth->climb.growth_bytes < std::max(kLeastToothBytes, tooth->low_bytes / 8)) {
+    return std::nullopt;
+  }
+  const Sites grown = sites_by_growth(snapshot, window, 1);
+  return Finding{.verdict = EPOCHALLOC_VERDICT_SAWTOOTH,
+                 .trend = tooth->climb,
+                 .sites = grown.count != 0 ? grown : sites_by_live_bytes(snapshot),
+                 .tooth = tooth};
+}
+
+// For memory that does not keep growing.
+Finding judge_level(const Snapshot& snapshot, const Window& window) {
+  if (has_idle_cache(snapshot, window)) {
+    return {EPOCHALLOC_VERDICT_CACHE, trend_of(window, &Point::low_cached_bytes), {}};
+  }
+  std::optional<Finding> found = find_sawtooth(snapshot, window);
+  if (!found)
+    found = find_mostly_outside(snapshot, window.floor(&Point::low_outside_bytes, kSettled));
+  return found ? *found
+               : Finding{EPOCHALLOC_VERDICT_STEADY, trend_of(window, &Point::low_live_bytes),
+                         sites_by_live_bytes(snapshot)};
+}
+
 Finding find_verdict(const Snapshot& snapshot, uint64_t silent_ns) {
+  const std::optional<Finding> copied = find_copying(snapshot);
   const std::optional<Window> window = Window::widest(snapshot.history());
-  if (!window) return {EPOCHALLOC_VERDICT_UNKNOWN, {}, sites_by_live_bytes(snapshot)};
+  if (!window) {
+    const std::optional<Finding> found =
+        copied ? copied
+               : find_mostly_outside(snapshot, snapshot.history().back().low_outside_bytes);
+    return found ? *found : Finding{EPOCHALLOC_VERDICT_UNKNOWN, {}, sites_by_live_bytes(snapshot)};
+  }
 
   std::optional<Finding> growth;
   if (!has_long_stopped(snapshot, *window, silent_ns)) growth = find_growth(snapshot, *window);
+  if (copied && (!growth || copied->trend.growth_bytes > 4 * growth->trend.growth_bytes)) {
+    return *copied;
+  }
 
   const int64_t fragmented_bytes = window->floor(&Point::low_fragmented_bytes, kSettled);
   const bool is_fragmented = fragmented_bytes >= kLeastFragmentedBytes &&
@@ -120,11 +181,35 @@ Finding find_verdict(const Snapshot& snapshot, uint64_t silent_ns) {
     return {EPOCHALLOC_VERDICT_FRAGMENTATION, trend_of(*window, &Point::low_fragmented_bytes),
             sites_by_pinning(snapshot, *window)};
   }
-  if (has_idle_cache(snapshot, *window)) {
-    return {EPOCHALLOC_VERDICT_CACHE, trend_of(*window, &Point::low_cached_bytes), {}};
+  return judge_level(snapshot, *window);
+}
+
+// Tensors and Python objects that a library's call has made are the program's to keep or drop.
+const Library* keeper_of(const Snapshot& snapshot, const Site& site) {
+  if (site.rank == 0 || site.main_domain() != Domain::kMalloc) return nullptr;
+  const Stack& stack = snapshot.stacks[site.stack];
+  for (const Frame& frame :
+       std::span(stack.frames, std::min<size_t>(stack.depth, stack.site + 1))) {
+    for (const Library& library : kLibraries) {
+      if (library.keeps != Keeps::kOwnPool &&
+          (library.is_marked_in(snapshot.text(frame.file)) ||
+           library.is_marked_in(snapshot.text(frame.function)))) {
+        return &library;
+      }
+    }
   }
-  return {EPOCHALLOC_VERDICT_STEADY, trend_of(*window, &Point::low_live_bytes),
-          sites_by_live_bytes(snapshot)};
+  return nullptr;
+}
+
+// What lies in bounded caches is most of the growth.
+bool is_bounded(const Snapshot& snapshot, const Sites& sites) {
+  uint64_t bounded_bytes = 0;
+  for (const Site& site : sites.listed()) {
+    const Library* library = keeper_of(snapshot, site);
+    if (library != nullptr && library->keeps == Keeps::kBoundedCache)
+      bounded_bytes += site.growth_bytes;
+  }
+  return 3 * bounded_bytes > 2 * sites.growth_bytes;
 }
 
 }  // namespace
@@ -132,7 +217,16 @@ Finding find_verdict(const Snapshot& snapshot, uint64_t silent_ns) {
 Finding judge(const Snapshot& snapshot, uint64_t silent_ns) {
   Finding finding = find_verdict(snapshot, silent_ns);
   finding.cycles = find_cycles(snapshot);
+  finding.library = keeper_of(snapshot, finding.sites.top[0]);
+  if (finding.verdict == EPOCHALLOC_VERDICT_LEAK &&
+      (finding.trend.slowing || is_bounded(snapshot, finding.sites))) {
+    finding.verdict = EPOCHALLOC_VERDICT_FILLING;
+  }
   return finding;
+}
+
+int64_t peak_live_bytes(const Snapshot& snapshot) {
+  return static_cast<int64_t>(std::min<uint64_t>(stats_of(snapshot).peak_live_bytes, INT64_MAX));
 }
 
 }  // namespace epochalloc::profile

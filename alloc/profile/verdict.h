@@ -3,6 +3,7 @@
 
 #include <epochalloc/epochalloc.h>
 
+#include "alloc/profile/libraries.h"
 #include "alloc/profile/sites.h"
 
 namespace epochalloc::profile {
@@ -19,6 +20,8 @@ struct Finding {
   Trend trend;  // of the figure that the verdict is about; for steady, of live memory
   Sites sites;
   std::optional<Cycles> cycles = {};  // whatever the verdict
+  std::optional<Tooth> tooth = {};
+  const Library* library = nullptr;  // that keeps what the first site allocates
 
   double bytes_per_message() const { return rate(static_cast<double>(trend.epochs)); }
   double bytes_per_minute() const { return rate(static_cast<double>(trend.duration_ns) / 60e9); }
@@ -31,5 +34,7 @@ struct Finding {
 
 // `silent_ns` is how long the process has lived since the snapshot was taken.
 Finding judge(const Snapshot& snapshot, uint64_t silent_ns);
+
+int64_t peak_live_bytes(const Snapshot& snapshot);
 
 }  // namespace epochalloc::profile

@@ -12,6 +12,7 @@ from epochalloc._epochs import epochs
 from epochalloc._hooks import Hook, Hooks, install
 from epochalloc._native import Epoch, epoch, purge
 from epochalloc._self_diagnosis import diagnose
+from epochalloc._sharing import Shared, share
 from epochalloc._stats import DomainStats, Stats, stats
 
 __version__: str = _native.VERSION
@@ -23,6 +24,7 @@ __all__ = [
     "Hook",
     "Hooks",
     "MappedRange",
+    "Shared",
     "Site",
     "Stats",
     "Survivors",
@@ -31,5 +33,6 @@ __all__ = [
     "epochs",
     "install",
     "purge",
+    "share",
     "stats",
 ]

@@ -31,7 +31,7 @@ class Site(Record):
     """Of the epochs that it mostly allocated in."""
     live_bytes: int
     growth_bytes: int
-    """0 unless the verdict is "leak"."""
+    """0 unless the verdict is of growth. If it is "copied", what has been copied."""
     domains: Mapping[str, int]
     """Splits the growth, or without any the live bytes, into "python", "torch" and "malloc"."""
     stack: tuple[Frame, ...]
@@ -63,7 +63,19 @@ class MappedRange(Record):
 class Diagnosis(Record):
     """A verdict and its evidence. `str()` gives it in plain words."""
 
-    verdict: Literal["steady", "leak", "fragmentation", "cache", "outside", "unknown"]
+    verdict: Literal[
+        "steady",
+        "leak",
+        "filling",
+        "sawtooth",
+        "copied",
+        "fragmentation",
+        "cache",
+        "outside",
+        "unknown",
+    ]
+    overview: str = ""
+    """Where the process's memory is."""
     summary: str
     advice: str
     growth_bytes_per_message: float | None

@@ -12,6 +12,7 @@ def diagnose() -> Diagnosis:
     except ValueError as turned_off:
         return Diagnosis(
             verdict="unknown",
+            overview="",
             summary=str(turned_off),
             advice="Start the process without that setting.",
             growth_bytes_per_message=None,

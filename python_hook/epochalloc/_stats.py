@@ -59,6 +59,10 @@ class Stats(Record):
     longest_collection_nanoseconds: int
     collected_bytes: int
     """How far live bytes fell during them."""
+    private_bytes: int
+    """Resident, and mapped by no other process (USS). An estimate above 512 MiB."""
+    proportional_bytes: int
+    """That, and this process's share of what others map too (PSS)."""
 
 
 def stats() -> Stats:

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 DOMAIN_NAMES = {"python": "Python objects", "torch": "tensor storage", "malloc": "malloc blocks"}
 SITE_HEADINGS = {
     "leak": "Sites that hold the growth",
+    "filling": "Sites that hold the growth",
+    "sawtooth": "Sites that hold what has come since the last fall, or else the most",
+    "copied": "Sites where the parent allocated what has been copied",
     "fragmentation": "Sites whose small blocks survive",
 }
 MOST_ROWS = 5
@@ -24,7 +27,9 @@ def size(amount: float) -> str:
         if abs(amount) < 1024:
             break
         amount, unit = amount / 1024, larger
-    return f"{amount:.0f} B" if unit == "B" else f"{amount:.1f} {unit}"
+    # In GiB, one decimal would hide the growth of 100 MiB.
+    decimals = {"B": 0, "KiB": 1, "MiB": 1}.get(unit, 3)
+    return f"{amount:.{decimals}f} {unit}"
 
 
 def place(where: Frame | Site) -> str:
@@ -61,7 +66,8 @@ def survivors_by_age(diagnosis: Diagnosis) -> dict[str, Counter[str]]:
 
 
 def describe(diagnosis: Diagnosis) -> str:
-    lines = [f"{diagnosis.verdict}: {diagnosis.summary}"]
+    lines = [diagnosis.overview, ""] if diagnosis.overview else []
+    lines.append(f"{diagnosis.verdict}: {diagnosis.summary}")
     if cycle := diagnosis.cycle_site:
         lines += ["", "Site whose objects wait for the cycle collector:", f"  {place(cycle)}"]
         lines += [f"    {cycle.source}"] if cycle.source else []

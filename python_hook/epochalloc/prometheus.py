@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from prometheus_client import Metric, registry
 
 from epochalloc import _native, stats
-from epochalloc._observe.metrics import diagnosis_families, ledger_families
+from epochalloc._observe.metrics import diagnosis_families, footprint_families, ledger_families
 from epochalloc._observe.snapshot import Snapshot
 
 __all__ = ["Collector"]
@@ -21,7 +21,9 @@ class Collector(registry.Collector):
     """This process's ledger, verdict and survivors, read at each scrape."""
 
     def collect(self) -> Iterator[Metric]:
-        yield from ledger_families([], {(): [stats()]}, counters=True)
+        ledger = stats()
+        yield from ledger_families([], {(): [ledger]}, counters=True)
+        yield from footprint_families([], {(): [ledger]})
         try:
             explained = _native.explain()
         except ValueError:

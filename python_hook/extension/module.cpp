@@ -13,6 +13,7 @@
 #include "alloc/profile/libraries.h"
 #include "python_hook/extension/epoch.h"
 #include "python_hook/pacer/pacer.h"
+#include "python_hook/sharing/share.h"
 
 namespace epochalloc::extension {
 namespace {
@@ -46,6 +47,8 @@ constexpr StatsField kStatsFields[] = {
     {"collection_nanoseconds", &epochalloc_stats::collection_nanoseconds},
     {"longest_collection_nanoseconds", &epochalloc_stats::longest_collection_nanoseconds},
     {"collected_bytes", &epochalloc_stats::collected_bytes},
+    {"private_bytes", &epochalloc_stats::private_bytes},
+    {"proportional_bytes", &epochalloc_stats::proportional_bytes},
     {"limit_bytes", &epochalloc_stats::limit_bytes},
     {"other_malloc_live_bytes", &epochalloc_stats::other_malloc_live_bytes},
     {"other_malloc_cached_bytes", &epochalloc_stats::other_malloc_cached_bytes},
@@ -108,6 +111,13 @@ PyObject* explain(PyObject* /*module*/, PyObject* arguments) {
   return result;
 }
 
+PyObject* footprint_of(PyObject* /*module*/, PyObject* arguments) {
+  int pid = 0;
+  if (PyArg_ParseTuple(arguments, "i", &pid) == 0) return nullptr;
+  const auto found = without_gil([&] { return epochalloc_private_footprint_of(pid); });
+  return Py_BuildValue("KK", found.private_bytes, found.proportional_bytes);
+}
+
 PyObject* purge(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyLong_FromSize_t(without_gil(epochalloc_purge));
 }
@@ -148,6 +158,19 @@ PyObject* check_pacer(PyObject* /*module*/, PyObject* /*unused*/) {
   return Py_BuildValue("z", pacer::why_off());
 }
 
+PyObject* wants_pacer(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyBool_FromLong(epochalloc_private_wants_pacer());
+}
+
+PyObject* snapshot_directory(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyUnicode_DecodeFSDefault(epochalloc_private_snapshot_directory());
+}
+
+PyObject* keep_for_ever(PyObject* /*module*/, PyObject* kept) {
+  Py_IncRef(kept);
+  return Py_BuildValue("");
+}
+
 PyObject* libraries(PyObject* /*module*/, PyObject* /*unused*/) {
   PyObject* rows = PyList_New(0);
   for (const profile::Library& row : profile::kLibraries) {
@@ -170,6 +193,7 @@ PyMethodDef functions[] = {
      "purge()\n--\n\nReleases all cached memory to the system, and returns the bytes released."},
     {"read_stats", read_stats, METH_NOARGS, nullptr},
     {"explain", explain, METH_VARARGS, nullptr},
+    {"footprint_of", footprint_of, METH_VARARGS, nullptr},
     {"domain_of", domain_of, METH_O, nullptr},
     {"enabled", enabled, METH_NOARGS, nullptr},
     {"serves_malloc", serves_malloc, METH_NOARGS, nullptr},
@@ -177,6 +201,10 @@ PyMethodDef functions[] = {
     {"check_python_hook", ask_python_hook<epochalloc_python_active>, METH_O, nullptr},
     {"install_python_hook", ask_python_hook<epochalloc_python_install>, METH_O, nullptr},
     {"check_pacer", check_pacer, METH_NOARGS, nullptr},
+    {"wants_pacer", wants_pacer, METH_NOARGS, nullptr},
+    {"snapshot_directory", snapshot_directory, METH_NOARGS, nullptr},
+    {"share", sharing::share, METH_VARARGS, nullptr},
+    {"keep_for_ever", keep_for_ever, METH_O, nullptr},
     {"libraries", libraries, METH_NOARGS, nullptr},
     {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},
     {},

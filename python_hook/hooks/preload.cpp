@@ -2,10 +2,22 @@
 // object. CPython replaces them as it starts if the user chose an allocator, with PYTHONMALLOC or
 // -X dev.
 #include "alloc/api/entry.h"
+#include "alloc/api/observer.h"
+#include "python_hook/hooks/arena_hook.h"
 #include "python_hook/hooks/install.h"
 
 namespace epochalloc::python {
 namespace {
+
+constinit std::optional<CPython> hooked;
+
+// Asking CPython for its allocators may take its locks, so this goes by what the heap has seen.
+bool has_lost_objects(const epochalloc_stats& stats) {
+  constexpr uint64_t kFewerThanAnyInterpreterBytes = 256 * kKiB;
+  return hooked && hooked->is_initialized() &&
+         (pymalloc_is_in() ||
+          stats.domain_live_bytes[EPOCHALLOC_DOMAIN_PYTHON] < kFewerThanAnyInterpreterBytes);
+}
 
 [[gnu::constructor]] void hook_python_at_start() {
   if (!process::is_primary() || !process::enabled()) return;
@@ -16,6 +28,8 @@ namespace {
   install(*python, EPOCHALLOC_PYTHON_ARENA);
   install(*python, EPOCHALLOC_PYTHON_RAW);
   install(*python, EPOCHALLOC_PYTHON_OBJECTS);
+  hooked = python;
+  process::set_hook_check(has_lost_objects);
 }
 
 }  // namespace

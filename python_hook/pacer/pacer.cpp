@@ -62,6 +62,7 @@ uint64_t cpu_ns(size_t generation, Cause cause) {
 void begin_collection(size_t generation, Cause cause) {
   running = {generation, cause, read(), {}, cpu_ns(generation, cause)};
   began_ns = now_ns();
+  if (generation == kOldest) epochalloc_private_watch_collection(1);
   if (cause != Cause::kOthers) epochalloc_private_collection_begin();
 }
 
@@ -75,6 +76,7 @@ void end_collection() {
   if (done.cause != Cause::kOthers) {
     epochalloc_private_collection_end(now_ns() - began_ns, done.freed_bytes());
   }
+  if (done.generation == kOldest) epochalloc_private_watch_collection(0);
 }
 
 bool may_collect() {
@@ -141,6 +143,13 @@ PyObject* on_collection(PyObject* /*self*/, PyObject* arguments) {
 
 PyMethodDef callback = {"epochalloc_pacer", on_collection, METH_VARARGS, nullptr};
 
+// Tells a forked child's diagnosis that whatever it does not put down to us is the program's.
+void vouch_for_collections() {
+  if (running) return;
+  epochalloc_private_watch_collection(1);
+  epochalloc_private_watch_collection(0);
+}
+
 // In a forked child, the threads that had messages open may be gone.
 void forget_messages() {
   if (state != State::kOn) return;
@@ -162,6 +171,12 @@ void start() {
   if (why_off() != nullptr || !collector::attach(callback)) return;
   rule = PacingRule(read(), now_ns());
   state = State::kOn;
+  vouch_for_collections();
+}
+
+void restart_in_child() {
+  forget_messages();
+  if (state == State::kOn) vouch_for_collections();
 }
 
 }  // namespace
@@ -177,7 +192,7 @@ int prepare() {
   Py_DecRef(capsule);
   if (!done) return -1;
   static bool watches_forks = false;
-  if (!std::exchange(watches_forks, true)) pthread_atfork(nullptr, nullptr, forget_messages);
+  if (!std::exchange(watches_forks, true)) pthread_atfork(nullptr, nullptr, restart_in_child);
   state = State::kUndecided;
   return 0;
 }

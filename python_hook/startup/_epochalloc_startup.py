@@ -21,6 +21,7 @@ _PATCHES = {
     "celery.concurrency.prefork": ("_celery", "patch_prefork_pool"),
     "celery.concurrency.solo": ("_celery", "patch_in_process_pool"),
     "celery.concurrency.thread": ("_celery", "patch_in_process_pool"),
+    "gunicorn.workers.base": ("_prefork", "patch_gunicorn"),
     "gunicorn.workers.gasgi": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.ggevent": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.gthread": ("_gunicorn", "patch_worker"),

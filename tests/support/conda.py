@@ -8,7 +8,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from tests.support.processes import ROOT, preload_library
+from tests.support.processes import ROOT, preload_library, run
 
 VERSIONS = ("3.10", "3.11", "3.12", "3.13", "3.14", "3.15")
 
@@ -37,6 +37,21 @@ def preloaded_python(version, folder):
     # The extension has the stable ABI, so this one installation serves them all.
     (folder / "epochalloc").symlink_to(Path(find_spec("epochalloc").origin).parent)
     return python, {"LD_PRELOAD": preload_library(), "PYTHONPATH": folder}
+
+
+def with_packages(version, folder, *packages):
+    """As `preloaded_python`, and with these from PyPI."""
+    python, env = preloaded_python(version, folder)
+    target = ROOT / "build" / "conda" / "-".join(["packages", version, *packages])
+    if not (target / "complete").exists():
+        install = [sys.executable, "-m", "uv", "pip", "install", "--python", python]
+        run(*install, "--target", target, *packages, env={"UV_NATIVE_TLS": 1}, timeout=900)
+        (target / "complete").touch()
+    ours = Path(find_spec("_epochalloc_startup").origin)
+    (folder / ours.name).symlink_to(ours)
+    # Python reads no .pth file from PYTHONPATH.
+    (folder / "sitecustomize.py").write_text("import _epochalloc_startup as s; s.start()")
+    return python, env | {"PYTHONPATH": f"{folder}:{target}:{ROOT}"}
 
 
 async def _install(specs, prefix):

@@ -110,6 +110,10 @@ typedef struct epochalloc_stats {
   uint64_t collection_nanoseconds;
   uint64_t longest_collection_nanoseconds;
   uint64_t collected_bytes; /* how far live bytes fell during them */
+  /* Of all the process's resident memory, files included: what no other process maps (USS), and
+   * that with its share of the rest (PSS). Estimates above 512 MiB. */
+  uint64_t private_bytes;
+  uint64_t proportional_bytes;
 } epochalloc_stats;
 
 /* Fills the first `stats->size` bytes. Returns 0, or EINVAL if `stats` or its size is unset. */
@@ -124,7 +128,10 @@ typedef enum epochalloc_verdict {
   EPOCHALLOC_VERDICT_LEAK = 2,          /* live memory keeps growing */
   EPOCHALLOC_VERDICT_FRAGMENTATION = 3, /* a few survivors pin much free memory */
   EPOCHALLOC_VERDICT_CACHE = 4,         /* most of the heap is free, and kept for reuse */
-  EPOCHALLOC_VERDICT_OUTSIDE = 5        /* memory that is not epochalloc's keeps growing */
+  EPOCHALLOC_VERDICT_OUTSIDE = 5,  /* memory that is not epochalloc's keeps growing, or is most */
+  EPOCHALLOC_VERDICT_FILLING = 6,  /* live memory grows, but ever more slowly or to a known bound */
+  EPOCHALLOC_VERDICT_SAWTOOTH = 7, /* live memory climbs over many messages, and falls at once */
+  EPOCHALLOC_VERDICT_COPIED = 8    /* a forked child has copied memory that it inherited */
 } epochalloc_verdict;
 
 /* A place in the program that allocates. Its figures are estimates from samples. */
@@ -135,7 +142,7 @@ typedef struct epochalloc_site {
   uint32_t line;      /* 0 in a native module */
   uint32_t offset;    /* into a native module, as addr2line takes it */
   uint64_t live_bytes;
-  uint64_t growth_bytes;    /* 0 unless the verdict is a leak */
+  uint64_t growth_bytes;    /* 0 unless the verdict is of growth, or of copying */
   uint64_t domain_bytes[3]; /* splits the growth, or without any the live bytes */
 } epochalloc_site;
 

@@ -1,11 +1,13 @@
 """Snapshots as Prometheus metric families, with every set of labels bounded."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from epochalloc._observe.family import Member
 from epochalloc._observe.snapshot import DOMAINS, VERDICTS, Snapshot
+from epochalloc._printable import printable
 from epochalloc._stats import Stats
 
 MOST_EPOCH_LABELS = 16
@@ -20,6 +22,10 @@ _GAUGES = {
     "metadata_bytes": "The allocator's own records.",
     "resident_bytes": "Live, cached, fragmented and metadata bytes together.",
     "outside_bytes": "Anonymous resident memory that is not epochalloc's. An estimate.",
+}
+_FOOTPRINT = {
+    "private_bytes": "Resident, and mapped by no other process (USS).",
+    "proportional_bytes": "With a share of what others map too (PSS), so it adds up over forks.",
 }
 _COUNTERS = {
     "epochs": ("epochs_ended", 1, "Epochs ended."),
@@ -63,6 +69,16 @@ def ledger_families(
         yield counter
 
 
+def footprint_families(
+    names: Sequence[str], groups: Mapping[tuple[str, ...], Sequence[Stats | Member]]
+) -> Iterator[Metric]:
+    for field, meaning in _FOOTPRINT.items():
+        gauge = GaugeMetricFamily(f"epochalloc_{field}", meaning, labels=names)
+        for key, members in groups.items():
+            gauge.add_metric(key, sum(getattr(member, field) for member in members))
+        yield gauge
+
+
 def diagnosis_families(names: Sequence[str], groups: Groups) -> Iterator[Metric]:
     verdicts = GaugeMetricFamily(
         "epochalloc_workers", "Workers that have each verdict.", labels=[*names, "verdict"]
@@ -86,7 +102,7 @@ def _survivors(members: list[Snapshot]) -> Counter[str]:
     for snapshot in members:
         for sample in snapshot.samples:
             if sample.age_epochs and sample.label:
-                held[sample.label] += sample.weight_bytes
+                held[printable(sample.label)] += sample.weight_bytes
     for label, _ in held.most_common()[MOST_EPOCH_LABELS:]:
         moved = held.pop(label)
         held[OTHER] += moved

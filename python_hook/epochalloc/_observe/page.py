@@ -14,6 +14,8 @@ from epochalloc._printable import printable
 from epochalloc._text import size
 
 MOST_LABEL_COLUMNS = 6
+QUIET = ("steady", "unknown")
+MOST_PERIODS = 40
 POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -24,8 +26,9 @@ def render(recording: Recording) -> str:
     sections = [
         f"<h1>{title}</h1>",
         _period(recording),
-        _verdict(diagnosis),
+        _verdict(recording),
         _ledger(recording),
+        _changes(recording),
         *(part(diagnosis) for part in (_mappings, _cycles, _sites, _survivors) if diagnosis),
     ]
     return (
@@ -50,18 +53,28 @@ def _period(recording: Recording) -> str:
         period = time.strftime("%F %T to ", first) + time.strftime("%F %T UTC; ", last)
     except (ValueError, OverflowError, OSError):
         period = ""
-    return f'<p class="note">{period}{_escape(ending)}.</p>'
+    damage = f" {damage_of(recording)}".rstrip()
+    return f'<p class="note">{period}{_escape(ending)}.{damage}</p>'
 
 
-def _verdict(diagnosis: Diagnosis | None) -> str:
+def damage_of(recording: Recording) -> str:
+    count = recording.damaged_lines
+    return f"{count} damaged line{'s were' if count > 1 else ' was'} passed over." if count else ""
+
+
+def _verdict(recording: Recording) -> str:
+    diagnosis = recording.diagnosis
     if diagnosis is None:
         return (
             '<section class="verdict"><p>The recording ends before its first verdict.</p></section>'
         )
     verdict = _escape(diagnosis.verdict)
+    earlier = {period.diagnosis.verdict for period in recording.periods} - {verdict, *QUIET}
+    heading = verdict + (f", and earlier {' and '.join(sorted(earlier))}" if earlier else "")
+    style = verdict if verdict != "steady" else "troubled" if earlier else "calm"
     return (
-        f'<section class="verdict {verdict}"><h2>Verdict: {verdict}</h2>'
-        f"<p>{_escape(diagnosis.summary)}</p>"
+        f'<section class="verdict {style}"><h2>Verdict: {heading}</h2>'
+        f"<p>{_escape(diagnosis.overview)}</p><p>{_escape(diagnosis.summary)}</p>"
         f"<p><b>What to do:</b> {_escape(diagnosis.advice)}</p></section>"
     )
 
@@ -75,11 +88,46 @@ def _ledger(recording: Recording) -> str:
         f'<li><i class="{style}"></i>{name} <b>{size(amount)}</b></li>'
         for style, name, amount in [*keys, ("rss", "RSS", last.kernel_bytes)]
     )
+    figures = {
+        "Peak RSS": max(point.kernel_bytes for point in recording.points),
+        "Peak live": max(point.live_bytes for point in recording.points),
+    }
+    if footprint := recording.footprint:
+        figures |= {
+            "Private": footprint.private_bytes,
+            "Proportional": footprint.proportional_bytes,
+        }
+    others = "".join(f"<li>{name} <b>{size(amount)}</b></li>" for name, amount in figures.items())
     return (
         f'<h2>Memory over time</h2><ul class="legend">{legend}</ul>{chart.draw(recording.points)}'
+        f'<ul class="legend">{others}</ul>'
         '<p class="note">RSS is anonymous and shared memory, as the kernel counts it. The gap'
         " between it and the stack is outside epochalloc's heap.</p>"
     )
+
+
+def _changes(recording: Recording) -> str:
+    if len(recording.periods) < 2:
+        return ""
+    start = min((point.unix_seconds for point in recording.points), default=0)
+    rows = [
+        [
+            f'<td class="figure">{(start if since is None else since) - start:,.0f} s</td>',
+            f"<td><b>{_escape(diagnosis.verdict)}</b></td>",
+            f"<td>{_escape(diagnosis.summary)}{_evidence(diagnosis)}</td>",
+        ]
+        for since, diagnosis in recording.periods[-MOST_PERIODS:]
+    ]
+    title = (
+        f"How the verdict changed <small>the last {len(rows)} of {len(recording.periods)}</small>"
+    )
+    return _table(title, [*_headings("From"), "<th>Verdict</th><th>At its end</th>"], rows)
+
+
+def _evidence(diagnosis: Diagnosis) -> str:
+    if diagnosis.verdict in QUIET or not diagnosis.sites:
+        return ""
+    return f"<br>{_site(diagnosis.sites[0])}"
 
 
 def _mappings(diagnosis: Diagnosis) -> str:
@@ -102,7 +150,7 @@ def _cycles(diagnosis: Diagnosis) -> str:
 
 
 def _sites(diagnosis: Diagnosis) -> str:
-    grows = diagnosis.verdict == "leak"
+    grows = any(site.growth_bytes for site in diagnosis.sites)
     rows = [
         [
             *([_figure(site.growth_bytes)] if grows else []),

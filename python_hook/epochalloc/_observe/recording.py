@@ -1,26 +1,29 @@
 """The file that `epochalloc record` writes: JSON lines, so that any whole prefix is a recording."""
 
+import codecs
 import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site, Survivors
 from epochalloc._observe import UnreadableError
+from epochalloc._observe.encodings import repacking_of
 from epochalloc._observe.snapshot import VERDICTS, Point, Snapshot
 from epochalloc._observe.workers import read_snapshot_file
 
 FORMAT = "epochalloc-recording"
 VERSION = 1
 LONGEST_LINE_BYTES = 16 << 20
-_OPENING = json.dumps({"format": FORMAT}).encode()[:-1]
+_OPENING = b'{"format":"%s"' % FORMAT.encode()
 
 # What each line must hold. Keys that are not listed are ignored, so later releases may add some.
 _NONE = type(None)
 _NUMBER = (int, float)
 _HEADER = {"pid": int, "program": str}
 _POINT = dict.fromkeys(Point._fields, int) | {"unix_seconds": _NUMBER}
+_FOOTPRINT = {"private_bytes": int, "proportional_bytes": int}
 _FRAME = {"file": str, "line": (int, _NONE), "function": str}
 _SITE = _FRAME | {
     "source": (str, _NONE),
@@ -50,14 +53,41 @@ _DIAGNOSIS = {
 }
 
 
+class Footprint(NamedTuple):
+    private_bytes: int
+    proportional_bytes: int
+
+
+class Period(NamedTuple):
+    """A time during which the verdict stayed the same."""
+
+    unix_seconds: float | None
+    """Its beginning, if a reading came before it."""
+    diagnosis: Diagnosis
+    """Its last."""
+
+
 @dataclass
 class Recording:
     pid: int
     program: str
     points: list[Point] = field(default_factory=list)
-    diagnosis: Diagnosis | None = None
+    periods: list[Period] = field(default_factory=list)
     ending: str | None = None
     """Why it stops. None if the file was cut off."""
+    footprint: Footprint | None = None
+    """The last."""
+    damaged_lines: int = 0
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        return self.periods[-1].diagnosis if self.periods else None
+
+    def add(self, diagnosis: Diagnosis) -> None:
+        since = self.points[-1].unix_seconds if self.points else None
+        if self.diagnosis and self.diagnosis.verdict == diagnosis.verdict:
+            since = self.periods.pop().unix_seconds
+        self.periods.append(Period(since, diagnosis))
 
 
 class Writer:
@@ -69,6 +99,9 @@ class Writer:
 
     def add_point(self, point: Point) -> None:
         self._write({"point": point._asdict()})
+
+    def add_footprint(self, footprint: Footprint) -> None:
+        self._write({"footprint": footprint._asdict()})
 
     def add_diagnosis(self, diagnosis: Diagnosis) -> None:
         self._write({"diagnosis": diagnosis.as_dict()})
@@ -86,12 +119,14 @@ def load(path: str) -> Recording:
     """Reads a recording as far as it is whole, or a snapshot as if it were a recording."""
     try:
         with open(path, "rb") as file:
-            lines = iter(lambda: file.readline(LONGEST_LINE_BYTES), b"")
+            lines = _lines(file)
             first = next(lines, b"")
             if not first:
                 raise UnreadableError(f"{path} is empty")
             if first.startswith(b"epochalloc-snap"):
                 return _from_snapshot(read_snapshot_file(path))
+            if cause := repacking_of(first):
+                raise UnreadableError(f"{path} {cause}")
             recording = _begin(path, first)
             _read_entries(recording, lines)
     except OSError as error:
@@ -104,18 +139,30 @@ def load(path: str) -> Recording:
 def is_recording(path: str) -> bool:
     try:
         with open(path, "rb") as file:
-            return file.read(len(_OPENING)) == _OPENING
+            return _opening(next(_lines(file), b"")) == _OPENING
     except OSError:
         return False
 
 
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    return filter(bytes.strip, iter(lambda: file.readline(LONGEST_LINE_BYTES), b""))
+
+
+def _opening(line: bytes) -> bytes:
+    return line.removeprefix(codecs.BOM_UTF8).replace(b" ", b"")[: len(_OPENING)]
+
+
 def _from_snapshot(snapshot: Snapshot) -> Recording:
     ending = "this is the last snapshot that the process wrote"
-    return Recording(snapshot.pid, snapshot.program, snapshot.history, snapshot.diagnosis(), ending)
+    recording = Recording(snapshot.pid, snapshot.program, snapshot.history, ending=ending)
+    recording.add(snapshot.diagnosis())
+    if (stats := snapshot.stats).proportional_bytes:
+        recording.footprint = Footprint(stats.private_bytes, stats.proportional_bytes)
+    return recording
 
 
 def _begin(path: str, line: bytes) -> Recording:
-    if not _OPENING.startswith(line[: len(_OPENING)]):
+    if not _OPENING.startswith(_opening(line)):
         raise UnreadableError(f"{path} is neither a recording nor a snapshot of epochalloc's")
     try:
         header = json.loads(line)
@@ -137,17 +184,20 @@ def _read_entries(recording: Recording, lines: Iterator[bytes]) -> None:
             elif "diagnosis" in entry:
                 diagnosis = _diagnosis(entry["diagnosis"])
                 if diagnosis.verdict in VERDICTS:
-                    recording.diagnosis = diagnosis
+                    recording.add(diagnosis)
+            elif "footprint" in entry:
+                recording.footprint = Footprint(**_conform(entry["footprint"], _FOOTPRINT))
             elif "end" in entry:
                 recording.ending = _conform(entry["end"], str)
         except (ValueError, KeyError, TypeError, RecursionError):
-            recording.ending = None
-            return
+            # A last line with no end is only where the file was cut off.
+            recording.damaged_lines += line.endswith(b"\n")
 
 
 def _diagnosis(fields: Any) -> Diagnosis:
     known = _conform(fields, _DIAGNOSIS)
     cycle = fields.get("cycle_site")
+    known["overview"] = _conform(fields.get("overview", ""), str)
     return Diagnosis(**known, cycle_site=Site(**_conform(cycle, _SITE)) if cycle else None)
 
 

@@ -10,7 +10,18 @@ from epochalloc._observe import symbols
 from epochalloc._stats import stats_from
 
 DOMAINS = ("malloc", "python", "torch")
-VERDICTS = ("steady", "leak", "fragmentation", "cache", "outside", "unknown")
+VERDICTS = (
+    "steady",
+    "leak",
+    "fragmentation",
+    "cache",
+    "outside",
+    "unknown",
+    "filling",
+    "sawtooth",
+    "copied",
+)
+HOOKS = ("malloc", "python")
 SLIGHT_BYTES = 4 << 20
 
 
@@ -54,6 +65,11 @@ class Snapshot:
         self._stacks = {number: _Stack(*rest) for number, *rest in fields["stacks"]}
         self.pid: int = fields["pid"]
         self.program: str = fields["program"]
+        self.settled_program: str = fields["settled_program"] or self.program
+        """Its name when it began to work."""
+        self.lost_hooks = tuple(
+            hook for bit, hook in enumerate(HOOKS) if fields["lost_hooks"] >> bit & 1
+        )
         self.unix_seconds: float = fields["unix_ns"] / 1e9
         self.stats = stats_from(*stats)
         self.verdict: str = fields["verdict"]
@@ -84,6 +100,7 @@ class Snapshot:
         stacks |= self.stacks(slight, symbolise=False)
         return Diagnosis(
             verdict=self._fields["verdict"],
+            overview=self._fields["overview"],
             summary=self._fields["summary"],
             advice=self._fields["advice"],
             growth_bytes_per_message=self.growth_bytes_per_message,

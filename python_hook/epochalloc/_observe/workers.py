@@ -9,6 +9,7 @@ from pathlib import Path
 
 from epochalloc import _native
 from epochalloc._observe import UnreadableError
+from epochalloc._observe.encodings import repacking_of
 from epochalloc._observe.snapshot import Snapshot
 
 MEMFD_LINK = "/memfd:epochalloc-snapshot (deleted)"
@@ -66,13 +67,28 @@ class Worker:
     def _read(self, link: Path) -> Snapshot:
         for _ in range(READ_ATTEMPTS):
             try:
-                return Snapshot(*_native.explain(_contents(link), True), f"{self._directory}/root/")
+                return Snapshot(*_native.explain(_contents(link), True), self._root())
             except ValueError as error:
                 fault = error
             time.sleep(0.01)
         raise UnreadableError(f"what process {self.pid} publishes {fault}")
 
+    def _root(self) -> str:
+        """A prefix for its paths. With none, its source can be read after it has ended too."""
+        same = os.readlink(self._directory / "ns/mnt") == os.readlink("/proc/self/ns/mnt")
+        root = f"{self._directory}/root/"
+        return "" if same and os.path.samefile(root, "/") else root
+
+    def has_lost_preload(self) -> bool:
+        with self._explaining():
+            return not is_preloaded(self.pid) and is_preloaded(int(self._status()["PPid"][0]))
+
     def _why_unpublished(self) -> str:
+        if self.has_lost_preload():
+            return (
+                f"process {self.pid} has published nothing, and has lost its hooks: its parent"
+                " runs under epochalloc, but did not pass on LD_PRELOAD"
+            )
         if b"/libepochalloc" not in (self._directory / "maps").read_bytes():
             return (
                 f"process {self.pid} does not use epochalloc: start it with `epochalloc run --`"
@@ -119,6 +135,13 @@ class Worker:
             ) from None
 
 
+def is_preloaded(pid: int) -> bool:
+    try:
+        return b"/libepochalloc_preload" in Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return False
+
+
 def all_workers() -> list[tuple[Worker, Snapshot]]:
     """Every process that publishes and may be read: for root, those of all users."""
     found = []
@@ -131,7 +154,10 @@ def all_workers() -> list[tuple[Worker, Snapshot]]:
 
 def read_snapshot_file(path: str) -> Snapshot:
     try:
-        return Snapshot(*_native.explain(_contents(Path(path)), False))
+        contents = _contents(Path(path))
+        if cause := repacking_of(contents):
+            raise ValueError(cause)
+        return Snapshot(*_native.explain(contents, False))
     except OSError as error:
         raise UnreadableError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as fault:

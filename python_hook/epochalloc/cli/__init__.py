@@ -35,7 +35,36 @@ class CommandError(Exception):
 
 
 def main(arguments: list[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if sys.stdout is None:
+        # It is closed. A command that prints then fails, as it would in C.
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    try:
+        try:
+            return _execute(sys.argv[1:] if arguments is None else arguments)
+        finally:
+            sys.stdout.flush()
+    except CommandError as error:
+        return _fail(error)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except OSError as error:
+        # Commands explain their own files' errors, so one with no name is standard output's.
+        if error.filename is not None:
+            return _fail(CommandError(f"{error.filename}: {error.strerror}"))
+        # Python would complain of what is still buffered.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 128 + signal.SIGPIPE  # the reader has left, as `head` does
+        return _fail(CommandError(f"cannot write to standard output: {error.strerror}"))
+
+
+def _fail(error: CommandError) -> int:
+    for line in str(error).split("\n"):
+        print(f"epochalloc: {printable(line)}", file=sys.stderr)
+    return error.status
+
+
+def _execute(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="epochalloc", description="A low-fragmentation allocator for worker processes."
     )
@@ -50,15 +79,5 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if "execute" not in options:
         parser.error("the command must come first")
-    try:
-        status: int = options.execute(options)
-        print(end="", flush=True)
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain of what is still buffered.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except CommandError as error:
-        for line in str(error).split("\n"):
-            print(f"epochalloc: {printable(line)}", file=sys.stderr)
-        return error.status
+    status: int = options.execute(options)
     return status

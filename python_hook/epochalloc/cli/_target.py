@@ -4,8 +4,10 @@ import argparse
 import contextlib
 import math
 import os
+import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from epochalloc._observe import UnreadableError, recording
@@ -21,7 +23,7 @@ def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="PID|FILE",
-        help="a running process, or the snapshot of one that was killed",
+        help="a running process, the snapshot of one that was killed, or a directory of snapshots",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -42,11 +44,28 @@ def reading() -> Iterator[None]:
         raise CommandError(str(error)) from None
 
 
+def file_of(path: str) -> str:
+    """A directory stands for its newest snapshot."""
+    if not os.path.isdir(path):
+        return path
+    try:
+        files = [file for file in Path(path).iterdir() if file.match("epochalloc-*.snapshot")]
+        newest = max(files, key=os.path.getmtime, default=None)
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+    if newest is None:
+        raise CommandError(f"{path} holds no snapshot: only a running or killed worker has one")
+    if len(files) > 1:
+        print(printable(f"Reading the newest of {len(files)}: {newest}"), file=sys.stderr)
+    return str(newest)
+
+
 def read_target(target: str) -> tuple[Snapshot, Worker | None]:
     with reading():
         if target.strip().isdecimal():
             worker = Worker(int(target))
             return worker.snapshot(), worker
+        target = file_of(target)
         if os.path.isfile(target) and recording.is_recording(target):
             raise CommandError(f"{target} is a recording: open it with `epochalloc report`")
         return read_snapshot_file(target), None

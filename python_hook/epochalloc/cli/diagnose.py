@@ -23,4 +23,7 @@ def execute(options: argparse.Namespace) -> int:
         print(json.dumps(_target.json_heading(snapshot, worker) | diagnosis.as_dict()))
     else:
         print(f"{_target.heading(snapshot, worker)}\n\n{diagnosis}")
+        with _target.reading():
+            if worker and worker.has_lost_preload():
+                print("\nIt has lost the malloc hook: its parent did not pass on LD_PRELOAD.")
     return 0

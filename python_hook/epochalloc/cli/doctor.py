@@ -7,6 +7,7 @@ import platform
 import signal
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 
 from epochalloc import __version__, _native, stats
@@ -51,7 +52,18 @@ def _show(title: str, rows: list[Row]) -> list[Row]:
 
 def _check_settings() -> list[Row]:
     faults = [("environment", "wrong", fault) for fault in _native.settings_faults().splitlines()]
-    return faults or [("environment", "ok", "no EPOCHALLOC_ variable is wrong")]
+    return faults or [("environment", "ok", "no EPOCHALLOC_ variable is wrong"), *_try_snapshots()]
+
+
+def _try_snapshots() -> list[Row]:
+    if not (directory := _native.snapshot_directory()):
+        return []
+    try:
+        with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
+            file.write(b"\0")
+    except OSError as error:
+        return [("snapshots", "wrong", f"EPOCHALLOC_SNAPSHOT_DIR={directory}: {error.strerror}")]
+    return [("snapshots", "ok", f"{directory} can be written")]
 
 
 def _describe_limit() -> Row:

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from epochalloc._observe.workers import all_workers
+from epochalloc._observe.family import Member, families
+from epochalloc._printable import printable
 from epochalloc.cli import CommandError
 
 if TYPE_CHECKING:
@@ -75,15 +76,28 @@ class _AllWorkers:
     def collect(self) -> Iterator["Metric"]:
         from epochalloc._observe import metrics
 
-        groups: metrics.Groups = {}
-        for worker, snapshot in all_workers():
-            key: tuple[str, ...] = (snapshot.program,)
+        everyone: dict[tuple[str, ...], list[Member]] = {}
+        # By PID, so that the same programs keep their series from one scrape to the next.
+        for member in sorted(member for family in families() for member in family):
+            key: tuple[str, ...] = (_program_of(member),)
             if self._per_process:
-                key = (snapshot.program, str(worker.pid))
-            elif key not in groups and len(groups) >= MOST_PROGRAMS:
+                key = (*key, str(member.pid))
+            elif key not in everyone and len(everyone) >= MOST_PROGRAMS:
                 key = (metrics.OTHER,)
-            groups.setdefault(key, []).append(snapshot)
+            everyone.setdefault(key, []).append(member)
+        groups = {
+            key: snapshots
+            for key, members in everyone.items()
+            if (snapshots := [member.snapshot for member in members if member.snapshot])
+        }
         names = ["program", "pid"] if self._per_process else ["program"]
         ledgers = {key: [member.stats for member in members] for key, members in groups.items()}
         yield from metrics.ledger_families(names, ledgers, counters=self._per_process)
+        yield from metrics.footprint_families(names, everyone)
         yield from metrics.diagnosis_families(names, groups)
+
+
+def _program_of(member: Member) -> str:
+    """A name that lasts, as a series must. Ray names a worker after each task, even its first."""
+    name = member.snapshot.settled_program if member.snapshot else member.program
+    return "ray::worker" if name.startswith("ray::") else printable(name)

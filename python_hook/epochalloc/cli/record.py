@@ -6,8 +6,9 @@ import signal
 import sys
 import time
 
+from epochalloc import _native
 from epochalloc._observe import UnreadableError
-from epochalloc._observe.recording import Writer
+from epochalloc._observe.recording import Footprint, Writer
 from epochalloc._observe.snapshot import Snapshot
 from epochalloc._observe.workers import Worker
 from epochalloc._printable import printable
@@ -53,7 +54,7 @@ def _follow(
     """Returns why it stopped."""
     for point in snapshot.history:
         writer.add_point(point)
-    writer.add_diagnosis(snapshot.diagnosis())
+    _diagnose(worker, snapshot, writer)
     diagnosed, diagnosed_at = snapshot, time.monotonic()
     deadline = diagnosed_at + options.duration
     ending = "the duration was over"
@@ -76,11 +77,17 @@ def _follow(
         )
         overdue = time.monotonic() - diagnosed_at >= DIAGNOSIS_EVERY_SECONDS
         if overdue or snapshot.verdict != diagnosed.verdict:
-            writer.add_diagnosis(snapshot.diagnosis())
+            _diagnose(worker, snapshot, writer)
             diagnosed, diagnosed_at = snapshot, time.monotonic()
     if snapshot is not diagnosed:
-        writer.add_diagnosis(snapshot.diagnosis())
+        _diagnose(worker, snapshot, writer)
     return ending
+
+
+def _diagnose(worker: Worker, snapshot: Snapshot, writer: Writer) -> None:
+    writer.add_diagnosis(snapshot.diagnosis())
+    if (footprint := Footprint(*_native.footprint_of(worker.pid))).proportional_bytes:
+        writer.add_footprint(footprint)
 
 
 def _wait(stops: set[signal.Signals], seconds: float) -> bool:

@@ -8,18 +8,20 @@ from epochalloc.cli import _output, _target
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a recording, or a snapshot")
+    parser.add_argument(
+        "file", metavar="FILE", help="a recording, a snapshot, or a directory of snapshots"
+    )
     parser.add_argument("-o", "--output", metavar="PAGE", help="default: FILE.html")
 
 
 def execute(options: argparse.Namespace) -> int:
     with _target.reading():
-        loaded = recording.load(options.file)
-    output = options.output or f"{options.file}.html"
-    _output.refuse_to_overwrite(options.file, output)
+        loaded = recording.load(file := _target.file_of(options.file))
+    output = options.output or f"{file}.html"
+    _output.refuse_to_overwrite(file, output)
     text = page.render(loaded)
-    with _output.writing(output) as file:
-        file.write(text.encode())
+    with _output.writing(output) as written:
+        written.write(text.encode())
     remark = "" if loaded.ending else " The recording was cut off, and is shown as far as it goes."
-    print(printable(f"Wrote {output}.{remark}"))
+    print(printable(f"Wrote {output}.{remark} {page.damage_of(loaded)}".rstrip()))
     return 0

@@ -26,7 +26,8 @@ def execute(options: argparse.Namespace) -> int:
     command: list[str] = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise CommandError("no command to run; usage: epochalloc run -- COMMAND [ARGUMENT ...]", 2)
-    if faults := _native.settings_faults().strip():
+    # The way back must work whatever else is wrong.
+    if _native.enabled() and (faults := _native.settings_faults().strip()):
         raise CommandError(f"{faults}\nnot starting {command[0]!r}", REFUSED)
     try:
         environment = preloaded_environment()

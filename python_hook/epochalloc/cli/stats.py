@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from epochalloc import _native
 from epochalloc._text import size
 from epochalloc.cli import _target
 
@@ -18,9 +19,15 @@ def execute(options: argparse.Namespace) -> int:
         rss_bytes = worker.kernel_bytes() if worker else None
     if rss_bytes is None:
         rss_bytes = snapshot.history[-1].kernel_bytes
+    private, proportional = (
+        _native.footprint_of(worker.pid)
+        if worker
+        else (stats.private_bytes, stats.proportional_bytes)
+    )
     if options.json:
         fields = _target.json_heading(snapshot, worker) | {"rss_bytes": rss_bytes}
-        print(json.dumps(fields | stats.as_dict()))
+        footprint = {"private_bytes": private, "proportional_bytes": proportional}
+        print(json.dumps(fields | stats.as_dict() | footprint))
         return 0
     rows = [
         ("live", stats.live_bytes, f"peak {size(stats.peak_live_bytes)}"),
@@ -31,11 +38,13 @@ def execute(options: argparse.Namespace) -> int:
         ("resident", stats.resident_bytes, f"peak {size(stats.peak_resident_bytes)}"),
         ("outside", stats.outside_bytes, "an estimate"),
         ("RSS now" if worker else "RSS", rss_bytes, "anonymous and shared"),
+        ("private", private, "mapped by no other process"),
+        ("proportional", proportional, "with its share of the rest"),
         ("released", stats.purged_bytes, f"in {stats.purge_calls:,} calls"),
         ("collected", stats.collected_bytes, f"in {stats.collections:,} runs of the collector"),
     ]
     print(_target.heading(snapshot, worker))
     for name, amount, remark in rows:
-        print(f"  {name:<11}{size(amount):>11}  {remark}".rstrip())
-    print(f"  {'epochs':<11}{stats.epochs_ended:>11,}")
+        print(f"  {name:<12}{size(amount):>11}  {remark}".rstrip())
+    print(f"  {'epochs':<12}{stats.epochs_ended:>11,}")
     return 0

@@ -9,20 +9,26 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from epochalloc._observe import UnreadableError
-from epochalloc._observe.snapshot import Snapshot
-from epochalloc._observe.workers import all_workers
+from epochalloc._observe.family import Member, families
 from epochalloc._printable import printable
-from epochalloc._text import size
 from epochalloc.cli import _target
 
-FIGURES = ("RSS", "Live", "Cached", "Fragm.", "Outside")
 STYLES = {"steady": "green", "leak": "bold red", "outside": "bold red", "unknown": "dim"}
-LINES_BESIDE_ROWS = 4  # the title, the headings, the total and the last line
-WIDE_COLUMNS = 110
+GROWING = ("leak", "filling", "outside", "copied")
+LOSSES = {
+    "malloc": "has lost the malloc hook to another allocator",
+    "python": "has lost the hook for Python's objects",
+    "preload": "has lost its hooks: it was started without its parent's LD_PRELOAD",
+}
+MOST_NOTES = 3
+LINES_BESIDE_ROWS = 4 + MOST_NOTES  # the title, the headings, the total and the last line
+WIDE_COLUMNS = 120
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "pid", metavar="PID", type=int, nargs="?", help="show only this process's family"
+    )
     parser.add_argument(
         "--interval", metavar="SECONDS", type=_target.seconds, default=1.0, help="default: 1"
     )
@@ -34,62 +40,92 @@ def execute(options: argparse.Namespace) -> int:
     if options.once or not console.is_terminal or console.is_dumb_terminal:
         if not console.is_terminal:
             console.width = max(console.width, WIDE_COLUMNS)
-        console.print(_view(console.width, None))
+        console.print(_view(options.pid, console.width, None))
         return 0
     with (
         contextlib.suppress(KeyboardInterrupt),
         Live(console=console, screen=True, auto_refresh=False) as live,
     ):
         while True:
-            view = _view(console.width, max(console.height - LINES_BESIDE_ROWS, 1))
+            view = _view(options.pid, console.width, max(console.height - LINES_BESIDE_ROWS, 1))
             live.update(Group(view, Text("Ctrl-C quits.", "dim")), refresh=True)
             time.sleep(options.interval)
     return 0
 
 
-def _read() -> list[tuple[tuple[int, ...], int, Snapshot]]:
-    """Each worker's figures, PID and snapshot, the largest first."""
-    rows = []
-    for worker, snapshot in all_workers():
-        with contextlib.suppress(UnreadableError):
-            stats = snapshot.stats
-            rss = worker.kernel_bytes() or snapshot.history[-1].kernel_bytes
-            ledger = stats.live_bytes, stats.cached_bytes, stats.fragmented_bytes
-            figures: tuple[int, ...] = (rss, *ledger, stats.outside_bytes)
-            rows.append((figures, worker.pid, snapshot))
-    return sorted(rows, key=lambda row: -row[0][0])
-
-
-def _view(width: int, most_rows: int | None) -> RenderableType:
-    rows = _read()
-    if not rows:
+def _view(pid: int | None, width: int, most_rows: int | None) -> RenderableType:
+    with _target.reading():
+        found = families(pid)
+    everyone = [member for family in found for member in family]
+    if not everyone:
         return Text("No worker is publishing. Start one with `epochalloc run -- COMMAND`.")
+    rows: list[dict[str, Text]] = []
+    for family in found:
+        rows += map(_row, family)
+        if len(family) > 1 and len(found) > 1:
+            rows.append(_total_row("Family", family))
+
     wide = width >= WIDE_COLUMNS
+    figures = ["PSS", "Private", *["RSS"] * wide, "Live", "Cached", "Fragm.", "Outside", "Per min"]
     table = Table(box=None, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
     table.add_column("PID", justify="right", no_wrap=True)
-    table.add_column("Program", no_wrap=True, max_width=15 if wide else 10)
-    for name in (*FIGURES, "Per min", *(["Epochs", "Seen"] if wide else [])):
+    table.add_column("Program", no_wrap=True, max_width=19 if wide else 10)
+    for name in figures + ["Epochs", "Seen"] * wide:
         table.add_column(name, justify="right", no_wrap=True)
     table.add_column("Verdict", no_wrap=True)
+    for row in [*rows[:most_rows], _total_row("Total", everyone)]:
+        table.add_row(*(row.get(str(column.header)) for column in table.columns))
 
-    for figures, pid, snapshot in rows[:most_rows]:
-        grows = snapshot.verdict in ("leak", "outside")
-        age = max(time.time() - snapshot.unix_seconds, 0)
-        table.add_row(
-            str(pid),
-            Text(printable(snapshot.program)),
-            *map(_short, figures),
-            f"+{_short(snapshot.growth_bytes_per_minute)}" if grows else "",
-            *([f"{snapshot.stats.epochs_ended:,}", f"{age:.0f} s ago"] if wide else []),
-            Text(snapshot.verdict, STYLES.get(snapshot.verdict, "yellow")),
-        )
-    totals = [sum(column) for column in zip(*(figures for figures, _, _ in rows), strict=True)]
-    table.add_row("", "Total", *map(_short, totals), style="bold")
-    hidden = len(rows) - len(rows[:most_rows])
-    title = f"epochalloc: {len(rows)} worker{'s' * (len(rows) != 1)}"
-    return Group(Text(title + (f", {hidden} smaller ones only in the total" * bool(hidden))), table)
+    title = f"epochalloc: {len(everyone)} process{'es' * (len(everyone) != 1)}"
+    if len(rows[:most_rows]) < len(rows):
+        title += ", the smaller ones only in the total"
+    notes = [
+        Text(f"Process {member.pid} {LOSSES[hook]}.", "yellow")
+        for member in everyone
+        for hook in member.lost_hooks
+    ]
+    return Group(Text(title), table, *notes[: most_rows and MOST_NOTES])
+
+
+def _row(member: Member) -> dict[str, Text]:
+    cells = {
+        "PID": str(member.pid),
+        "Program": "  " * member.depth + printable(member.program),
+        "PSS": _short(member.proportional_bytes),
+        "Private": _short(member.private_bytes),
+        "RSS": _short(member.rss_bytes),
+    }
+    verdict = "-"
+    if snapshot := member.snapshot:
+        stats, verdict = snapshot.stats, snapshot.verdict
+        rate = snapshot.growth_bytes_per_minute if verdict in GROWING else 0
+        cells |= {
+            "Live": _short(stats.live_bytes),
+            "Cached": _short(stats.cached_bytes),
+            "Fragm.": _short(stats.fragmented_bytes),
+            "Outside": _short(stats.outside_bytes),
+            "Per min": f"+{_short(rate)}" if rate else "",
+            "Epochs": f"{stats.epochs_ended:,}",
+            "Seen": f"{max(time.time() - snapshot.unix_seconds, 0):.0f} s ago",
+        }
+    style = STYLES.get(verdict, "yellow" if snapshot else "dim")
+    return {name: Text(cell) for name, cell in cells.items()} | {"Verdict": Text(verdict, style)}
+
+
+def _total_row(name: str, members: list[Member]) -> dict[str, Text]:
+    """The other figures count what is inherited once in each child, so their sums mislead."""
+    cells = {
+        "Program": name,
+        "PSS": _short(sum(member.proportional_bytes for member in members)),
+        "Private": _short(sum(member.private_bytes for member in members)),
+    }
+    return {name: Text(cell, "bold") for name, cell in cells.items()}
 
 
 def _short(amount: float) -> str:
-    """As top(1) has it, to fit 80 columns."""
-    return size(amount).replace(" ", "").removesuffix("iB")
+    """Four digits and a letter, so that a GiB still shows the growth of a MiB."""
+    for unit in "BKMGT":
+        if amount < 1024 or unit == "T":
+            break
+        amount /= 1024
+    return f"{amount:.4g}{unit}" if unit == "B" else f"{amount:#.4g}".removesuffix(".") + unit

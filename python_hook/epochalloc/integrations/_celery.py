@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from epochalloc.integrations._patching import function_of, mark_calls, or_unmarked
+from epochalloc.integrations._prefork import freeze_inherited
 
 _TRACERS = ("fast_trace_task", "trace_task_ret")
 
@@ -18,6 +19,7 @@ def patch_prefork_pool(prefork: ModuleType) -> None:
 
 
 def _patch_child(**_: object) -> None:
+    freeze_inherited()
     with or_unmarked("celery"):
         for name in _TRACERS:
             mark_calls(importlib.import_module("celery.app.trace"), name, _task_label)

@@ -4,6 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from epochalloc.integrations._patching import function_of, mark_calls
+from epochalloc.integrations._prefork import freeze_before
 
 
 def patch_fetchers(utils: ModuleType) -> None:
@@ -19,5 +20,6 @@ def patch_fetchers(utils: ModuleType) -> None:
             return None
         return f"dataloader:{type(getattr(worker, 'dataset', None)).__name__}"
 
+    freeze_before(utils.worker, "_worker_loop")
     for fetcher in fetchers:
         mark_calls(fetcher, "fetch", label_of)

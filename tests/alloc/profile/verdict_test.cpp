@@ -3,11 +3,13 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <random>
 
 #include "alloc/profile/history.h"
+#include "alloc/profile/wording.h"
 
 namespace epochalloc::profile {
 namespace {
@@ -39,6 +41,24 @@ epochalloc_verdict verdict_of(int minutes, const std::function<int(int)>& live_m
   return judge(*live_for(minutes, live_mib), 0).verdict;
 }
 
+std::string advice_on(const Snapshot& snapshot) {
+  char words[2048];
+  Text text(words);
+  write_advice(text, snapshot, judge(snapshot, 0));
+  return words;
+}
+
+// Gives every sample one stack, of one Python frame.
+void allocate_all_at(Snapshot& snapshot, std::string_view file, Domain domain) {
+  std::ranges::copy(file, snapshot.texts + kTextCellBytes);
+  snapshot.stacks[kFirstRealStack].depth = 1;
+  snapshot.stacks[kFirstRealStack].frames[0] = {1, 0, 7};
+  for (Sample& sample : snapshot.samples) {
+    sample.stack = kFirstRealStack;
+    sample.domain = static_cast<uint8_t>(domain);
+  }
+}
+
 int daily_load(int minute) { return 500 + std::abs(minute % kDay - kDay / 2); }
 
 TEST(Verdict, ASlowLeakShowsThroughBurstsAtItsTrueRate) {
@@ -65,6 +85,49 @@ TEST(Verdict, ACacheIsALeakUntilSoonAfterItIsFull) {
   const auto live_mib = [](int minute) { return std::min(minute, 1000); };
   EXPECT_EQ(verdict_of(900, live_mib), EPOCHALLOC_VERDICT_LEAK);
   EXPECT_EQ(verdict_of(1200, live_mib), EPOCHALLOC_VERDICT_STEADY);
+}
+
+TEST(Verdict, GrowthThatSlowsIsToldFromALeakAfterWarmingUp) {
+  const auto saturating = [](int minute) {
+    return 1000 - static_cast<int>(900 * std::exp(-minute / 300.0));
+  };
+  EXPECT_EQ(verdict_of(600, saturating), EPOCHALLOC_VERDICT_FILLING);
+  const auto warmed_up = [](int minute) { return 3 * std::min(minute, 250) + minute / 2; };
+  EXPECT_EQ(verdict_of(800, warmed_up), EPOCHALLOC_VERDICT_LEAK);
+}
+
+TEST(Verdict, AKnownCacheIsNamedWithItsBoundButKeptTensorsAreALeak) {
+  const auto snapshot = live_for(300, [](int minute) { return 100 + minute; });
+  allocate_all_at(*snapshot, "torch/nn/modules/linear.py", Domain::kMalloc);
+  EXPECT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_FILLING);
+  EXPECT_NE(advice_on(*snapshot).find("ONEDNN_PRIMITIVE_CACHE_CAPACITY"), std::string::npos);
+  allocate_all_at(*snapshot, "torch/nn/modules/linear.py", Domain::kTorch);
+  EXPECT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_LEAK);
+}
+
+TEST(Verdict, ASawtoothIsNeverSteady) {
+  for (int minutes = 130; minutes < 400; ++minutes) {
+    const auto snapshot = live_for(minutes, [](int minute) { return 325 + 3 * (minute % 60); });
+    ASSERT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_SAWTOOTH) << minutes;
+  }
+}
+
+TEST(Verdict, HighLevelMemoryPointsToItsSiteAndItsHolders) {
+  const auto snapshot = live_for(300, [](int /*minute*/) { return 400; });
+  allocate_all_at(*snapshot, "onnxruntime/session.py", Domain::kMalloc);
+  const std::string advice = advice_on(*snapshot);
+  for (const char* words : {"session.py:7", "--holders", "enable_cpu_mem_arena"}) {
+    EXPECT_NE(advice.find(words), std::string::npos) << advice;
+  }
+}
+
+TEST(Verdict, PythonObjectsAreNotSaidToSkipAFree) {
+  const auto snapshot = live_for(300, [](int minute) { return 100 + minute; });
+  for (const Domain domain : {Domain::kPython, Domain::kTorch, Domain::kMalloc}) {
+    allocate_all_at(*snapshot, "module.so", domain);
+    snapshot->stacks[kFirstRealStack].native = 1;
+    EXPECT_EQ(advice_on(*snapshot).find("skips") != std::string::npos, domain == Domain::kMalloc);
+  }
 }
 
 TEST(Verdict, NoiseRaisesNoAlarm) {

@@ -12,6 +12,8 @@ import pytest
 from google.protobuf import empty_pb2, unknown_fields
 
 from epochalloc._observe import workers
+from epochalloc._text import size
+from epochalloc.cli import top
 from tests.python_hook.diagnosis.running import HOSTILE, command, refusal, running
 from tests.support.child import wait_until
 from tests.support.processes import COMMAND, Mode, environment
@@ -126,9 +128,29 @@ def test_a_reused_pid_is_not_taken_for_the_process(hung):
         worker.snapshot()
 
 
+def test_a_directory_stands_for_its_newest_snapshot(tmp_path):
+    assert "holds no snapshot" in refusal("diagnose", tmp_path)
+    for _ in range(2):
+        code = "kept = b'k' * (100 * MIB); epochalloc.diagnose()"
+        with running(code, env={"EPOCHALLOC_SNAPSHOT_DIR": tmp_path}) as killed:
+            pass
+    result = command("diagnose", tmp_path, "--json")
+    assert json.loads(result.stdout)["pid"] == killed.pid
+    assert "newest of 2" in result.stderr
+
+
+def test_gibibytes_show_the_growth_of_a_few_mebibytes():
+    assert [top._short(mib << 20) for mib in (2, 279, 1000, 1440, 1445)] == [
+        *("2.000M", "279.0M", "1000M", "1.406G", "1.411G")
+    ]
+    assert size(1445 << 20) == "1.411 GiB"
+
+
 def test_a_file_that_is_no_snapshot_is_refused(tmp_path):
     (tmp_path / "notes").write_text("not a snapshot")
     os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "packed").write_bytes(gzip.compress(b"epochalloc-snap"))
+    assert "gzip" in refusal("stats", tmp_path / "packed")
     assert "is not an epochalloc snapshot" in refusal("stats", tmp_path / "notes")
     assert "is not a regular file" in refusal("stats", tmp_path / "pipe")
     assert "No such file" in refusal("diagnose", tmp_path / "missing")

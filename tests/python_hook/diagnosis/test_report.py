@@ -1,6 +1,9 @@
 """record, and the page that report makes."""
 
+import gzip
 import json
+import re
+import resource
 import signal
 import stat
 import subprocess
@@ -58,7 +61,7 @@ def test_a_recording_opens_as_far_as_it_goes_wherever_it_is_cut(recorded, tmp_pa
     whole, file = recorded.read_bytes(), tmp_path / "cut"
     for length in range(1, len(whole) - 1, 97):
         file.write_bytes(whole[:length])
-        points = whole[: length + 1].count(b"}}\n") - whole[: length + 1].count(b"]}}\n")
+        points = len(re.findall(rb'{"point".*\n', whole[: length + 1]))
         if points == 0:
             with pytest.raises(UnreadableError, match="cut off"):
                 recording.load(str(file))
@@ -74,6 +77,8 @@ def test_other_files_are_refused_and_none_is_overwritten(hung, recorded, tmp_pat
     for contents, words in [
         (b"", "is empty"),
         (b"\x7fELF\xff\n", "neither a recording nor a snapshot"),
+        (gzip.compress(before), "gzip"),
+        (before.decode().encode("utf-16"), "UTF-16"),
         (before.replace(b'"version": 1', b'"version": 7'), "is in version 7"),
     ]:
         file.write_bytes(contents)
@@ -82,6 +87,56 @@ def test_other_files_are_refused_and_none_is_overwritten(hung, recorded, tmp_pat
     assert "is the file being read" in refusal("report", recorded, "-o", recorded)
     assert "epochalloc report" in refusal("diagnose", recorded)
     assert recorded.read_bytes() == before
+
+
+def test_a_recording_reads_the_same_however_it_was_saved(recorded, tmp_path):
+    whole, file = recorded.read_bytes(), tmp_path / "saved"
+    compact = [json.dumps(json.loads(line), separators=(",", ":")) for line in whole.splitlines()]
+    for contents in (
+        b"\n" + whole.replace(b"\n", b"\n \n"),
+        b"\xef\xbb\xbf" + whole.replace(b"\n", b"\r\n"),
+        "\n".join(compact).encode(),
+    ):
+        file.write_bytes(contents)
+        assert recording.load(str(file)) == recording.load(str(recorded))
+
+
+def test_a_damaged_line_costs_only_itself(recorded, tmp_path):
+    lines, file = recorded.read_bytes().splitlines(keepends=True), tmp_path / "damaged"
+    file.write_bytes(b"".join([*lines[:3], b"{oops\n", *lines[3:]]))
+    assert recording.load(str(file)).points == recording.load(str(recorded)).points
+    assert "1 damaged line was passed over" in command("report", file).stdout
+
+
+def test_a_report_that_fails_leaves_the_page_that_was_there(recorded, tmp_path):
+    old = tmp_path / "page.html"
+    old.write_text("the old page")
+    old.chmod(0o644)
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))  # noqa: E731
+    assert "File too large" in refusal("report", recorded, "-o", old, preexec_fn=limit)
+    assert (old.read_text(), list(tmp_path.iterdir())) == ("the old page", [old])
+    command("report", recorded, "-o", old)
+    assert ("Verdict" in old.read_text(), stat.S_IMODE(old.stat().st_mode)) == (True, 0o644)
+
+
+def test_the_page_keeps_the_peak_and_an_earlier_verdict_with_its_line(tmp_path):
+    file = tmp_path / "worker.jsonl"
+    then = """
+        sys.stdin.readline()
+        del worker
+        serve(one_large_message, 600)
+        epochalloc.diagnose()
+        time.sleep(0.5)
+    """
+    with running("worker = serve(growing_log, 100); epochalloc.diagnose()", then) as worker:
+        words = [*COMMAND, "record", str(worker.pid), "-o", file, "--interval", "0.05"]
+        with subprocess.Popen(words, env=environment()):
+            wait_until(lambda: file.exists() and b"diagnosis" in file.read_bytes())
+            print(file=worker.stdin, flush=True)
+    source = page.render(recording.load(str(file)))
+    for words in ("and earlier leak", "log += entry", "Peak RSS", "Proportional"):
+        assert words in Page(source).text
+    assert 'class="verdict calm"' not in source
 
 
 @pytest.mark.parametrize(("victim", "ending"), [("worker", "ended"), ("recorder", "was stopped")])

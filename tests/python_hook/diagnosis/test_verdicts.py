@@ -7,7 +7,7 @@ import pytest
 
 from tests.python_hook.diagnosis import workers
 from tests.python_hook.diagnosis.workers import KIB, MIB, site_line
-from tests.support.processes import Mode, observe
+from tests.support.processes import Mode, observe, preload_library, system_library
 from tests.support.ucx import CURE, ucx_environment
 
 PRELUDE = "from tests.python_hook.diagnosis.workers import *\n"
@@ -132,6 +132,35 @@ def test_ucx_is_known_under_the_name_that_a_wheel_gives_it(tmp_path, library, is
     diagnosis = watch(code)
     assert diagnosis["verdict"] == "outside"
     assert (CURE in diagnosis["advice"]) == is_ucx
+
+
+def test_memory_that_climbs_and_falls_is_a_sawtooth():
+    diagnosis = diagnose(workers.cycles_collected_rarely, 400)
+    first_site(diagnosis, "sawtooth", workers.cycles_collected_rarely)
+    assert diagnosis["text"].startswith("Of the process's")
+    assert "(peak 15" in diagnosis["overview"]
+
+
+def test_level_memory_in_a_librarys_pool_is_outside_and_the_library_is_named():
+    diagnosis = watch(
+        """
+        import pyarrow
+        kept = pyarrow.repeat(7, 30_000_000)
+        worker = serve(bursts, 60)
+        report(epochalloc.diagnose().as_dict())
+        """,
+        env={"ARROW_DEFAULT_MEMORY_POOL": "mimalloc"},
+    )
+    assert diagnosis["verdict"] == "outside"
+    assert "ARROW_DEFAULT_MEMORY_POOL=system" in diagnosis["advice"]
+
+
+def test_a_preloaded_process_is_not_told_to_preload():
+    both = f"{system_library('libtcmalloc_minimal.so.4')}:{preload_library()}"
+    diagnosis = diagnose(workers.forgotten_free, 600, Mode.PLAIN, env={"LD_PRELOAD": both})
+    assert diagnosis["verdict"] == "outside"
+    assert "first in" in diagnosis["advice"]
+    assert "epochalloc run" not in diagnosis["advice"]
 
 
 def test_a_cache_that_a_setting_keeps_is_named():

@@ -190,6 +190,16 @@ def buffer_touched_slowly():
         ctypes.memset(buffer + number * 256 * KIB, 1, 256 * KIB)
 
 
+def cycles_collected_rarely():
+    gc.disable()
+    for number in itertools.count():
+        yield
+        job = {"frame": b"f" * MIB}  # the site
+        job["self"] = job
+        if number % 150 == 149:
+            gc.collect()
+
+
 def one_large_message():
     for number in itertools.count():
         yield

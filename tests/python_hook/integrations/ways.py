@@ -1,6 +1,7 @@
 """The ways to switch the integrations on, and what a handler can see of them."""
 
 import ctypes
+import gc
 import os
 
 import epochalloc
@@ -27,6 +28,7 @@ def seen():
         "label": _native.open_label(),
         "ended": epochalloc.stats().epochs_ended,
         "hooked": _native.domain_of(id(bytes(100))) is not None,
+        "frozen": gc.get_freeze_count(),
         "pid": os.getpid(),
     }
 

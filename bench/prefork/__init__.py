@@ -1,0 +1,1 @@
+"""What forked workers copy of a table that their parent has loaded."""
