@@ -26,9 +26,9 @@ namespace epochalloc {
 
 // The parts of a heap that are large, and all zeros when it is new.
 struct HeapTables {
-  PageMap map;
   SpanPool spans;
   Quarantine quarantine;
+  PageMap map;
 };
 
 struct BlockRequest {

@@ -31,7 +31,8 @@ uint64_t faulted_bytes(int whose) {
 void CopyWatch::start_in_child(Snapshot& snapshot, pid_t parent_pid, uint64_t now_ns) {
   *this = {};
   parent_pid_ = parent_pid;
-  snapshot.copying = {.forked_ns = now_ns};
+  snapshot.copying = {};
+  snapshot.copying.forked_ns = now_ns;
 }
 
 bool CopyWatch::is_due(uint64_t now_ns, bool is_urgent) const {

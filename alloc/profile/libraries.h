@@ -2,6 +2,7 @@
 // `doctor` act on the same rows.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <string_view>
@@ -26,10 +27,9 @@ struct Library {
   const char* value = nullptr;
 
   constexpr bool is_marked_in(std::string_view text) const {
-    for (const std::string_view mark : marks) {
-      if (!mark.empty() && text.find(mark) != std::string_view::npos) return true;
-    }
-    return false;
+    return std::ranges::any_of(marks, [&](std::string_view mark) {
+      return !mark.empty() && text.find(mark) != std::string_view::npos;
+    });
   }
 };
 

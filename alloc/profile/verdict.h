@@ -19,8 +19,8 @@ struct Finding {
   epochalloc_verdict verdict = EPOCHALLOC_VERDICT_UNKNOWN;
   Trend trend;  // of the figure that the verdict is about; for steady, of live memory
   Sites sites;
-  std::optional<Cycles> cycles = {};  // whatever the verdict
-  std::optional<Tooth> tooth = {};
+  std::optional<Cycles> cycles = std::nullopt;  // whatever the verdict
+  std::optional<Tooth> tooth = std::nullopt;
   const Library* library = nullptr;  // that keeps what the first site allocates
 
   double bytes_per_message() const { return rate(static_cast<double>(trend.epochs)); }

@@ -101,7 +101,7 @@ class Walk {
  private:
   static constexpr uint32_t kNone = UINT32_MAX;
 
-  bool is_among(PyObject* types, PyTypeObject* type, bool or_subclass) const {
+  static bool is_among(PyObject* types, PyTypeObject* type, bool or_subclass) {
     for (Py_ssize_t index = 0; index < PyTuple_Size(types); ++index) {
       auto* listed = reinterpret_cast<PyTypeObject*>(PyTuple_GetItem(types, index));
       if (type == listed || (or_subclass && PyType_IsSubtype(type, listed) != 0)) return true;
