@@ -1,12 +1,14 @@
 // The malloc family. Between two preloaded allocators the first wins name by name, so the rarer
 // functions here are written over the common ones, and follow whichever allocator owns those.
 #include <dlfcn.h>
+#include <gnu/libc-version.h>
 #include <malloc.h>
 #include <unistd.h>
 
 #include <bit>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 
 #include "alloc/base/relaxed.h"
 #include "alloc/override/backend.h"
@@ -64,8 +66,11 @@ int posix_memalign(void** result, size_t alignment, size_t size) noexcept {
   return 0;
 }
 
+// What an odd alignment gets is the host's rule: before 2.38, glibc's was memalign by another name.
 void* aligned_alloc(size_t alignment, size_t size) noexcept {
-  return std::has_single_bit(alignment) ? c_aligned(size, alignment) : refuse(EINVAL);
+  if (std::has_single_bit(alignment)) return c_aligned(size, alignment);
+  return strverscmp(gnu_get_libc_version(), "2.38") < 0 ? memalign(alignment, size)
+                                                        : refuse(EINVAL);
 }
 
 // As in glibc, this one rounds an odd alignment up, and old programs depend on that.

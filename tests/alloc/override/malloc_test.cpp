@@ -77,6 +77,22 @@ TEST(Malloc, EveryWayInGivesOurBlocksAndEveryWayOutFreesThem) {
   EXPECT_EQ(stats().live_bytes, before);
 }
 
+TEST(Malloc, AcceptsTheAlignmentsThatTheHostsGlibcDoes) {
+  using Aligned = void*(size_t, size_t);
+  for (const char* name : {"aligned_alloc", "memalign"}) {
+    for (const size_t alignment : {0, 1, 3, 8, 24, 100, 4097}) {
+      for (const size_t size : {0, 48, 5000}) {
+        void* theirs = find<Aligned>(name, glibc())(alignment, size);
+        void* ours = find<Aligned>(name)(alignment, size);
+        EXPECT_EQ(ours != nullptr, theirs != nullptr) << name << " " << alignment << " " << size;
+        EXPECT_EQ(address_of(ours) % std::bit_ceil(alignment), 0U);
+        free(theirs);
+        free(ours);
+      }
+    }
+  }
+}
+
 TEST(Malloc, RefusesOverflowsAndBadAlignments) {
   const size_t huge = opaque(SIZE_MAX);
   const Block block = filled(malloc(100), 100);
@@ -87,7 +103,6 @@ TEST(Malloc, RefusesOverflowsAndBadAlignments) {
   EXPECT_EQ(error_of(valloc(huge)), ENOMEM);
   EXPECT_EQ(error_of(pvalloc(huge)), ENOMEM);
   EXPECT_EQ(error_of(aligned_alloc(4096, huge - 100)), ENOMEM);
-  EXPECT_EQ(error_of(aligned_alloc(opaque(24), 48)), EINVAL);
   EXPECT_EQ(error_of(memalign(huge, 8)), EINVAL);
   EXPECT_TRUE(block.intact());
 
