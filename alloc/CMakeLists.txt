@@ -2,7 +2,7 @@
 # A file includes only from its own layer and lower ones.
 epochalloc_add_to(core epochalloc_heap
   base/lock.cpp base/report.cpp base/settings.cpp base/values.cpp
-  os/files.cpp os/os.cpp
+  os/files.cpp os/gvisor.cpp os/lines.cpp os/os.cpp
   backend/mappings.cpp backend/page_faults.cpp backend/page_map.cpp backend/page_pool.cpp
   backend/page_prefault.cpp backend/page_regions.cpp backend/page_release.cpp backend/region.cpp backend/retention.cpp
   frontend/checking.cpp frontend/heap.cpp frontend/ledger.cpp frontend/quarantine.cpp
@@ -11,7 +11,7 @@ epochalloc_add_to(core epochalloc_heap
 
 epochalloc_add_to(core epochalloc_host
   os/cgroup.cpp os/limit_watch.cpp compat/other_malloc.cpp compat/other_malloc_watch.cpp
-  os/lines.cpp compat/ucx_watch.cpp)
+  compat/ucx_watch.cpp)
 
 epochalloc_add_to(core epochalloc_diagnosis
   profile/copy_watch.cpp profile/footprint.cpp

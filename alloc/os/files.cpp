@@ -5,10 +5,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <charconv>
-
 #include "alloc/base/keep_errno.h"
 #include "alloc/base/layout.h"
+#include "alloc/os/clocks.h"
+#include "alloc/os/gvisor.h"
 
 namespace epochalloc {
 
@@ -41,17 +41,10 @@ bool has_one_thread() {
 }
 
 size_t anonymous_resident_bytes() {
-  char buffer[160];
-  const std::string_view text = read_file("/proc/self/statm", buffer);
-  const char* cursor = text.data();
-  const char* const end = cursor + text.size();
-  size_t pages[3] = {};  // mapped, resident, and resident but backed by a file
-  for (size_t& field : pages) {
-    if (cursor == end) return 0;
-    cursor = std::from_chars(cursor, end, field).ptr;
-    if (cursor != end) ++cursor;
-  }
-  return minus_or_zero(pages[1], pages[2]) * static_cast<size_t>(getpagesize());
+  const ResidentSet set = read_resident_set();
+  if (!set.is_gvisor) return minus_or_zero(set.bytes, set.file_bytes);
+  static constinit GvisorFileBytes file_bytes;
+  return minus_or_zero(set.bytes, file_bytes.get([] { return clock_ns(CLOCK_MONOTONIC); }));
 }
 
 }  // namespace epochalloc

@@ -1,6 +1,7 @@
 #include "alloc/os/limit_watch.h"
 
 #include "alloc/os/files.h"
+#include "alloc/os/gvisor.h"
 
 namespace epochalloc {
 namespace {
@@ -22,6 +23,12 @@ void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, uint64_t cached
       next_locate_ns_ = start_ns + kLocateEveryNs;
     }
     uses = cgroup_.read();
+    // gVisor's own cgroup files may be missing, and count cached files as use.
+    if (const std::optional<MemoryUse> sandbox = read_gvisor_sandbox(root)) {
+      own = *sandbox;
+      for (const MemoryUse use : uses) own.limit_bytes = std::min(own.limit_bytes, use.limit_bytes);
+      uses = {&own, 1};
+    }
   } else if (*own_limit != 0) {
     own = {*own_limit, anonymous_resident_bytes()};
     uses = {&own, 1};

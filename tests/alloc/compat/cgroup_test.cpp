@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "alloc/os/gvisor.h"
 #include "alloc/os/limit_watch.h"
 #include "tests/alloc/support/fake_os.h"
 
@@ -178,6 +179,43 @@ TEST_F(CgroupTest, TheWatchFollowsTheTightestGroupAsItChanges) {
 
   EXPECT_THAT(look(0), Pair(0, std::nullopt));
   EXPECT_THAT(look(1024 * kGiB), Pair(1024 * kGiB, testing::Optional(testing::Gt(800 * kGiB))));
+}
+
+TEST_F(CgroupTest, UnderGvisorTheLimitIsTheSandboxsMemory) {
+  test::FakeOs os(kPageBytes);
+  LimitWatch watch;
+  const auto look = [&] {
+    os.advance(60 * kSecondNs);
+    watch.look(os, {}, 0, root);
+    return std::pair(watch.limit_bytes() / kKiB, watch.allowance_bytes().value_or(0) / kKiB);
+  };
+  write("/proc/meminfo", "MemTotal:  1000 kB\nCached: 500 kB\nAnonPages:  200 kB\nShmem: 50 kB\n");
+  write("/proc/self/statm", "900 300 0 1 0 80 0\n");
+  EXPECT_THAT(look(), testing::Pair(0, 0));
+  write("/proc/self/statm", "900 300 0 0 0 0 0\n");
+  EXPECT_THAT(look(), testing::Pair(1000, 600));
+  join("0::/\n", mount_2());
+  limit_2("/cg", 800 * kKiB, 750 * kKiB);
+  EXPECT_THAT(look(), testing::Pair(800, 430));
+}
+
+TEST_F(CgroupTest, UnderGvisorMappedFilesAreMeasuredForAHundredthOfTheTime) {
+  static uint64_t time_ns = 0;
+  time_ns = 100 * kSecondNs;
+  const auto slow_clock = [] { return time_ns += kSecondNs; };
+  const auto map_file = [&](const std::string& kib) {
+    write("/proc/self/smaps",
+          "1000-9000 rw-p 00000000 00:00 0\nRss:   32 kB\nAnonymous:   32 kB\n"
+          "a000-f000 r-xp 00000000 00:0e 49 /lib/Rss\nRss:   " +
+              kib + " kB\nAnonymous:   0 kB\n");
+  };
+  GvisorFileBytes files;
+  map_file("8");
+  EXPECT_EQ(files.get(slow_clock, root), 8 * kKiB);
+  map_file("20");
+  EXPECT_EQ(files.get(slow_clock, root), 8 * kKiB);
+  time_ns += 100 * kSecondNs;
+  EXPECT_EQ(files.get(slow_clock, root), 20 * kKiB);
 }
 
 }  // namespace

@@ -1,0 +1,79 @@
+#include "alloc/os/gvisor.h"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "alloc/os/files.h"
+#include "alloc/os/lines.h"
+
+namespace epochalloc {
+namespace {
+
+constexpr uint64_t kTimeParts = 100;
+// Time that goes unused is saved up for so long, which lets a few readings follow one another.
+constexpr uint64_t kSavedNs = 10 * kSecondNs;
+
+// Empty if it does not fit.
+std::array<char, 256> path_of(std::string_view root, std::string_view name) {
+  std::array<char, 256> path{};
+  if (root.size() + name.size() < path.size()) {
+    std::ranges::copy(name, std::ranges::copy(root, path.data()).out);
+  }
+  return path;
+}
+
+// For each name, the sum of the lines such as "Name:   8 kB".
+template <size_t Count>
+std::array<uint64_t, Count> sum_fields(const char* path, const std::string_view (&names)[Count]) {
+  std::array<uint64_t, Count> bytes{};
+  char buffer[2048];
+  Lines lines(path, buffer);
+  while (auto line = lines.next()) {
+    const auto* name = std::ranges::find(names, take_field(*line, ':'));
+    if (name == std::end(names)) continue;
+    while (line->starts_with(' ')) line->remove_prefix(1);
+    bytes[name - names] += parse_count(take_field(*line, ' ')).value_or(0) * kKiB;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+ResidentSet read_resident_set(std::string_view root) {
+  char buffer[160];
+  std::string_view text = read_file(path_of(root, "/proc/self/statm").data(), buffer);
+  const auto next_bytes = [&] {
+    return parse_count(take_field(text, ' ')).value_or(0) * static_cast<size_t>(getpagesize());
+  };
+  next_bytes();
+  ResidentSet set{next_bytes(), next_bytes()};
+  // The size of the program's code comes next, and on Linux is never 0.
+  set.is_gvisor = set.bytes != 0 && set.file_bytes == 0 && next_bytes() == 0;
+  return set;
+}
+
+size_t GvisorFileBytes::get(uint64_t (*now_ns)(), std::string_view root) {
+  const uint64_t start_ns = now_ns();
+  uint64_t due_ns = next_reading_ns_.load();
+  // The claim expires by itself, so that a fork in mid-reading does not stop the child's readings.
+  if (start_ns >= due_ns &&
+      next_reading_ns_.compare_exchange_strong(due_ns, start_ns + kSecondNs)) {
+    const auto [resident, anonymous] =
+        sum_fields(path_of(root, "/proc/self/smaps").data(), {"Rss", "Anonymous"});
+    bytes_.set(minus_or_zero(resident, anonymous));
+    next_reading_ns_.store(std::max(due_ns, minus_or_zero(start_ns, kSavedNs)) +
+                           (now_ns() - start_ns) * kTimeParts);
+  }
+  return bytes_.get();
+}
+
+std::optional<MemoryUse> read_gvisor_sandbox(std::string_view root) {
+  if (!read_resident_set(root).is_gvisor) return std::nullopt;
+  const auto [total, anonymous, shared] =
+      sum_fields(path_of(root, "/proc/meminfo").data(), {"MemTotal", "AnonPages", "Shmem"});
+  if (total == 0) return std::nullopt;
+  return MemoryUse{total, anonymous + shared};
+}
+
+}  // namespace epochalloc
