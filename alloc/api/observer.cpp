@@ -57,10 +57,6 @@ profile::Subject subject() {
 
 uint64_t epochs_ended() { return heap.threads().total(&ThreadHeap::epochs_ended); }
 
-uint32_t key_of(const ThreadHeap& thread, uint64_t serial) {
-  return static_cast<uint32_t>((address_of(&thread) + serial * kGiB) * 0x9e3779b97f4a7c15 >> 32);
-}
-
 void read_interpreter_frames(const ThreadHeap& thread, const void* caller, CallStack& stack) {
   const profile::FrameReader reader = frame_reader.load(std::memory_order_acquire);
   if (reader != nullptr && !background::is_in_loader(caller)) {
@@ -81,10 +77,8 @@ void read_interpreter_frames(const ThreadHeap& thread, const void* caller, CallS
   sample.size = static_cast<uint32_t>(std::min<size_t>(made.size, UINT32_MAX));
   sample.domain = static_cast<uint8_t>(heap.describe(made.block)->domain);
   sample.resized = made.resized ? 1 : 0;
-  const uint64_t serial = thread.epochs.serial();
-  thread.sampling.last_sampled_epoch = std::max(thread.sampling.last_sampled_epoch, serial);
-  sampler.add(heap.pages().map(), made.block, sample, stack, labels.text(thread.epochs.label()),
-              key_of(thread, serial));
+  const Attribution epoch = attribute_sample(thread, !background::is_in_loader(made.caller));
+  sampler.add(heap.pages().map(), made.block, sample, stack, labels.text(epoch.label), epoch.key);
 }
 
 void record(Occasion occasion) {
@@ -159,12 +153,9 @@ void observe_in_background(bool is_last) {
   }
 }
 
-void observe_rename(OpenEpochs::Handle epoch) {
-  ThreadHeap* thread = existing_heap();
-  const HeapCall call(thread);
-  const uint64_t serial = OpenEpochs::serial_of(epoch.entry);
-  if (thread == nullptr || thread->sampling.last_sampled_epoch < serial) return;
-  sampler.relabel(key_of(*thread, serial), labels.text(static_cast<LabelId>(epoch.entry)));
+void observe_rename(Attribution epoch) {
+  const HeapCall call(existing_heap());
+  sampler.relabel(epoch.key, labels.text(epoch.label));
 }
 
 void set_frame_reader(profile::FrameReader reader) {

@@ -3,6 +3,7 @@
 
 #include <epochalloc/epochalloc.h>
 
+#include "alloc/api/attribution.h"
 #include "alloc/profile/call_stack.h"
 #include "alloc/profile/countdown.h"
 
@@ -30,8 +31,8 @@ void forget_sample(const void* block);
 // After a run of pages is freed.
 void observe_release();
 void observe_in_background(bool is_last);
-// After an open epoch of this thread has taken a new label, so that its samples take it too.
-void observe_rename(OpenEpochs::Handle epoch);
+// After an open epoch has taken a new label, so that its samples take it too.
+void observe_rename(Attribution epoch);
 
 void set_frame_reader(profile::FrameReader reader);
 // For a preloaded interpreter: whether its objects go round the heap. It may be called in malloc.

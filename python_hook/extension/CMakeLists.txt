@@ -1,6 +1,6 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
-Python_add_library(epochalloc_extension MODULE WITH_SOABI epoch.cpp module.cpp self_method.cpp
+Python_add_library(epochalloc_extension MODULE WITH_SOABI epoch.cpp marks.cpp module.cpp self_method.cpp
   ../pacer/collector.cpp ../pacer/pacer.cpp)
 target_sources(epochalloc_extension PRIVATE ../sharing/share.cpp)
 target_link_libraries(epochalloc_extension PRIVATE epochalloc::core pthread ${CMAKE_DL_LIBS})
@@ -25,5 +25,5 @@ install(TARGETS epochalloc_extension
   LIBRARY DESTINATION epochalloc COMPONENT wheel EXCLUDE_FROM_ALL)
 install(PROGRAMS $<TARGET_FILE:epochalloc_core> $<TARGET_FILE:epochalloc_preload>
   DESTINATION epochalloc/lib COMPONENT wheel EXCLUDE_FROM_ALL)
-install(FILES ../startup/epochalloc.pth ../startup/_epochalloc_startup.py
+install(FILES ../startup/epochalloc.pth ../startup/epochalloc.start ../startup/_epochalloc_startup.py
   DESTINATION . COMPONENT wheel EXCLUDE_FROM_ALL)
