@@ -28,7 +28,7 @@ endif()
 
 # The way in for blocks and epochs. The heap's tests drive it too.
 epochalloc_add_to(core epochalloc_entry
-  api/entry.cpp api/epochs.cpp api/labels.cpp api/runtime.cpp)
+  api/attribution.cpp api/entry.cpp api/epochs.cpp api/labels.cpp api/runtime.cpp)
 
 epochalloc_add_to(core epochalloc_process
   api/background.cpp api/c_api.cpp api/collections.cpp api/diagnosis_api.cpp api/fork.cpp

@@ -1,6 +1,7 @@
 # The hooks find CPython at run time, so they are always built, and need no Python to build.
 epochalloc_add_to(core epochalloc_python_hooks
-  hooks/arena_hook.cpp hooks/block_hooks.cpp hooks/cpython.cpp hooks/frames.cpp hooks/install.cpp)
+  hooks/arena_hook.cpp hooks/block_hooks.cpp hooks/context.cpp hooks/cpython.cpp
+  hooks/frames.cpp hooks/install.cpp)
 epochalloc_add_to(preload epochalloc_python_preload hooks/preload.cpp)
 target_include_directories(epochalloc_python_hooks PRIVATE include)
 target_include_directories(epochalloc_python_preload PRIVATE include)

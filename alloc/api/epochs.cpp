@@ -3,7 +3,9 @@
 
 #include <bit>
 
+#include "alloc/api/attribution.h"
 #include "alloc/api/background.h"
+#include "alloc/api/context_api.h"
 #include "alloc/api/host.h"
 #include "alloc/api/labels.h"
 #include "alloc/api/observer.h"
@@ -12,6 +14,17 @@
 
 using namespace epochalloc;
 using namespace epochalloc::process;
+
+namespace {
+
+epochalloc_epoch begin_epoch(epochalloc_label label, bool in_context) {
+  const OwnHeap own;
+  if (own.get() == nullptr) return {};
+  const auto id = static_cast<LabelId>(std::min<epochalloc_label>(label, Labels::kOverflow));
+  return std::bit_cast<epochalloc_epoch>(own.get()->epochs.begin(id, in_context));
+}
+
+}  // namespace
 
 epochalloc_label epochalloc_label_of(const char* text, size_t length) noexcept {
   return text != nullptr ? labels.intern({text, length}) : 0;
@@ -22,10 +35,11 @@ const char* epochalloc_label_text(epochalloc_label label) noexcept {
 }
 
 epochalloc_epoch epochalloc_epoch_begin(epochalloc_label label) noexcept {
-  const OwnHeap own;
-  if (own.get() == nullptr) return {};
-  const auto id = static_cast<LabelId>(std::min<epochalloc_label>(label, Labels::kOverflow));
-  return std::bit_cast<epochalloc_epoch>(own.get()->epochs.begin(id));
+  return begin_epoch(label, false);
+}
+
+epochalloc_epoch epochalloc_private_epoch_begin_in_context(epochalloc_label label) noexcept {
+  return begin_epoch(label, true);
 }
 
 void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
@@ -46,10 +60,10 @@ void epochalloc_private_epoch_rename(epochalloc_epoch* epoch, epochalloc_label l
   const auto handle = std::bit_cast<OpenEpochs::Handle>(*epoch);
   const OpenEpochs::Handle renamed = OpenEpochs::rename(handle, static_cast<LabelId>(label));
   *epoch = std::bit_cast<epochalloc_epoch>(renamed);
-  observe_rename(renamed);
+  // Samples in a context are under its mark's key.
+  if ((renamed.entry & OpenEpochs::kInContext) == 0) relabel_samples(renamed);
 }
 
-epochalloc_label epochalloc_private_open_label() noexcept {
-  const ThreadHeap* thread = existing_heap();
-  return thread == nullptr ? 0 : thread->epochs.label();
-}
+void epochalloc_private_mark_renamed(uint64_t mark) noexcept { relabel_samples(mark); }
+
+epochalloc_label epochalloc_private_open_label() noexcept { return open_label(existing_heap()); }

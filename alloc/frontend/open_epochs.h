@@ -11,7 +11,9 @@ using LabelId = uint8_t;
 // A set, not a stack: under asyncio epochs overlap, and any thread may end one.
 class OpenEpochs {
  public:
-  using Slot = Relaxed<uint64_t>;  // a serial number above a label; 0 when empty
+  using Slot = Relaxed<uint64_t>;  // a serial number above kInContext and a label; 0 when empty
+  // The epoch's label goes with a task's context, and not with everything that the thread does.
+  static constexpr uint64_t kInContext = 0x100;
 
   struct Handle {
     Slot* slot;
@@ -19,8 +21,8 @@ class OpenEpochs {
   };
 
   // For the owning thread. When every slot is in use, one epoch loses its label to the new one.
-  Handle begin(LabelId label) {
-    const uint64_t entry = ++serial_ << 8 | label;
+  Handle begin(LabelId label, bool in_context = false) {
+    const uint64_t entry = ++serial_ << 9 | (in_context ? kInContext : 0) | label;
     Slot* chosen = &slots_[serial_ % kSlots];
     for (Slot& slot : slots_) {
       if (slot.get() != 0) continue;
@@ -44,11 +46,14 @@ class OpenEpochs {
   }
 
   bool any() const { return newest() != 0; }
-  // The label of the newest open epoch that has one.
-  LabelId label() const { return static_cast<LabelId>(newest(0xff)); }
-  // The serial number of that epoch, or else of the newest; 0 if none is open.
-  uint64_t serial() const { return serial_of(newest(label() != 0 ? 0xff : UINT64_MAX)); }
-  static uint64_t serial_of(uint64_t entry) { return entry >> 8; }
+  // The entry of the newest open epoch that has a label, or 0.
+  uint64_t newest_labelled() const { return newest(0xff); }
+  // Of those that label the whole thread, the newest with a label, or else the newest; or 0.
+  uint64_t of_thread() const {
+    const uint64_t labelled = newest(0xff, kInContext);
+    return labelled != 0 ? labelled : newest(UINT64_MAX, kInContext);
+  }
+  static uint64_t serial_of(uint64_t entry) { return entry >> 9; }
 
   void clear() {
     for (Slot& slot : slots_) slot.set(0);
@@ -57,11 +62,11 @@ class OpenEpochs {
  private:
   static constexpr size_t kSlots = 16;
 
-  uint64_t newest(uint64_t required_bits = UINT64_MAX) const {
+  uint64_t newest(uint64_t required_bits = UINT64_MAX, uint64_t excluded_bits = 0) const {
     uint64_t entry = 0;
     for (const Slot& slot : slots_) {
       const uint64_t seen = slot.get();
-      if ((seen & required_bits) != 0 && seen > entry) entry = seen;
+      if ((seen & required_bits) != 0 && (seen & excluded_bits) == 0 && seen > entry) entry = seen;
     }
     return entry;
   }

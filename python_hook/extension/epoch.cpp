@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <utility>
 
+#include "alloc/api/context_api.h"
 #include "alloc/api/private_api.h"
+#include "python_hook/extension/marks.h"
 #include "python_hook/extension/self_method.h"
 #include "python_hook/pacer/pacer.h"
 
@@ -29,6 +31,7 @@ struct Epoch {
   PyObject base;
   PyObject* (*vectorcall)(PyObject*, PyObject* const*, size_t, PyObject*);
   epochalloc_epoch handle;  // open while `entries` is not 0
+  PyObject* mark;           // likewise; null if the label goes with the thread
   pacer::Ticket ticket;
   epochalloc_label label;
   uint32_t entries;  // `with` blocks that have entered this object and not yet left
@@ -69,12 +72,21 @@ PyObject* decorate(PyObject* function, epochalloc_label label) {
   return wrapper;
 }
 
+epochalloc_epoch begin(const Epoch& epoch) {
+  return epoch.mark != nullptr ? epochalloc_private_epoch_begin_in_context(epoch.label)
+                               : epochalloc_epoch_begin(epoch.label);
+}
+
 PyObject* enter(PyObject* self) {
   Epoch& epoch = as_epoch(self);
   // It may run finalisers, so the object is read only afterwards.
   const pacer::Ticket ticket = pacer::begin_message();
   Py_BEGIN_CRITICAL_SECTION(self);
-  if (epoch.entries++ == 0) epoch.handle = epochalloc_epoch_begin(epoch.label);
+  if (epoch.entries++ == 0) {
+    epoch.mark = marks::open(epoch.label);
+    epoch.handle = begin(epoch);
+  }
+  marks::add_to_context(epoch.mark);
   pacer::abandon_message(std::exchange(epoch.ticket, ticket));
   Py_END_CRITICAL_SECTION();
   return none();
@@ -90,8 +102,10 @@ PyObject* leave(PyObject* self) {
     handle = std::exchange(epoch.handle, {});
     ticket = std::exchange(epoch.ticket, 0);
     if (--epoch.entries != 0) {
-      epoch.handle = epochalloc_epoch_begin(epoch.label);
+      epoch.handle = begin(epoch);
       pacer::abandon_message(std::exchange(epoch.ticket, pacer::begin_message()));
+    } else {
+      marks::close(std::exchange(epoch.mark, nullptr));
     }
   }
   Py_END_CRITICAL_SECTION();
@@ -128,6 +142,7 @@ PyObject* call_with_tuple(PyObject* self, PyObject* arguments, PyObject* keyword
 
 void destroy(PyObject* self) {
   pacer::abandon_message(as_epoch(self).ticket);
+  marks::close(as_epoch(self).mark);
   epochalloc_epoch_end(&as_epoch(self).handle);
   PyTypeObject* type = Py_TYPE(self);
   PyObject_Free(self);
@@ -163,6 +178,7 @@ PyObject* make_epoch(PyObject* module, PyObject* const* arguments, Py_ssize_t po
   if (epoch == nullptr) return nullptr;
   epoch->vectorcall = call;
   epoch->handle = {};
+  epoch->mark = nullptr;
   epoch->ticket = 0;
   epoch->label = label;
   epoch->entries = 0;
@@ -179,6 +195,7 @@ PyObject* rename_epoch(PyObject* module, PyObject* arguments) {
   }
   Py_BEGIN_CRITICAL_SECTION(self);
   epochalloc_private_epoch_rename(&as_epoch(self).handle, label);
+  marks::rename(as_epoch(self).mark, label);
   Py_END_CRITICAL_SECTION();
   return none();
 }
@@ -186,6 +203,24 @@ PyObject* rename_epoch(PyObject* module, PyObject* arguments) {
 PyObject* open_label(PyObject* /*module*/, PyObject* /*unused*/) {
   const epochalloc_label label = epochalloc_private_open_label();
   return Py_BuildValue("z", label == 0 ? nullptr : epochalloc_label_text(label));
+}
+
+// A label for the rest of this thread or task, with no epoch: one that never ended would hold back
+// the collector.
+PyObject* label_context(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* text = nullptr;
+  epochalloc_label label = 0;
+  if (!PyArg_ParseTuple(arguments, "U", &text) || !intern_label(text, label)) return nullptr;
+  PyObject* mark = marks::open(label);
+  marks::add_to_context(mark);
+  Py_DecRef(mark);
+  return none();
+}
+
+PyObject* marks_variable(PyObject* /*module*/, PyObject* /*unused*/) {
+  PyObject* variable = marks::variable();
+  Py_IncRef(variable);
+  return variable != nullptr ? variable : none();
 }
 
 PyMemberDef members[] = {
@@ -213,6 +248,8 @@ PyMethodDef functions[] = {
      "Spare memory is released when the epoch ends. Every object stays valid."},
     {"rename_epoch", rename_epoch, METH_VARARGS, nullptr},
     {"open_label", open_label, METH_NOARGS, nullptr},
+    {"label_context", label_context, METH_VARARGS, nullptr},
+    {"marks_variable", marks_variable, METH_NOARGS, nullptr},
     {},
 };
 
@@ -227,6 +264,7 @@ int add_epoch(PyObject* module) {
                       PyObject_SetAttrString(type, "__exit__", method) != 0 ||
                       PyModule_AddType(module, state_of(module).epoch_type) != 0;
   Py_DecRef(method);
+  if (!failed) marks::prepare();
   return failed ? -1 : PyModule_AddFunctions(module, functions);
 }
 

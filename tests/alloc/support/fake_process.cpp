@@ -23,7 +23,7 @@ void look_at_allocation(ThreadHeap& thread, NewBlock made) {
 }
 void forget_sample(const void* block) { test::TestHeap::current().forget_sample(block); }
 void observe_release() {}
-void observe_rename(OpenEpochs::Handle /*epoch*/) {}
+void observe_rename(Attribution /*epoch*/) {}
 
 // A test's heap is never disabled, and is given no foreign block.
 void* system_allocate(BlockRequest /*request*/) { std::abort(); }

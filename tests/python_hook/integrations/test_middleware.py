@@ -88,7 +88,7 @@ def test_asgi_ends_the_epoch_of_a_cancelled_request(ended):
         app = asgi.EpochMiddleware(lambda scope, receive, send: asyncio.Event().wait())
         task = asyncio.create_task(app({"type": "http", "method": "POST"}, None, None))
         await asyncio.sleep(0)
-        assert (_native.open_label(), ended()) == ("http:POST", 0)
+        assert (_native.open_label(), ended()) == (None, 0)  # the label is the other task's
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task

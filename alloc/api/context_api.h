@@ -1,0 +1,30 @@
+// Between the core and the Python extension, for labels that follow a task. Not for programs.
+//
+// The extension keeps a tuple of marks in a context variable, the newest last. A mark is an object
+// whose first word, while its epoch is open, is a serial number above a byte of label, and then 0.
+#pragma once
+
+#include <epochalloc/epochalloc.h>
+
+extern "C" {
+
+struct epochalloc_private_marks {
+  void* (*this_thread)();  // PyGILState_GetThisThreadState
+  const void* context;     // the one that the calling thread is in
+  const void* variable;
+  int64_t variable_hash;
+  const void* mark_type;
+  int object_bytes;  // the size of PyObject
+  int tuple_bytes;   // where a tuple's items begin
+};
+
+// From now on samples take their labels from the marks, provided that the calling thread's newest
+// reads as `expected`. Returns whether it did. Null stops that.
+EPOCHALLOC_API int epochalloc_private_follow_marks(const epochalloc_private_marks* marks,
+                                                   uint64_t expected) noexcept;
+// Begins an epoch whose label applies only where its mark is.
+EPOCHALLOC_API epochalloc_epoch
+epochalloc_private_epoch_begin_in_context(epochalloc_label label) noexcept;
+// An open mark has taken a new label, which its samples are to take too.
+EPOCHALLOC_API void epochalloc_private_mark_renamed(uint64_t mark) noexcept;
+}

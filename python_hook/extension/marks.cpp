@@ -1,0 +1,189 @@
+#include "python_hook/extension/marks.h"
+
+#include <dlfcn.h>
+
+#include <initializer_list>
+
+#include "alloc/api/context_api.h"
+#include "alloc/base/relaxed.h"
+
+namespace epochalloc::extension::marks {
+namespace {
+
+// An epoch that is nested more deeply than this in one context displaces the outermost's label.
+constexpr Py_ssize_t kMostMarks = 16;
+// Enough for the trie that holds them to have every kind of node.
+constexpr int kTrialVariables = 48;
+
+struct Mark {
+  PyObject base;
+  Relaxed<uint64_t> state;
+};
+
+// Every version exports these, but they are outside the stable ABI.
+struct ContextCalls {
+  PyObject* (*new_context)();
+  int (*enter)(PyObject*);
+  int (*exit)(PyObject*);
+  PyObject* (*new_variable)(const char*, PyObject*);
+  int (*get)(PyObject*, PyObject*, PyObject**);
+  PyObject* (*set)(PyObject*, PyObject*);
+};
+
+// Set as the main interpreter imports the extension. The core reads them, so they are never freed.
+constinit ContextCalls calls = {};
+constinit PyObject* the_variable = nullptr;
+constinit PyTypeObject* mark_type = nullptr;
+constinit Relaxed<uint64_t> last_serial;
+
+Relaxed<uint64_t>& state_of(PyObject* mark) { return reinterpret_cast<Mark*>(mark)->state; }
+
+bool is_main_interpreter() { return PyInterpreterState_GetID(PyInterpreterState_Get()) == 0; }
+
+// Up to 3.11 an allocation may collect, and a finaliser that then sets any variable frees the trie
+// that is being copied.
+class NoCollection {
+ public:
+#ifndef Py_GIL_DISABLED
+  NoCollection() : was_enabled_(PyGC_Disable() != 0) {}
+  ~NoCollection() {
+    if (was_enabled_) PyGC_Enable();
+  }
+  NoCollection(const NoCollection&) = delete;
+  NoCollection& operator=(const NoCollection&) = delete;
+
+ private:
+  bool was_enabled_;
+#endif
+};
+
+template <class Function>
+bool find(Function*& function, const char* name) {
+  function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  // The host's next dlerror() must not see our failure.
+  if (function == nullptr) dlerror();
+  return function != nullptr;
+}
+
+bool find_calls() {
+  return find(calls.new_context, "PyContext_New") && find(calls.enter, "PyContext_Enter") &&
+         find(calls.exit, "PyContext_Exit") && find(calls.new_variable, "PyContextVar_New") &&
+         find(calls.get, "PyContextVar_Get") && find(calls.set, "PyContextVar_Set");
+}
+
+PyTypeObject* make_mark_type() {
+  PyType_Slot slots[] = {{}};
+  PyType_Spec spec = {"epochalloc._native.Mark", sizeof(Mark), 0,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+  return reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
+}
+
+int tuple_header_bytes() {
+  PyObject* size =
+      PyObject_GetAttrString(reinterpret_cast<PyObject*>(&PyTuple_Type), "__basicsize__");
+  const long bytes = size != nullptr ? PyLong_AsLong(size) : 0;
+  Py_DecRef(size);
+  return static_cast<int>(bytes);
+}
+
+// Whether the core finds a mark that is put in `context`, which the thread has entered.
+bool core_can_read(PyObject* context) {
+  for (int count = 0; count < kTrialVariables; ++count) {
+    PyObject* other = calls.new_variable("trial", nullptr);
+    if (other == nullptr) return false;
+    Py_DecRef(calls.set(other, Py_None));
+    Py_DecRef(other);
+  }
+  PyObject* mark = open(1);
+  if (mark == nullptr) return false;
+  add_to_context(mark);
+  const epochalloc_private_marks layout = {
+      .this_thread = reinterpret_cast<void* (*)()>(PyGILState_GetThisThreadState),
+      .context = context,
+      .variable = the_variable,
+      .variable_hash = PyObject_Hash(the_variable),
+      .mark_type = mark_type,
+      .object_bytes = sizeof(PyObject),
+      .tuple_bytes = tuple_header_bytes(),
+  };
+  const bool can_read = epochalloc_private_follow_marks(&layout, state_of(mark).get()) != 0;
+  close(mark);
+  return can_read;
+}
+
+// The host may start Python again, or unload it.
+void forget() {
+  epochalloc_private_follow_marks(nullptr, 0);
+  the_variable = nullptr;
+}
+
+}  // namespace
+
+void prepare() {
+  if (!is_main_interpreter() || the_variable != nullptr || !find_calls()) return;
+  [[maybe_unused]] const NoCollection no_collection;
+  mark_type = make_mark_type();
+  if (mark_type != nullptr) the_variable = calls.new_variable("epochalloc", nullptr);
+  PyObject* context = the_variable != nullptr ? calls.new_context() : nullptr;
+  bool works = context != nullptr && calls.enter(context) == 0;
+  if (works) {
+    works = core_can_read(context) && Py_AtExit(forget) == 0;
+    calls.exit(context);
+  }
+  Py_DecRef(context);
+  PyErr_Clear();
+  if (!works) forget();
+}
+
+PyObject* variable() { return is_main_interpreter() ? the_variable : nullptr; }
+
+PyObject* open(epochalloc_label label) {
+  if (label == 0 || variable() == nullptr) return nullptr;
+  PyObject* mark = PyType_GenericAlloc(mark_type, 0);
+  if (mark == nullptr) {
+    PyErr_Clear();
+    return nullptr;
+  }
+  state_of(mark).set(last_serial.add_shared(1) << 8 | label);
+  return mark;
+}
+
+void add_to_context(PyObject* mark) {
+  if (mark == nullptr) return;
+  [[maybe_unused]] const NoCollection no_collection;
+  PyObject* kept[kMostMarks] = {mark};  // the newest first
+  Py_ssize_t count = 1;
+  PyObject* earlier = nullptr;
+  // Any code can find the variable in a context, and set it to anything.
+  if (calls.get(the_variable, nullptr, &earlier) == 0 && earlier != nullptr &&
+      PyTuple_CheckExact(earlier)) {
+    for (Py_ssize_t index = PyTuple_Size(earlier); index-- > 0 && count < kMostMarks;) {
+      PyObject* other = PyTuple_GetItem(earlier, index);
+      if (Py_TYPE(other) == mark_type && other != mark && state_of(other).get() != 0) {
+        kept[count++] = other;
+      }
+    }
+  }
+  PyObject* tuple = PyTuple_New(count);
+  for (Py_ssize_t index = 0; tuple != nullptr && index < count; ++index) {
+    Py_IncRef(kept[index]);
+    PyTuple_SetItem(tuple, count - 1 - index, kept[index]);
+  }
+  PyObject* token = tuple != nullptr ? calls.set(the_variable, tuple) : nullptr;
+  // Out of memory, the epoch goes without its label.
+  if (token == nullptr) PyErr_Clear();
+  for (PyObject* object : {token, tuple, earlier}) Py_DecRef(object);
+}
+
+void rename(PyObject* mark, epochalloc_label label) {
+  if (mark == nullptr) return;
+  state_of(mark).set((state_of(mark).get() & ~uint64_t{0xff}) | label);
+  epochalloc_private_mark_renamed(state_of(mark).get());
+}
+
+void close(PyObject* mark) {
+  if (mark != nullptr) state_of(mark).set(0);
+  Py_DecRef(mark);
+}
+
+}  // namespace epochalloc::extension::marks
