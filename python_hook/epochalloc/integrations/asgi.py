@@ -5,6 +5,7 @@ from typing import Any
 
 from epochalloc.integrations._http import request_label, with_route
 from epochalloc.integrations._open_epoch import OpenEpoch
+from epochalloc.integrations._routes import declared_route
 
 __all__ = ["EpochMiddleware"]
 
@@ -38,25 +39,20 @@ class EpochMiddleware:
         try:
             return await self.app(scope, receive, send)
         finally:
-            epoch.rename(with_route(label, _route(scope)))
+            epoch.rename(with_route(label, declared_route(scope)))
             epoch.end()
 
     async def _websocket(self, scope: _Scope, receive: _Receive, send: _Send) -> None:
         epoch = OpenEpoch()
 
-        # No epoch is open while it waits, or an idle connection would label others' memory.
+        # No epoch is open while it waits, because an idle connection is no message.
         async def receive_in_epoch() -> Any:
             epoch.end()
             message = await receive()
-            epoch.begin(with_route("http:websocket", _route(scope)))
+            epoch.begin(with_route("http:websocket", declared_route(scope)))
             return message
 
         try:
             return await self.app(scope, receive_in_epoch, send)
         finally:
             epoch.end()
-
-
-def _route(scope: _Scope) -> object:
-    """Where Starlette and FastAPI leave the route that matched."""
-    return getattr(scope.get("route"), "path_format", None)
