@@ -1,7 +1,8 @@
 """Waits for a framework to be imported, and then has epochalloc.integrations patch it.
 
-Every preloaded interpreter runs this as it starts, by way of epochalloc.pth. So it stands outside
-the package, and imports only what `site` has already loaded.
+Every preloaded interpreter runs this as it starts, by way of epochalloc.pth, and from 3.15 every
+interpreter, by way of epochalloc.start. So it stands outside the package, and imports only what
+`site` has already loaded.
 """
 
 import os
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SETTING = "EPOCHALLOC_INTEGRATIONS"
+_PACKAGE = "epochalloc"
 
 # A framework's module, and the module and function in epochalloc.integrations that patch it.
 _PATCHES = {
@@ -27,13 +29,24 @@ _PATCHES = {
     "gunicorn.workers.gthread": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.sync": ("_gunicorn", "patch_worker"),
     "ray._private.function_manager": ("_ray", "patch_function_manager"),
+    "ray._private.services": ("_ray_node", "patch_services"),
     "torch.utils.data._utils": ("_dataloader", "patch_fetchers"),
     "uvicorn.server": ("_uvicorn", "patch_server"),
+    "vllm.platforms.cpu": ("_vllm_workers", "patch_cpu_platform"),
 }
+# These wait for the package to be imported, without which there is no label to pass on.
+_LABEL_PATCHES = {"concurrent.futures.thread": ("_thread_pool", "patch_executor")}
 # These wait for vLLM to load the plugin, so that VLLM_PLUGINS has its say.
 _VLLM_PATCHES = {
     "vllm.v1.engine.core": ("_vllm", "patch_engine"),
     "vllm.v1.executor.multiproc_executor": ("_vllm", "patch_worker"),
+    "vllm.v1.executor.ray_executor_v2": ("_vllm_workers", "patch_ray_executor"),
+}
+# Likewise SGLANG_PLUGINS.
+_SGLANG_PATCHES = {
+    "sglang.srt.managers.detokenizer_manager": ("_sglang", "patch_detokenizer"),
+    "sglang.srt.managers.scheduler": ("_sglang", "patch_scheduler"),
+    "sglang.srt.managers.tokenizer_manager": ("_sglang", "patch_tokenizer"),
 }
 
 _watched: "dict[str, tuple[str, str]]" = {}
@@ -64,6 +77,12 @@ def vllm_plugin() -> None:
         watch(_VLLM_PATCHES)
 
 
+def sglang_plugin() -> None:
+    """The sglang.srt.plugins entry point, which is called likewise."""
+    if _watched:
+        watch(_SGLANG_PATCHES)
+
+
 def watch(patches: "dict[str, tuple[str, str]]" = _PATCHES) -> None:
     """Patches the modules that are loaded now, and the others when they are."""
     if not _watched:
@@ -73,9 +92,13 @@ def watch(patches: "dict[str, tuple[str, str]]" = _PATCHES) -> None:
             _watched[name] = patch
             if (module := sys.modules.get(name)) is not None:
                 _patch(name, module)
+    if patches is _PATCHES and _PACKAGE in sys.modules:
+        watch(_LABEL_PATCHES)
 
 
 def _patch(name: str, module: "ModuleType") -> None:
+    if name == _PACKAGE:
+        return watch(_LABEL_PATCHES)
     try:
         from epochalloc.integrations._patching import apply
     except ImportError as error:
@@ -83,6 +106,7 @@ def _patch(name: str, module: "ModuleType") -> None:
             print(f"epochalloc: {name} is left as it is: {error}", file=sys.stderr)
     else:
         apply(*_watched[name], module)
+    return None
 
 
 class _Finder:
@@ -92,7 +116,7 @@ class _Finder:
     def find_spec(
         name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name not in _watched or name in _being_found:
+        if (name not in _watched and name != _PACKAGE) or name in _being_found:
             return None
         _being_found.add(name)
         try:

@@ -1,4 +1,4 @@
-"""Marks the messages of vLLM, Celery, Ray, uvicorn, gunicorn and DataLoader workers as epochs.
+"""Marks the messages of vLLM, SGLang, Celery, Ray, uvicorn, gunicorn and DataLoader as epochs.
 
 A preloaded process needs none of this: there the integrations switch on by themselves.
 """

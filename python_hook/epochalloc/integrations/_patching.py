@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from epochalloc import _native
+from epochalloc._decorator import wrapper_for
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -73,6 +74,13 @@ def replaces(owner: object, name: str) -> Callable[[F], F]:
         return wrapper
 
     return replace
+
+
+def mark_methods(owner: type, labels: dict[str, str], *, is_async: bool = False) -> None:
+    """Makes each call of the named methods an epoch, if all of them are as expected."""
+    methods = {name: function_of(owner, name, takes=1, is_async=is_async) for name in labels}
+    for name, method in methods.items():
+        replaces(owner, name)(wrapper_for(method)(method, labels[name]))
 
 
 def mark_calls(owner: object, name: str, label_of: Callable[[tuple[Any, ...]], str | None]) -> None:

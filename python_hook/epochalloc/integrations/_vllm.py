@@ -4,17 +4,26 @@ import weakref
 from types import ModuleType
 from typing import Any
 
+from epochalloc import _native
 from epochalloc.integrations._open_epoch import OpenEpoch
-from epochalloc.integrations._patching import function_of, mark_calls, or_unmarked, replaces
+from epochalloc.integrations._patching import function_of, mark_methods, or_unmarked, replaces
 
 
 def patch_engine(core: ModuleType) -> None:
     # The engine picks one of the two as it starts, after it has loaded the plugins.
-    steps = ("step", "step_with_batch_queue")
-    for name in steps:
-        function_of(core.EngineCore, name, takes=1)
-    for name in steps:
-        mark_calls(core.EngineCore, name, lambda args: "vllm:step")
+    mark_methods(core.EngineCore, dict.fromkeys(("step", "step_with_batch_queue"), "vllm:step"))
+    _label_thread(core.EngineCoreProc, "process_input_sockets", "vllm:input")
+    _label_thread(core.EngineCoreProc, "process_output_sockets", "vllm:output")
+
+
+def _label_thread(engine: type, name: str, label: str) -> None:
+    """These threads decode and encode beside the steps, whose ends release for them too."""
+    loop = function_of(engine, name, takes=1)
+
+    @replaces(engine, name)
+    def labelled(*args: Any, **kwargs: Any) -> Any:
+        _native.label_context(label)
+        return loop(*args, **kwargs)
 
 
 def patch_worker(executor: ModuleType) -> None:
@@ -33,7 +42,7 @@ def patch_worker(executor: ModuleType) -> None:
 
 
 def _mark_dequeues(queue: Any, cycle: OpenEpoch) -> None:
-    """A cycle lasts until the next dequeue, so that memory goes back before the worker waits."""
+    """A cycle lasts until the worker next turns to the queue, so memory goes back before it waits."""
     function_of(type(queue), "dequeue", takes=1)
     # By way of the class and a weak reference, so that the queue is in no reference cycle.
     reference = weakref.ref(queue)
@@ -48,3 +57,12 @@ def _mark_dequeues(queue: Any, cycle: OpenEpoch) -> None:
         return request
 
     queue.dequeue = dequeue
+
+    # From 0.35 it waits here instead, for as long as a KV transfer is under way.
+    if (spin := getattr(type(queue), "spin_until_readable", None)) is not None:
+
+        def spin_until_readable(*args: Any, **kwargs: Any) -> Any:
+            cycle.end()
+            return spin(reference(), *args, **kwargs)
+
+        queue.spin_until_readable = spin_until_readable

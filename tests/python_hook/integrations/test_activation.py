@@ -1,8 +1,13 @@
 """When the integrations switch on, what that costs, and what a version that does not fit gets."""
 
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
 import pytest
 
 from tests.python_hook.integrations.ways import switched_on
+from tests.support.conda import preloaded_python
 from tests.support.processes import COMMAND, Mode, observe, run, run_python
 
 MODULES_AND_FINDERS = "import sys; print(*sys.modules); print(len(sys.meta_path))"
@@ -32,7 +37,7 @@ def test_preloading_adds_one_module_and_one_finder():
 def test_enabling_imports_no_framework():
     added = at_start(env=switched_on("setting"))[0] - at_start()[0]
     assert added
-    assert all("epochalloc" in name or name in ("__future__", "types") for name in added)
+    assert all("epochalloc" in name or name in ("__future__", "gc", "types") for name in added)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +112,7 @@ def test_another_tools_import_hook_that_asks_every_finder_does_not_loop():
 ENGINE = "class EngineCore:\n def step(self): pass\n"
 MISFITS = {
     "vllm": {"v1.engine.core": ENGINE, "v1.executor.multiproc_executor": ""},
+    "sglang": {"srt.managers.scheduler": "class Scheduler:\n def run_batch(self): pass"},
     "celery": {"concurrency.prefork": "", "concurrency.solo": "def apply_target(): pass"},
     "gunicorn": {"workers.sync": "class SyncWorker:\n async def run(self): pass"},
     "uvicorn": {"server": "class Server:\n def startup(self): pass"},
@@ -126,6 +132,7 @@ def test_a_version_that_does_not_fit_gives_one_warning_and_is_left_alone(package
     code = f"""
         import importlib, _epochalloc_startup
         _epochalloc_startup.vllm_plugin()
+        _epochalloc_startup.sglang_plugin()
         for name in {names}:
             members = list(vars(importlib.import_module(name)).values())
             members += [x for cls in members if isinstance(cls, type) for x in vars(cls).values()]
@@ -134,3 +141,16 @@ def test_a_version_that_does_not_fit_gives_one_warning_and_is_left_alone(package
     result = run_python(code, flags=["-W", "error"], cwd=tmp_path, env=switched_on("preloaded"))
     (line,) = result.stderr.splitlines()
     assert line.startswith(f"epochalloc: {package} 99.0 does not fit its integration (")
+
+
+def test_python_315_starts_the_integrations_without_the_pth_file(tmp_path):
+    python, env = preloaded_python("3.15", tmp_path)
+    installed = Path(find_spec("_epochalloc_startup").origin)
+    for path in (installed, installed.with_name("epochalloc.start")):
+        shutil.copy(path, tmp_path)
+    code = f"""import site, sys
+before = len(sys.meta_path)
+site.addsitedir({str(tmp_path)!r})
+print(len(sys.meta_path) - before)"""
+    assert run(python, "-c", code, env=env).stdout == "1\n"
+    assert run(python, "-c", code, env=env | {"LD_PRELOAD": None}).stdout == "0\n"
