@@ -22,7 +22,7 @@ Attribution attribution(const ThreadHeap* thread, uint64_t serial, uint64_t entr
 // An epoch that native code has begun since the task's own comes first.
 uint64_t deciding_mark(const ThreadHeap* thread) {
   const uint64_t newest = thread != nullptr ? thread->epochs.newest_labelled() : 0;
-  if (newest != 0 && (newest & OpenEpochs::kInContext) == 0) return 0;
+  if (newest != 0 && (newest & OpenEpochs::kHasMark) == 0) return 0;
   const MarkReader reader = mark_reader.load(std::memory_order_acquire);
   return reader != nullptr ? reader() : 0;
 }

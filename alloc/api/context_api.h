@@ -22,9 +22,9 @@ struct epochalloc_private_marks {
 // reads as `expected`. Returns whether it did. Null stops that.
 EPOCHALLOC_API int epochalloc_private_follow_marks(const epochalloc_private_marks* marks,
                                                    uint64_t expected) noexcept;
-// Begins an epoch whose label applies only where its mark is.
-EPOCHALLOC_API epochalloc_epoch
-epochalloc_private_epoch_begin_in_context(epochalloc_label label) noexcept;
+// Begins an epoch that has a mark. With `shares_thread`, its label applies only where the mark is.
+EPOCHALLOC_API epochalloc_epoch epochalloc_private_epoch_begin_marked(epochalloc_label label,
+                                                                      int shares_thread) noexcept;
 // An open mark has taken a new label, which its samples are to take too.
 EPOCHALLOC_API void epochalloc_private_mark_renamed(uint64_t mark) noexcept;
 }

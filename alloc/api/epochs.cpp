@@ -17,11 +17,11 @@ using namespace epochalloc::process;
 
 namespace {
 
-epochalloc_epoch begin_epoch(epochalloc_label label, bool in_context) {
+epochalloc_epoch begin_epoch(epochalloc_label label, uint64_t flags) {
   const OwnHeap own;
   if (own.get() == nullptr) return {};
   const auto id = static_cast<LabelId>(std::min<epochalloc_label>(label, Labels::kOverflow));
-  return std::bit_cast<epochalloc_epoch>(own.get()->epochs.begin(id, in_context));
+  return std::bit_cast<epochalloc_epoch>(own.get()->epochs.begin(id, flags));
 }
 
 }  // namespace
@@ -35,11 +35,13 @@ const char* epochalloc_label_text(epochalloc_label label) noexcept {
 }
 
 epochalloc_epoch epochalloc_epoch_begin(epochalloc_label label) noexcept {
-  return begin_epoch(label, false);
+  return begin_epoch(label, 0);
 }
 
-epochalloc_epoch epochalloc_private_epoch_begin_in_context(epochalloc_label label) noexcept {
-  return begin_epoch(label, true);
+epochalloc_epoch epochalloc_private_epoch_begin_marked(epochalloc_label label,
+                                                       int shares_thread) noexcept {
+  return begin_epoch(label,
+                     OpenEpochs::kHasMark | (shares_thread != 0 ? OpenEpochs::kSharesThread : 0));
 }
 
 void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
@@ -60,8 +62,7 @@ void epochalloc_private_epoch_rename(epochalloc_epoch* epoch, epochalloc_label l
   const auto handle = std::bit_cast<OpenEpochs::Handle>(*epoch);
   const OpenEpochs::Handle renamed = OpenEpochs::rename(handle, static_cast<LabelId>(label));
   *epoch = std::bit_cast<epochalloc_epoch>(renamed);
-  // Samples in a context are under its mark's key.
-  if ((renamed.entry & OpenEpochs::kInContext) == 0) relabel_samples(renamed);
+  relabel_samples(renamed);
 }
 
 void epochalloc_private_mark_renamed(uint64_t mark) noexcept { relabel_samples(mark); }

@@ -11,9 +11,11 @@ using LabelId = uint8_t;
 // A set, not a stack: under asyncio epochs overlap, and any thread may end one.
 class OpenEpochs {
  public:
-  using Slot = Relaxed<uint64_t>;  // a serial number above kInContext and a label; 0 when empty
-  // The epoch's label goes with a task's context, and not with everything that the thread does.
-  static constexpr uint64_t kInContext = 0x100;
+  using Slot = Relaxed<uint64_t>;  // a serial number above these flags and a label; 0 when empty
+  // Its label is also in a mark, which goes with a task. Where there is a mark, that decides.
+  static constexpr uint64_t kHasMark = 0x100;
+  // Other tasks take turns on the thread, so the label applies only where the mark is.
+  static constexpr uint64_t kSharesThread = 0x200;
 
   struct Handle {
     Slot* slot;
@@ -21,8 +23,8 @@ class OpenEpochs {
   };
 
   // For the owning thread. When every slot is in use, one epoch loses its label to the new one.
-  Handle begin(LabelId label, bool in_context = false) {
-    const uint64_t entry = ++serial_ << 9 | (in_context ? kInContext : 0) | label;
+  Handle begin(LabelId label, uint64_t flags = 0) {
+    const uint64_t entry = ++serial_ << 10 | flags | label;
     Slot* chosen = &slots_[serial_ % kSlots];
     for (Slot& slot : slots_) {
       if (slot.get() != 0) continue;
@@ -50,10 +52,10 @@ class OpenEpochs {
   uint64_t newest_labelled() const { return newest(0xff); }
   // Of those that label the whole thread, the newest with a label, or else the newest; or 0.
   uint64_t of_thread() const {
-    const uint64_t labelled = newest(0xff, kInContext);
-    return labelled != 0 ? labelled : newest(UINT64_MAX, kInContext);
+    const uint64_t labelled = newest(0xff, kSharesThread);
+    return labelled != 0 ? labelled : newest(UINT64_MAX, kSharesThread);
   }
-  static uint64_t serial_of(uint64_t entry) { return entry >> 9; }
+  static uint64_t serial_of(uint64_t entry) { return entry >> 10; }
 
   void clear() {
     for (Slot& slot : slots_) slot.set(0);

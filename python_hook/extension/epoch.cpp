@@ -73,8 +73,9 @@ PyObject* decorate(PyObject* function, epochalloc_label label) {
 }
 
 epochalloc_epoch begin(const Epoch& epoch) {
-  return epoch.mark != nullptr ? epochalloc_private_epoch_begin_in_context(epoch.label)
-                               : epochalloc_epoch_begin(epoch.label);
+  return epoch.mark != nullptr
+             ? epochalloc_private_epoch_begin_marked(epoch.label, marks::is_in_event_loop() ? 1 : 0)
+             : epochalloc_epoch_begin(epoch.label);
 }
 
 PyObject* enter(PyObject* self) {

@@ -34,6 +34,9 @@ struct ContextCalls {
 constinit ContextCalls calls = {};
 constinit PyObject* the_variable = nullptr;
 constinit PyTypeObject* mark_type = nullptr;
+constinit PyObject* modules = nullptr;       // sys.modules, which must not be asked for at exit
+constinit PyObject* asyncio_name = nullptr;  // of the part of asyncio that is written in C
+constinit PyObject* get_loop_name = nullptr;
 constinit Relaxed<uint64_t> last_serial;
 
 Relaxed<uint64_t>& state_of(PyObject* mark) { return reinterpret_cast<Mark*>(mark)->state; }
@@ -122,8 +125,12 @@ void forget() {
 void prepare() {
   if (!is_main_interpreter() || the_variable != nullptr || !find_calls()) return;
   [[maybe_unused]] const NoCollection no_collection;
-  mark_type = make_mark_type();
-  if (mark_type != nullptr) the_variable = calls.new_variable("epochalloc", nullptr);
+  Py_IncRef(modules = PyImport_GetModuleDict());
+  if ((asyncio_name = PyUnicode_InternFromString("_asyncio")) != nullptr &&
+      (get_loop_name = PyUnicode_InternFromString("_get_running_loop")) != nullptr &&
+      (mark_type = make_mark_type()) != nullptr) {
+    the_variable = calls.new_variable("epochalloc", nullptr);
+  }
   PyObject* context = the_variable != nullptr ? calls.new_context() : nullptr;
   bool works = context != nullptr && calls.enter(context) == 0;
   if (works) {
@@ -136,6 +143,18 @@ void prepare() {
 }
 
 PyObject* variable() { return is_main_interpreter() ? the_variable : nullptr; }
+
+bool is_in_event_loop() {
+  PyObject* asyncio = PyDict_GetItem(modules, asyncio_name);
+  if (asyncio == nullptr || !PyModule_Check(asyncio)) return false;
+  PyObject* get_loop = PyDict_GetItem(PyModule_GetDict(asyncio), get_loop_name);
+  if (get_loop == nullptr || !PyCFunction_Check(get_loop)) return false;
+  PyObject* loop = PyObject_CallNoArgs(get_loop);
+  if (loop == nullptr) PyErr_Clear();
+  const bool is_running = loop != nullptr && loop != Py_None;
+  Py_DecRef(loop);
+  return is_running;
+}
 
 PyObject* open(epochalloc_label label) {
   if (label == 0 || variable() == nullptr) return nullptr;

@@ -14,6 +14,9 @@ void prepare();
 // Borrowed. Null where labels go with threads: in a subinterpreter, or on an unknown CPython.
 PyObject* variable();
 
+// Whether asyncio is running a loop on this thread. Only for where there is a variable.
+bool is_in_event_loop();
+
 // A new reference, or null if there is no label or no variable.
 PyObject* open(epochalloc_label label);
 void add_to_context(PyObject* mark);

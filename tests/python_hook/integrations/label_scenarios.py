@@ -58,6 +58,13 @@ def outliving():
         assert (late.result(), pool.submit(open_label).result()) == (None, None)
 
 
+def older_context():
+    """Outside an event loop an epoch has the whole thread, as asyncio.Runner's callers need."""
+    context = contextvars.copy_context()
+    with epoch("job"):
+        assert context.run(open_label) == "job"
+
+
 def interleaved():
     with epoch("outer"):
         pairs = zip(*(epochalloc.epochs(range(100), name) for name in "ab"), strict=True)

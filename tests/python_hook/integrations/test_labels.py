@@ -18,7 +18,7 @@ def test_a_label_goes_with_its_task_on_every_version(version, tmp_path):
     python, env = preloaded_python(version, tmp_path)
     shutil.copy(find_spec("_epochalloc_startup").origin, tmp_path)
     (tmp_path / "sitecustomize.py").write_text("__import__('_epochalloc_startup').start()")
-    names = ["overlap", "outliving", "interleaved", "native", "overwritten"]
+    names = ["overlap", "outliving", "older_context", "interleaved", "native", "overwritten"]
     assert run(python, "-m", SCENARIOS, *names, env=env, cwd=ROOT).stderr == ""
 
 
