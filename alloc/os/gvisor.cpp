@@ -54,7 +54,8 @@ ResidentSet read_resident_set(std::string_view root) {
 }
 
 size_t GvisorFileBytes::get(uint64_t (*now_ns)(), std::string_view root) {
-  const uint64_t start_ns = now_ns();
+  // A sandbox's clock starts at 0, with nothing saved up yet.
+  const uint64_t start_ns = now_ns() + kSavedNs;
   uint64_t due_ns = next_reading_ns_.load();
   // The claim expires by itself, so that a fork in mid-reading does not stop the child's readings.
   if (start_ns >= due_ns &&
@@ -62,8 +63,8 @@ size_t GvisorFileBytes::get(uint64_t (*now_ns)(), std::string_view root) {
     const auto [resident, anonymous] =
         sum_fields(path_of(root, "/proc/self/smaps").data(), {"Rss", "Anonymous"});
     bytes_.set(minus_or_zero(resident, anonymous));
-    next_reading_ns_.store(std::max(due_ns, minus_or_zero(start_ns, kSavedNs)) +
-                           (now_ns() - start_ns) * kTimeParts);
+    next_reading_ns_.store(std::max(due_ns, start_ns - kSavedNs) +
+                           (now_ns() + kSavedNs - start_ns) * kTimeParts);
   }
   return bytes_.get();
 }
