@@ -16,6 +16,7 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 _warned: set[str] = set()
+_wrappers: list[Function] = []
 
 
 def apply(integration: str, function: str, module: ModuleType) -> None:
@@ -67,9 +68,8 @@ def replaces(owner: object, name: str) -> Callable[[F], F]:
     def replace(wrapper: F) -> F:
         original = getattr(owner, name)
         # Another tool's import hook may run ours twice for one module.
-        if getattr(original, "_epochalloc_wrapper", False) is False:
-            functools.update_wrapper(wrapper, original)
-            wrapper._epochalloc_wrapper = True  # type: ignore[attr-defined]
+        if original not in _wrappers:
+            _wrappers.append(functools.update_wrapper(wrapper, original))
             setattr(owner, name, wrapper)
         return wrapper
 

@@ -27,9 +27,19 @@ def _label_thread(engine: type, name: str, label: str) -> None:
 
 
 def patch_worker(executor: ModuleType) -> None:
-    busy_loop = function_of(executor.WorkerProc, "worker_busy_loop", takes=1)
+    _mark_busy_loop(executor.WorkerProc)
+    # Ray's subclass for an actor has its own copy of each method, from before the plugins loaded.
+    classes = executor.WorkerProc.__subclasses__()
+    for subclass in classes:
+        classes += subclass.__subclasses__()
+        if "worker_busy_loop" in vars(subclass):
+            _mark_busy_loop(subclass)
 
-    @replaces(executor.WorkerProc, "worker_busy_loop")
+
+def _mark_busy_loop(process: type) -> None:
+    busy_loop = function_of(process, "worker_busy_loop", takes=1)
+
+    @replaces(process, "worker_busy_loop")
     def worker_busy_loop(self: Any, *args: Any, **kwargs: Any) -> Any:
         cycle = OpenEpoch()
         with or_unmarked("vllm"):
@@ -42,7 +52,7 @@ def patch_worker(executor: ModuleType) -> None:
 
 
 def _mark_dequeues(queue: Any, cycle: OpenEpoch) -> None:
-    """A cycle lasts until the worker next turns to the queue, so memory goes back before it waits."""
+    """A cycle lasts until the worker turns to the queue, so memory goes back before it waits."""
     function_of(type(queue), "dequeue", takes=1)
     # By way of the class and a weak reference, so that the queue is in no reference cycle.
     reference = weakref.ref(queue)

@@ -5,32 +5,23 @@ import json
 import os
 import sys
 import tempfile
-from unittest import mock
 
+from tests.python_hook.integrations.heavy.ray_node import PRIVATE, no_accelerators, no_api_server
 from tests.support.child import report
 
 
 def start_ray(folder):
     """A Ray that talks to nothing beyond loopback."""
-    os.environ.update(
-        HOME=folder,
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_worker_register_timeout_seconds="300",
-        # Otherwise Ray swaps a loopback address for the one that routes to the internet.
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-    )
+    os.environ.update(PRIVATE, HOME=folder)
     import ray
-    from ray._private.accelerators import get_all_accelerator_resource_names
 
-    # Even with the dashboard and usage statistics off, this server asks cloud metadata addresses
-    # where it is. So does the detection of TPUs, which a given count replaces.
-    with mock.patch("ray._private.node.Node.start_api_server", autospec=True):
+    with no_api_server():
         ray.init(
             address="local",
             include_dashboard=False,
             num_cpus=1,
             num_gpus=0,
-            resources=dict.fromkeys(get_all_accelerator_resource_names() - {"GPU"}, 0),
+            resources=no_accelerators(),
             object_store_memory=100 << 20,
             _node_ip_address="127.0.0.1",
             _temp_dir=folder,

@@ -1,12 +1,15 @@
-"""Real Ray workers. The driver and the node run without epochalloc: runtime_env alone brings it."""
+"""Real Ray workers. But for the last test, only runtime_env brings epochalloc to them."""
 
 import json
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.support.processes import LAUNCHER, preload_library, run
+from bench.memory import has_loaded
+from tests.python_hook.integrations.heavy.ray_node import cluster
+from tests.support.processes import LAUNCHER, environment, observe, preload_library, run
 
 WAYS = ["launcher", "preloaded", "setting"]
 
@@ -65,3 +68,23 @@ def test_an_async_actors_calls_overlap(found, way):
 def test_nothing_is_marked_unless_switched_on(found):
     results = [*found["off"]["tasks"], *found["off"]["actor"], *found["off"]["async actor"]]
     assert {(x["label"], x["ended"], x["hooked"]) for x in results} == {(None, 0, False)}
+
+
+def test_under_ray_start_the_daemons_keep_jemalloc_and_the_workers_get_epochalloc():
+    driver = """
+        import ray
+
+        @ray.remote
+        def look():
+            from epochalloc import _native
+            return [_native.open_label(), _native.serves_malloc()]
+
+        report(ray.get(look.remote()))
+    """
+    with cluster(environment(), LAUNCHER) as (node, joining):
+        assert observe(driver, env=joining) == ["ray:look", True]
+        children = Path(f"/proc/{node.pid}/task/{node.pid}/children").read_text().split()
+        pids = {Path(f"/proc/{pid}/comm").read_text().strip(): pid for pid in children}
+        for daemon in (pids["raylet"], pids["gcs_server"]):
+            assert has_loaded(daemon, "libjemalloc")
+            assert not has_loaded(daemon, "libepochalloc")

@@ -40,6 +40,13 @@ def check_that_memory_goes_back_while_it_waits(worker):
     wait_until(lambda: resident_bytes(worker.pid) < before + 16 * MIB)
 
 
+def check_that_no_epoch_is_open_while_it_polls(worker):
+    before = worker.call(pickle.dumps(vllm_probes.start_kv_transfer))
+    label, ended = wait_until(lambda: worker.call(pickle.dumps(vllm_probes.kv_polls)))[0]
+    assert label is None
+    assert ended > before
+
+
 # One test for each worker, because vLLM takes long to import.
 @pytest.mark.parametrize(
     ("way", "transport"), [*(("preloaded", name) for name in TRANSPORTS), ("setting", "ring")]
@@ -54,6 +61,8 @@ def test_each_rpc_is_an_epoch_labelled_by_its_method(way, transport, capfd):
         first, second = look(worker), look(worker)
         if way == "preloaded":
             check_that_memory_goes_back_while_it_waits(worker)
+        if hasattr(worker.requests, "spin_until_readable"):
+            check_that_no_epoch_is_open_while_it_polls(worker)
 
     assert (first["ended"], second["ended"]) == (4, 5)
     assert (second["label_on_arrival"], second["label"]) == ("vllm:dequeue", "vllm:(function)")

@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import time
 import weakref
 from collections import deque
 from concurrent.futures import Future
@@ -36,6 +37,18 @@ def look(worker, tracer):
     }
     earlier_messages.add(tracer)
     return found
+
+
+def start_kv_transfer(worker):
+    """It stays under way for good. Each poll notes what is open."""
+    worker.polls = []
+    worker.next_kv_transfer_poll_time = lambda: time.monotonic() + 0.001
+    worker.poll_kv_transfers = lambda: worker.polls.append(seen())
+    return seen()["ended"]
+
+
+def kv_polls(worker):
+    return [[poll["label"], poll["ended"]] for poll in worker.polls]
 
 
 def run_engine(step_name, steps=3):
