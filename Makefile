@@ -31,7 +31,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_DIR ?= $(CURDIR)/build/ccache
 
 .PHONY: help demo bench test test-all lint lint-python lint-native test-native test-python format
-.PHONY: test-integrations bench-vllm soak native clean
+.PHONY: test-integrations bench-vllm-queue soak native clean
 
 help:
 	@echo 'make demo    run a ZeroMQ worker under glibc, then under epochalloc'
@@ -45,7 +45,9 @@ help:
 	@echo 'make test-all            test and test-integrations together, as CI does'
 	@echo 'make test-suites         run the tests of CPython and numpy, preloaded and under glibc'
 	@echo 'make test-matrix         test each CPython, torch and compiler; CELLS="torch-*" picks'
-	@echo 'make bench-vllm          measure a vLLM worker under glibc and under epochalloc'
+	@echo 'make test-stacks         test whole vLLM and SGLang servers on the CPU, and gVisor'
+	@echo 'make bench-vllm          measure a vLLM server under glibc, tcmalloc and epochalloc'
+	@echo 'make bench-vllm-queue    measure its queue and worker loop alone, with no model'
 	@echo 'make wheel   build a manylinux wheel into dist/'
 	@echo 'make clean   remove build/ and $(VENV)/'
 	@echo 'ARGS="..." goes to the demo, the comparison, the soak or pytest.'
@@ -59,7 +61,7 @@ bench: $(stamps)/bench $(stamps)/package
 soak: $(stamps)/demo $(stamps)/package
 	$(python) -m bench.soak $(ARGS)
 
-bench-vllm: $(vllm_venv)/package.stamp
+bench-vllm-queue: $(vllm_venv)/package.stamp
 	$(vllm_venv)/bin/python -m bench.vllm_queue $(ARGS)
 
 clean:
@@ -183,4 +185,5 @@ $(vllm_venv)/package.stamp: $(stamps)/wheel $(vllm_venv)/requirements.stamp
 include tests/alloc/checks.mk
 include tests/fuzz/fuzz.mk
 include tests/matrix/matrix.mk
+include tests/stacks/stacks.mk
 include tests/suites/suites.mk

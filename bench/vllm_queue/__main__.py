@@ -50,7 +50,7 @@ def main() -> None:
     try:
         version = importlib.metadata.version("vllm")
     except importlib.metadata.PackageNotFoundError:
-        raise BenchError("vLLM is not installed; `make bench-vllm` sets it up") from None
+        raise BenchError("vLLM is not installed; `make bench-vllm-queue` sets it up") from None
     from bench.vllm_queue.session import TRANSPORTS
 
     found, missing = allocators.find_working(["glibc", "epochalloc"], {})

@@ -1,0 +1,1 @@
+"""A real `vllm serve` on the CPU: each process's memory over time, and latency."""
