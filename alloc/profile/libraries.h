@@ -22,7 +22,7 @@ struct Library {
   // or function, in a stack that has allocated from malloc.
   std::string_view marks[5];
   const char* cure;  // ends the sentence "... keeps memory of its own: "
-  // What `epochalloc run` sets, unless the user has.
+  // What `epochalloc run` sets, unless the user has. Each costs under 10%: see docs/serving.md.
   const char* variable = nullptr;
   const char* value = nullptr;
 
@@ -38,16 +38,23 @@ inline constexpr Library kLibraries[] = {
     {"pyarrow",
      Keeps::kOwnPool,
      {"/libarrow.so", "/libarrow-"},
-     "ARROW_DEFAULT_MEMORY_POOL=system hands it to epochalloc, which can then name its sites"},
+     "ARROW_DEFAULT_MEMORY_POOL=system hands it to epochalloc, which can then name its sites",
+     "ARROW_DEFAULT_MEMORY_POOL",
+     "system"},
     {"polars",
      Keeps::kOwnPool,
      {"/_polars_runtime", "/polars.abi3.so"},
-     "_RJEM_MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 has it give back what is free"},
+     "_RJEM_MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 has it give back what is free",
+     // With no delay at all, a query took a fifth longer.
+     "_RJEM_MALLOC_CONF",
+     "dirty_decay_ms:100,muzzy_decay_ms:0"},
     {"DuckDB",
      Keeps::kOwnPool,
      {"/_duckdb.", "/duckdb.cpython", "/libduckdb"},
-     "`SET allocator_background_threads = true` has it give back what is free, and `SET "
-     "memory_limit` bounds it"},
+     "DUCKDB_JE_MALLOC_CONF=dirty_decay_ms:0 has it give back what is free, and `SET memory_limit` "
+     "bounds it",
+     "DUCKDB_JE_MALLOC_CONF",
+     "dirty_decay_ms:0"},
     {"onnxruntime",
      Keeps::kArena,
      {"onnxruntime"},

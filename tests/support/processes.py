@@ -16,6 +16,9 @@ LAUNCHER = (*COMMAND, "run", "--")
 _NOT_INHERITED = (
     "EPOCHALLOC_",
     "UCX_",
+    "ARROW_",
+    "DUCKDB_",
+    "_RJEM_",
     "LD_PRELOAD",
     "PYTHONMALLOC",
     "PYTHONDEVMODE",

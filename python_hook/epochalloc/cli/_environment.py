@@ -22,6 +22,9 @@ def preloaded_environment() -> dict[str, str]:
         [ours, *(lib for lib in existing if lib not in ("", ours))]
     )
     environment[UCX_BOUND_NAME] = environment.get(UCX_BOUND_NAME) or UCX_BOUND
+    for _, _, variable, value in _native.libraries():
+        if variable and value:
+            environment.setdefault(variable, value)
     return environment
 
 

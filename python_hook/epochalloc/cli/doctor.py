@@ -35,10 +35,11 @@ def execute(options: argparse.Namespace) -> int:
     rows = [
         *_show("Settings", _check_settings()),
         *_show("Host", [_describe_limit(), _describe_ucx()]),
+        *_show("Libraries that keep memory of their own", _describe_libraries()),
         *_show("Under `epochalloc run`", _probe("preloaded", preloaded_environment())),
         *_show("After `epochalloc.install()`", _probe("late", callers_environment())),
     ]
-    failures = sum(state not in ("ok", "absent") for _, state, _ in rows)
+    failures = sum(state not in ("ok", "absent", "manual") for _, state, _ in rows)
     print(f"\n{failures} of {len(rows)} checks failed." if failures else "\nAll is well.")
     return 1 if failures else 0
 
@@ -78,6 +79,17 @@ def _describe_ucx() -> Row:
     if value := os.environ.get(UCX_BOUND_NAME):
         return "ucx", "ok", f"`epochalloc run` keeps your {UCX_BOUND_NAME}={value}"
     return "ucx", "ok", f"`epochalloc run` sets {UCX_BOUND_NAME}={UCX_BOUND}, to bound UCX's queue"
+
+
+def _describe_libraries() -> list[Row]:
+    def describe(cure: str, variable: str | None, value: str | None) -> tuple[str, str]:
+        if variable is None or not _native.enabled():
+            return "manual", cure
+        if variable in os.environ:
+            return "ok", f"`epochalloc run` keeps your {variable}={os.environ[variable]}"
+        return "ok", f"`epochalloc run` sets {variable}={value}"
+
+    return [(row[0], *describe(*row[1:])) for row in _native.libraries()]
 
 
 def _probe(mode: str, environment: dict[str, str]) -> list[Row]:

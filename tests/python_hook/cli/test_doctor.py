@@ -31,6 +31,8 @@ def test_every_hook_is_proven():
         "environment": ["ok"],
         "memory_limit": ["absent"],
         "ucx": ["ok"],
+        **{name: ["ok"] for name in ("pyarrow", "polars", "DuckDB")},
+        **{name: ["manual"] for name in ("onnxruntime", "MKL", "oneDNN")},
         "malloc": ["ok"],
         "python": ["off" if FREE_THREADED else "ok"] * 2,
         "python_raw": ["ok"] * 2,
@@ -58,6 +60,13 @@ def test_the_limit_and_the_bound_for_ucx_are_shown(without_torch, bound, words):
     _, _, text = doctor(env=without_torch | {"EPOCHALLOC_LIMIT": "2G", name: bound})
     assert re.search(r"memory_limit +ok +2048 MiB", text)
     assert words.format(name) in text
+
+
+def test_what_run_does_for_each_library_is_shown(without_torch):
+    _, _, text = doctor(env=without_torch | {"ARROW_DEFAULT_MEMORY_POOL": "jemalloc"})
+    assert "keeps your ARROW_DEFAULT_MEMORY_POOL=jemalloc" in text
+    assert "sets DUCKDB_JE_MALLOC_CONF=" in text
+    assert "enable_cpu_mem_arena = False" in text
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import epochalloc
+from epochalloc import _native
 from tests.support.processes import (
     COMMAND,
     LAUNCHER,
@@ -79,7 +80,9 @@ def test_the_environment_is_the_callers(ctype):
         set(run(*prefix, "env", "-0", env=env, errors="surrogateescape").stdout.split("\0"))
         for prefix in ((), LAUNCHER)
     )
-    assert plain ^ launched == {f"LD_PRELOAD={preload_library()}", "UCX_RCACHE_MAX_UNRELEASED=1024"}
+    for_libraries = {f"{name}={value}" for _, _, name, value in _native.libraries() if name}
+    ours = {f"LD_PRELOAD={preload_library()}", "UCX_RCACHE_MAX_UNRELEASED=1024"}
+    assert plain ^ launched == ours | for_libraries
 
 
 def test_the_existing_preload_is_kept_after_ours_and_nesting_adds_nothing():
