@@ -22,7 +22,7 @@ def parse_options() -> argparse.Namespace:
         default="glibc,tcmalloc,epochalloc",
         help=default,
     )
-    parser.add_argument("--bursts", type=console.count, default=4, help=default)
+    parser.add_argument("--bursts", type=console.count, default=3, help=default)
     parser.add_argument("--requests", type=console.count, help="in a burst")
     parser.add_argument(
         "--pause", type=console.positive, default=3, help=f"seconds after a burst; {default}"
