@@ -125,12 +125,12 @@ void forget() {
 void prepare() {
   if (!is_main_interpreter() || the_variable != nullptr || !find_calls()) return;
   [[maybe_unused]] const NoCollection no_collection;
-  Py_IncRef(modules = PyImport_GetModuleDict());
-  if ((asyncio_name = PyUnicode_InternFromString("_asyncio")) != nullptr &&
-      (get_loop_name = PyUnicode_InternFromString("_get_running_loop")) != nullptr &&
-      (mark_type = make_mark_type()) != nullptr) {
-    the_variable = calls.new_variable("epochalloc", nullptr);
-  }
+  modules = PyImport_GetModuleDict();
+  Py_IncRef(modules);
+  asyncio_name = PyUnicode_InternFromString("_asyncio");
+  get_loop_name = PyUnicode_InternFromString("_get_running_loop");
+  mark_type = PyErr_Occurred() == nullptr ? make_mark_type() : nullptr;
+  if (mark_type != nullptr) the_variable = calls.new_variable("epochalloc", nullptr);
   PyObject* context = the_variable != nullptr ? calls.new_context() : nullptr;
   bool works = context != nullptr && calls.enter(context) == 0;
   if (works) {
