@@ -144,7 +144,8 @@ TEST(Malloc, TrimPurgesAndMallinfoAnswers) {
   warm_up();
   const struct mallinfo2 warm = mallinfo2();
   EXPECT_EQ(warm.uordblks, stats().live_bytes);
-  EXPECT_EQ(warm.keepcost, stats().cached_bytes);
+  // The background thread may still be faulting pages in.
+  EXPECT_TRUE(eventually([] { return mallinfo2().keepcost == stats().cached_bytes; }));
   EXPECT_EQ(warm.arena, warm.uordblks + warm.fordblks);
   EXPECT_EQ(malloc_trim(0), 1);
   EXPECT_EQ(stats().cached_bytes, 0U);
