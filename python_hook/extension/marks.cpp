@@ -81,6 +81,16 @@ PyTypeObject* make_mark_type() {
   return reinterpret_cast<PyTypeObject*>(PyType_FromSpec(&spec));
 }
 
+PyObject* make_mark(epochalloc_label label) {
+  PyObject* mark = PyType_GenericAlloc(mark_type, 0);
+  if (mark == nullptr) {
+    PyErr_Clear();
+    return nullptr;
+  }
+  state_of(mark).set(last_serial.add_shared(1) << 8 | label);
+  return mark;
+}
+
 int tuple_header_bytes() {
   PyObject* size =
       PyObject_GetAttrString(reinterpret_cast<PyObject*>(&PyTuple_Type), "__basicsize__");
@@ -97,7 +107,7 @@ bool core_can_read(PyObject* context) {
     Py_DecRef(calls.set(other, Py_None));
     Py_DecRef(other);
   }
-  PyObject* mark = open(1);
+  PyObject* mark = make_mark(1);
   if (mark == nullptr) return false;
   add_to_context(mark);
   const epochalloc_private_marks layout = {
@@ -157,14 +167,9 @@ bool is_in_event_loop() {
 }
 
 PyObject* open(epochalloc_label label) {
-  if (label == 0 || variable() == nullptr) return nullptr;
-  PyObject* mark = PyType_GenericAlloc(mark_type, 0);
-  if (mark == nullptr) {
-    PyErr_Clear();
-    return nullptr;
-  }
-  state_of(mark).set(last_serial.add_shared(1) << 8 | label);
-  return mark;
+  // Asking sooner would have an import read the settings, and warn of faults that `run` reports.
+  const bool is_wanted = label != 0 && epochalloc_enabled() != 0 && variable() != nullptr;
+  return is_wanted ? make_mark(label) : nullptr;
 }
 
 void add_to_context(PyObject* mark) {

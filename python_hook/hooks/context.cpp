@@ -83,7 +83,7 @@ int epochalloc_private_follow_marks(const epochalloc_private_marks* marks,
   using namespace epochalloc;
   using namespace epochalloc::python;
   process::set_mark_reader(nullptr);
-  if (marks == nullptr || !process::enabled()) return 0;
+  if (marks == nullptr) return 0;
   const KeepErrno keep;
   layout = *marks;
   CarefulReader memory;
