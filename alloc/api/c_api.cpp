@@ -51,6 +51,14 @@ int epochalloc_check_settings(char* text, size_t capacity) noexcept {
   return faults.count;
 }
 
+int epochalloc_private_is_told_to_disable() noexcept {
+  return read_settings(
+             environ, [](TextParts, void*) {}, nullptr)
+                 .disable
+             ? 1
+             : 0;
+}
+
 void* epochalloc_malloc(size_t size) noexcept { return c_malloc(size); }
 void* epochalloc_calloc(size_t count, size_t size) noexcept { return c_calloc(count, size); }
 void* epochalloc_realloc(void* block, size_t size) noexcept { return c_realloc(block, size); }

@@ -47,6 +47,8 @@ struct epochalloc_private_footprint {
 };
 EPOCHALLOC_API epochalloc_private_footprint epochalloc_private_footprint_of(int pid) noexcept;
 
+// In the core: reads the environment without applying it, and so without its warnings.
+EPOCHALLOC_API int epochalloc_private_is_told_to_disable() noexcept;
 // In the core: the setting as it was understood, or "".
 EPOCHALLOC_API const char* epochalloc_private_snapshot_directory() noexcept;
 

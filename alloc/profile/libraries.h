@@ -44,7 +44,7 @@ inline constexpr Library kLibraries[] = {
     {"polars",
      Keeps::kOwnPool,
      {"/_polars_runtime", "/polars.abi3.so"},
-     "_RJEM_MALLOC_CONF=dirty_decay_ms:0,muzzy_decay_ms:0 has it give back what is free",
+     "_RJEM_MALLOC_CONF=dirty_decay_ms:100,muzzy_decay_ms:0 has it give back what is free",
      // With no delay at all, a query took a fifth longer.
      "_RJEM_MALLOC_CONF",
      "dirty_decay_ms:100,muzzy_decay_ms:0"},

@@ -166,6 +166,10 @@ PyObject* snapshot_directory(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyUnicode_DecodeFSDefault(epochalloc_private_snapshot_directory());
 }
 
+PyObject* is_told_to_disable(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyBool_FromLong(epochalloc_private_is_told_to_disable());
+}
+
 PyObject* keep_for_ever(PyObject* /*module*/, PyObject* kept) {
   Py_IncRef(kept);
   return Py_BuildValue("");
@@ -203,6 +207,7 @@ PyMethodDef functions[] = {
     {"check_pacer", check_pacer, METH_NOARGS, nullptr},
     {"wants_pacer", wants_pacer, METH_NOARGS, nullptr},
     {"snapshot_directory", snapshot_directory, METH_NOARGS, nullptr},
+    {"is_told_to_disable", is_told_to_disable, METH_NOARGS, nullptr},
     {"share", sharing::share, METH_VARARGS, nullptr},
     {"keep_for_ever", keep_for_ever, METH_O, nullptr},
     {"libraries", libraries, METH_NOARGS, nullptr},

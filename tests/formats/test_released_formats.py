@@ -71,8 +71,7 @@ def test_diagnose_reads_a_snapshot(snapshot):
 def test_report_reads_all_of_a_file(request, tmp_path, kind):
     page = tmp_path / "page.html"
     result = run(*COMMAND, "report", request.getfixturevalue(kind), "-o", page)
-    # A line that cannot be read would pass for the end of a recording that was cut off.
-    assert "cut off" not in result.stdout
+    assert result.stdout == f"Wrote {page}.\n"
     for part in ("Live memory grows", "worker.py:9", "<svg"):
         assert part in page.read_text()
 

@@ -27,7 +27,7 @@ def execute(options: argparse.Namespace) -> int:
     if not command:
         raise CommandError("no command to run; usage: epochalloc run -- COMMAND [ARGUMENT ...]", 2)
     # The way back must work whatever else is wrong.
-    if _native.enabled() and (faults := _native.settings_faults().strip()):
+    if not _native.is_told_to_disable() and (faults := _native.settings_faults().strip()):
         raise CommandError(f"{faults}\nnot starting {command[0]!r}", REFUSED)
     try:
         environment = preloaded_environment()
