@@ -20,7 +20,7 @@ epochalloc_add_to(core epochalloc_diagnosis
   profile/publisher.cpp profile/recorder.cpp profile/sample_table.cpp profile/sampler.cpp
   profile/snapshot.cpp profile/stack_table.cpp
   profile/json.cpp profile/sites.cpp profile/text.cpp profile/trend.cpp
-  profile/advice.cpp profile/verdict.cpp profile/wording.cpp)
+  profile/advice.cpp profile/verdict.cpp profile/walk.cpp profile/wording.cpp)
 # Any unwinder but libgcc's takes the loader's lock, and inside malloc that could deadlock.
 if("gcc" IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
   target_compile_definitions(epochalloc_diagnosis PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
@@ -32,7 +32,7 @@ epochalloc_add_to(core epochalloc_entry
 
 epochalloc_add_to(core epochalloc_process
   api/background.cpp api/c_api.cpp api/collections.cpp api/diagnosis_api.cpp api/fork.cpp
-  api/footprint_api.cpp api/host.cpp api/observer.cpp api/system_malloc.cpp)
+  api/footprint_api.cpp api/holders.cpp api/host.cpp api/observer.cpp api/system_malloc.cpp)
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}")
 
 set(override_sources

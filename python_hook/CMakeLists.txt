@@ -2,6 +2,10 @@
 epochalloc_add_to(core epochalloc_python_hooks
   hooks/arena_hook.cpp hooks/block_hooks.cpp hooks/context.cpp hooks/cpython.cpp
   hooks/frames.cpp hooks/install.cpp)
+epochalloc_add_to(core epochalloc_python_holders
+  holders/edges.cpp holders/forest.cpp holders/groups.cpp holders/interpreter.cpp
+  holders/native_memory.cpp holders/path_text.cpp holders/ranking.cpp holders/roots.cpp
+  holders/tensors.cpp holders/types.cpp holders/unreached.cpp holders/walk.cpp)
 epochalloc_add_to(preload epochalloc_python_preload hooks/preload.cpp)
 target_include_directories(epochalloc_python_hooks PRIVATE include)
 target_include_directories(epochalloc_python_preload PRIVATE include)

@@ -1,12 +1,15 @@
 #include "alloc/api/background.h"
 
+#include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "alloc/api/holders.h"
 #include "alloc/api/host.h"
 #include "alloc/api/observer.h"
 #include "alloc/api/runtime.h"
@@ -27,6 +30,8 @@ constexpr uint64_t kLongestExitWaitNs = 2 * kSecondNs;
 // Python counts threads just after a fork, so chores alone start none for this long.
 constexpr uint64_t kQuietAfterForkNs = 100 * kMillisecondNs;
 
+constexpr uint64_t kListeningPeriodNs = 500 * kMillisecondNs;
+
 constexpr pid_t kNoThread = 0;
 constexpr pid_t kStarting = -1;
 
@@ -34,10 +39,11 @@ constinit Lock control;                  // held while starting, and while the t
 constinit Relaxed<pid_t> owner_pid;      // 0 until the library's constructor has run
 constinit std::atomic<pid_t> thread_id;  // of the latest thread, which may have gone
 constinit std::atomic<bool> ticking;     // false once the thread has no more to do with the heap
+constinit std::atomic<bool> listening;   // the heap is at rest; who clears this decides what follows
 constinit Relaxed<uint64_t> next_attempt_ns;  // 0 unless the last attempt to start it failed
 constinit Relaxed<uint64_t> quiet_until_ns;
 
-enum Request : uint32_t { kChores = 1, kStop = 2, kPrefault = 4 };
+enum Request : uint32_t { kChores = 1, kStop = 2, kPrefault = 4, kWake = 8 };
 constinit std::atomic<uint32_t> requests;
 
 void request(Request what) {
@@ -55,16 +61,15 @@ bool tick(Scavenger& scavenger) {
   return true;
 }
 
-void* watch_heap(void* /*unused*/) {
-  thread_id.store(static_cast<pid_t>(syscall(SYS_gettid)));
-  prctl(PR_SET_NAME, "epochalloc-idle", 0, 0, 0);
+// True once the heap is at rest, and false if the thread is to stop.
+bool watch_heap() {
   Scavenger& scavenger = heap.scavenger();
   heap.pages().set_helped(has_nearby_core());
   for (uint64_t ticked_ns = os.now_ns();;) {
     const uint64_t due_ns = ticked_ns + scavenger.tick_interval_ns();
     futex_wait(requests, 0, minus_or_zero(due_ns, os.now_ns()));
     const uint32_t asked = requests.fetch_and(kStop);
-    if ((asked & kStop) != 0) break;
+    if ((asked & kStop) != 0) return false;
     while ((asked & kPrefault) != 0 && heap.pages().prefault() && os.now_ns() < due_ns &&
            (requests.load() & kStop) == 0) {
     }
@@ -75,28 +80,49 @@ void* watch_heap(void* /*unused*/) {
     }
     if (!is_due) continue;
     ticked_ns = os.now_ns();
+    holders::poll();
     if (tick(scavenger)) continue;
     observe_in_background(true);
-    break;
+    return true;
+  }
+}
+
+// A process whose own threads have all ended must not be kept alive by this one. The first thread
+// is counted even then, but takes the link to the program with it.
+bool is_last_thread() {
+  constexpr nlink_t kLinksBesidesThreads = 2;
+  struct stat tasks {};
+  char program = 0;
+  if (syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) != 0) return true;
+  return tasks.st_nlink <= kLinksBesidesThreads + 2 &&
+         syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", &program, 1) < 0;
+}
+
+// Nothing but a signal could start a thread in a worker that is blocked, so this one stays to hear
+// questions. True once the heap is awake again.
+bool listen() {
+  heap.pages().set_helped(false);
+  listening.store(true);
+  while (true) {
+    futex_wait(requests, 0, kListeningPeriodNs);
+    const uint32_t asked = requests.fetch_and(kStop);
+    if ((asked & kWake) != 0) {
+      request(kChores);
+      return true;
+    }
+    if (((asked & kStop) != 0 || is_last_thread()) && listening.exchange(false)) return false;
+    holders::poll();
+  }
+}
+
+void* run(void* /*unused*/) {
+  thread_id.store(static_cast<pid_t>(syscall(SYS_gettid)));
+  prctl(PR_SET_NAME, "epochalloc-idle", 0, 0, 0);
+  while (watch_heap() && holders::wants_listener() && listen()) {
   }
   heap.pages().set_helped(false);
   ticking.store(false);
   return nullptr;
-}
-
-// The thread takes no signal that is meant for the program: it inherits the caller's mask.
-bool create_thread() {
-  int error = EINVAL;
-  for (size_t index = 0; error == EINVAL && index < std::size(kStackBytes); ++index) {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, kStackBytes[index]);
-    pthread_t thread{};
-    error = pthread_create(&thread, &attributes, watch_heap, nullptr);
-    pthread_attr_destroy(&attributes);
-  }
-  return error == 0;
 }
 
 // Asks the kernel, which counts a thread for a moment longer than pthread_join would wait.
@@ -112,13 +138,17 @@ void start_with_control() {
   Scavenger& scavenger = heap.scavenger();
   if (!scavenger.at_rest() || os.now_ns() < next_attempt_ns.get())
     return scavenger.decline_waking();
+  if (listening.exchange(false)) {
+    scavenger.wake();
+    return request(kWake);
+  }
   if (ticking.load()) return;
   scavenger.wake();
   if (!settings().idle_ns) return;
   requests.fetch_and(~kStop);
   ticking.store(true);
   thread_id.store(kStarting);
-  if (create_thread()) return next_attempt_ns.set(0);
+  if (create_thread(run)) return next_attempt_ns.set(0);
   // With nobody to watch it, the heap goes on releasing as it frees: slower, but no larger.
   thread_id.store(kNoThread);
   ticking.store(false);
@@ -136,6 +166,20 @@ bool is_in_loader(const void* code) {
   return std::ranges::any_of(segments, [&](const ElfW(Phdr) & segment) {
     return segment.p_type == PT_LOAD && address_of(code) - base - segment.p_vaddr < segment.p_memsz;
   });
+}
+
+bool create_thread(void* (*work)(void*)) {
+  int error = EINVAL;
+  for (size_t index = 0; error == EINVAL && index < std::size(kStackBytes); ++index) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, kStackBytes[index]);
+    pthread_t thread{};
+    error = pthread_create(&thread, &attributes, work, nullptr);
+    pthread_attr_destroy(&attributes);
+  }
+  return error == 0;
 }
 
 void init() { owner_pid.set(getpid()); }
@@ -157,6 +201,10 @@ void request_chores(const void* caller) {
 void request_prefault() { request(kPrefault); }
 
 bool is_available() { return settings().idle_ns && next_attempt_ns.get() == 0; }
+
+bool lacks_listener() {
+  return !ticking.load(std::memory_order_relaxed) && is_available() && holders::wants_listener();
+}
 
 void forbid(bool interrupted) {
   const KeepErrno keep;
@@ -183,6 +231,8 @@ void allow(bool in_forked_child) {
     init();
     thread_id.store(kNoThread);
     ticking.store(false);
+    listening.store(false);
+    holders::forget_in_child();
   }
   if (!in_forked_child) quiet_until_ns.set(os.now_ns() + kQuietAfterForkNs);
   control.unlock();

@@ -1,6 +1,5 @@
 // The thread that releases the cache once the program goes quiet, and does the chores that are too
-// slow for malloc. It exists only while the heap is awake, because any thread has side effects:
-// Python warns at fork, and unshare(2) fails.
+// slow for malloc. Any thread has side effects: Python warns at fork, and unshare(2) fails. So it exists only while the heap is awake, or someone could ask for holders.
 #pragma once
 
 #pragma GCC visibility push(hidden)
@@ -15,6 +14,10 @@ void request_chores(const void* caller);
 void request_prefault();
 // False if threads are turned off or refused. Chores then fall to whoever finds them.
 bool is_available();
+// Whether it should be started only to hear questions, as after a fork.
+bool lacks_listener();
+// A detached one, which inherits the caller's signal mask. False if that fails.
+bool create_thread(void* (*work)(void*));
 
 // Ends the thread and puts the heap to rest, if it is awake. No thread starts until allow().
 // A caller that has `interrupted` the heap, from a signal handler, leaves the heap as it is.

@@ -6,7 +6,7 @@
 
 #include "alloc/api/observer.h"
 #include "alloc/api/private_api.h"
-#include "alloc/api/runtime.h"
+#include "alloc/api/scratch.h"
 #include "alloc/os/clocks.h"
 #include "alloc/profile/json.h"
 
@@ -17,21 +17,6 @@ using namespace profile;
 
 static_assert(std::size(epochalloc_diagnosis{}.sites) == kMostSites);
 
-// Mapped apart from the heap, so that looking does not change what is looked at.
-template <class T>
-class Scratch {
- public:
-  Scratch() = default;
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() {
-    if (start_ != 0) os.unmap({start_, sizeof(T)});
-  }
-  T* get() const { return pointer_to<T>(start_); }
-
- private:
-  Address start_ = os.map(sizeof(T));
-};
 
 // The exported function that holds the frame, if its module is still loaded.
 const char* native_function(const char* module, uint32_t offset) {

@@ -132,7 +132,7 @@ void look_at_allocation(ThreadHeap& thread, NewBlock made) {
     record(occasion_of_work(thread, made.caller));
   }
   if (recorder.has_new_peak(heap)) record(Occasion::kSwing);
-  if (recorder.has_chores()) background::request_chores(made.caller);
+  if (recorder.has_chores() || background::lacks_listener()) background::request_chores(made.caller);
   state.busy = false;
 }
 
@@ -173,6 +173,27 @@ bool take_snapshot(profile::Snapshot& copy) {
   recorder.record_into(subject(), copy);
   return true;
 }
+
+bool copy_snapshot(profile::Snapshot& copy) { return recorder.copy_latest(sampler, copy); }
+
+void copy_samples(profile::Snapshot& copy, std::span<Address, profile::kMostSamples> blocks) {
+  const BlockSignals block;
+  sampler.copy_samples(copy, blocks);
+}
+
+void keep_walk(const profile::Walk& walk) {
+  const BlockSignals block;
+  sampler.keep_walk(walk);
+}
+
+void keep_walk_obstacle(profile::WalkObstacle obstacle) {
+  const BlockSignals block;
+  sampler.keep_walk_obstacle(obstacle);
+}
+
+bool is_published() { return recorder.is_published(); }
+
+bool take_question() { return recorder.take_question(); }
 
 void lock_observer_for_fork() { sampler.lock_for_fork(); }
 

@@ -42,6 +42,14 @@ size_t observer_metadata_bytes();
 // Takes a reading first. False if diagnosis is turned off.
 bool take_snapshot(profile::Snapshot& copy);
 
+// For holders.h. These pass to the recorder's and the sampler's functions of the same sense.
+bool copy_snapshot(profile::Snapshot& copy);
+void copy_samples(profile::Snapshot& copy, std::span<Address, profile::kMostSamples> blocks);
+void keep_walk(const profile::Walk& walk);
+void keep_walk_obstacle(profile::WalkObstacle obstacle);
+bool is_published();
+bool take_question();
+
 void lock_observer_for_fork();
 void unlock_observer_after_fork();
 void restart_observer_in_child();

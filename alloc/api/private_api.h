@@ -52,6 +52,9 @@ EPOCHALLOC_API int epochalloc_private_is_told_to_disable() noexcept;
 // In the core: the setting as it was understood, or "".
 EPOCHALLOC_API const char* epochalloc_private_snapshot_directory() noexcept;
 
+// In the core: finds holders, for the next snapshot. The caller must not hold the GIL.
+EPOCHALLOC_API void epochalloc_private_walk() noexcept;
+
 struct epochalloc_private_reading {
   const char* file;  // what a process has published, or null for this process as it is now
   size_t file_bytes;

@@ -65,6 +65,17 @@ constexpr Option kOptions[] = {
      [](Settings& settings, std::string_view value) {
        return assign(settings.diagnosis, parse_switch(value));
      }},
+    {"EPOCHALLOC_HOLDERS", "ask, auto or off",
+     [](Settings& settings, std::string_view value) {
+       const bool is_auto = equals_ignoring_case(value, "auto");
+       const std::optional<bool> by_itself = is_auto ? true : parse_switch(value);
+       if (by_itself) settings.holders = *by_itself ? HoldersMode::kAuto : HoldersMode::kOff;
+       return by_itself || equals_ignoring_case(value, "ask");
+     }},
+    {"EPOCHALLOC_HOLDERS_PAUSE", "a time such as 5s or 500ms",
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.holders_pause_ns, parse_nanoseconds(value));
+     }},
     {"EPOCHALLOC_SNAPSHOT_DIR", "an absolute path of under 256 bytes",
      [](Settings& settings, std::string_view value) {
        if (value[0] != '/' || value.size() >= sizeof settings.snapshot_directory) return false;

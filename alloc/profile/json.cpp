@@ -32,6 +32,7 @@ void write_stacks(Text& json, const Snapshot& snapshot, const Finding& finding) 
   Bitmap<kTextCells> texts;
   texts.set(0);
   if (finding.cycles && finding.cycles->site) stacks.set(finding.cycles->site->stack);
+  for (const Holder& holder : snapshot.walk.listed()) stacks.set(holder.stack);
   for (const Sample& sample : snapshot.live_samples()) {
     stacks.set(sample.stack);
     texts.set(sample.label);
@@ -83,6 +84,18 @@ void write_finding(Text& json, const Snapshot& snapshot, const Finding& finding)
            finding.trend.duration_ns);
 }
 
+void write_walk(Text& json, const Snapshot& snapshot) {
+  const Walk& walk = snapshot.walk;
+  write_list(json, "holders", walk.listed(), [&](const Holder& holder) {
+    json.add_json_string(holder.path);
+    json.add(",%lu,%lu,%d", holder.live_bytes, holder.growth_bytes, holder.stack);
+  });
+  json.add(R"("walk":[%u,%u,%u,%lu,%lu,%lu],)", snapshot.walk_count,
+           static_cast<unsigned>(snapshot.walk_obstacle), static_cast<unsigned>(walk.outcome),
+           minus_or_zero(snapshot.history().back().time_ns, walk.time_ns), walk.pause_ns,
+           walk.objects);
+}
+
 }  // namespace
 
 void write_json(Text& json, const Snapshot& snapshot, const Finding& finding) {
@@ -90,6 +103,7 @@ void write_json(Text& json, const Snapshot& snapshot, const Finding& finding) {
   json.add("{");
   write_finding(json, snapshot, finding);
   write_stacks(json, snapshot, finding);
+  write_walk(json, snapshot);
   write_list(json, "samples", snapshot.live_samples(), [&](const Sample& sample) {
     // A sample may have been taken since the last point.
     const auto epochs = static_cast<int32_t>(snapshot.epochs_ended - sample.born_epoch);

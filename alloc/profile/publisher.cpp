@@ -25,10 +25,13 @@ constexpr int kLowestDescriptor = 59;
 constexpr int kAddSeals = 1033;
 constexpr int kSealedSize = 0x2 | 0x4;
 
+// After the slots comes one word, which a reader sets to ask for a walk.
+constexpr size_t kSharedBytes = kPublishedBytes + sizeof(uint64_t);
+
 // Passing the limit would raise SIGXFSZ.
 bool size_is_allowed() {
   rlimit limit{};
-  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= kPublishedBytes;
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= kSharedBytes;
 }
 
 // strerror may translate, and so allocate under a lock that this thread could already hold.
@@ -112,7 +115,7 @@ bool SharedSlots::still_open() const {
 }
 
 void SharedSlots::create() {
-  if (slots_ != nullptr) munmap(slots_, kPublishedBytes);
+  if (slots_ != nullptr) munmap(slots_, kSharedBytes);
   *this = {};
   if (!size_is_allowed()) return;
   long number = -1;
@@ -129,17 +132,17 @@ void SharedSlots::create() {
   struct stat status {};
   void* mapping = MAP_FAILED;
   if (syscall(SYS_fchmod, number, 0600) == 0 &&
-      syscall(SYS_fallocate, number, 0, off_t{0}, kPublishedBytes) == 0 &&
+      syscall(SYS_fallocate, number, 0, off_t{0}, kSharedBytes) == 0 &&
       syscall(SYS_fcntl, number, kAddSeals, kSealedSize) == 0 &&
       syscall(SYS_fstat, number, &status) == 0) {
-    mapping = mmap(nullptr, kPublishedBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+    mapping = mmap(nullptr, kSharedBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
                    static_cast<int>(number), 0);
   }
   if (mapping == MAP_FAILED) {
     syscall(SYS_close, number);
     return;
   }
-  madvise(mapping, kPublishedBytes, MADV_DONTFORK);
+  madvise(mapping, kSharedBytes, MADV_DONTFORK);
   descriptor_ = number;
   device_ = status.st_dev;
   inode_ = status.st_ino;
@@ -149,6 +152,12 @@ void SharedSlots::create() {
 Slot* SharedSlots::next() {
   if (!still_open()) create();
   return slots_ != nullptr ? &slots_[writes_++ % 2] : nullptr;
+}
+
+bool SharedSlots::take_question() {
+  if (slots_ == nullptr) return false;
+  auto* word = reinterpret_cast<uint64_t*>(slots_ + 2);
+  return __atomic_exchange_n(word, 0, __ATOMIC_RELAXED) != 0;
 }
 
 void SharedSlots::forget_in_child() {

@@ -15,6 +15,8 @@ class SharedSlots {
   // The older slot, for the caller to fill and seal; null on failure. Makes the memfd on first use,
   // and again if the program has closed it.
   Slot* next();
+  // Whether a reader has asked for a walk since the last call.
+  bool take_question();
   // A forked child inherits the descriptor, but not the mapping.
   void forget_in_child();
   bool exists() const { return peek(slots_) != nullptr; }

@@ -91,6 +91,17 @@ void Recorder::record_into(const Subject& subject, Snapshot& copy) {
   subject.sampler.copy_to(copy);
 }
 
+bool Recorder::copy_latest(Sampler& sampler, Snapshot& copy) {
+  const Guard guard(lock_);
+  sampler.copy_to(copy);
+  return copy.point_count != 0;
+}
+
+bool Recorder::take_question() {
+  const Guard guard(lock_);
+  return shared_.take_question();
+}
+
 void Recorder::record(const Subject& subject, Occasion occasion) {
   const Point point = read(subject, occasion);
   add_point(subject.sampler.snapshot(), point);
@@ -268,6 +279,7 @@ void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended, pid_t p
   Snapshot& snapshot = sampler.snapshot();
   snapshot.point_count = 0;
   snapshot.mapping_count = 0;
+  if (std::exchange(snapshot.walk_count, 0) != 0) snapshot.walk = {};
   std::ranges::fill(snapshot.mark_ns, 0);
   started_ns_.set(0);
   published_used_pages_.set(0);

@@ -50,6 +50,10 @@ class Recorder {
   void try_record(const Subject& subject, Occasion occasion);
   // Takes a reading and copies the result.
   void record_into(const Subject& subject, Snapshot& copy);
+  // The same with no new reading. False if there has been none.
+  bool copy_latest(Sampler& sampler, Snapshot& copy);
+  bool is_published() const { return shared_.exists(); }
+  bool take_question();
 
   uint64_t age_ns(uint64_t now_ns) const {
     return started_ns_.get() != 0 ? minus_or_zero(now_ns, started_ns_.get()) : 0;

@@ -79,6 +79,26 @@ void Sampler::set_copied(size_t index, Address block, uint8_t eighths) {
   if (samples_.block_at(index) == block) snapshot_.samples[index].copied_eighths = eighths;
 }
 
+void Sampler::copy_samples(Snapshot& copy, std::span<Address, kMostSamples> blocks) {
+  const Hold hold(*this);
+  copy.sample_count = snapshot_.sample_count;
+  std::ranges::copy(snapshot_.live_samples(), copy.samples);
+  std::ranges::copy(snapshot_.stacks, copy.stacks);
+  std::ranges::copy(snapshot_.mark_ns, copy.mark_ns);
+  for (size_t index = 0; index < copy.sample_count; ++index) blocks[index] = samples_.block_at(index);
+}
+
+void Sampler::keep_walk(const Walk& walk) {
+  const Hold hold(*this);
+  snapshot_.walk = walk;
+  ++snapshot_.walk_count;
+}
+
+void Sampler::keep_walk_obstacle(WalkObstacle obstacle) {
+  const Hold hold(*this);
+  snapshot_.walk_obstacle = obstacle;
+}
+
 void Sampler::lock_for_fork() {
   lock_.lock();
   forking_thread_.set(pthread_self());

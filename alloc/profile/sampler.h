@@ -36,8 +36,12 @@ class Sampler {
   // Samples move as others are removed, so a caller that goes through them may miss a few.
   std::optional<std::pair<Address, Sample>> sample_at(size_t index);
   void set_copied(size_t index, Address block, uint8_t eighths);
+  // Only the samples and their stacks, with the address of each sample.
+  void copy_samples(Snapshot& copy, std::span<Address, kMostSamples> blocks);
+  void keep_walk(const Walk& walk);
+  void keep_walk_obstacle(WalkObstacle obstacle);
 
-  // All but its samples, stacks, texts and marks is the Recorder's to write.
+  // All but its samples, stacks, texts, marks and walk is the Recorder's to write.
   Snapshot& snapshot() { return snapshot_; }
 
   void lock_for_fork();

@@ -9,13 +9,6 @@ namespace {
 
 using StackSet = Bitmap<kMostStacks>;
 
-bool share_site(const Snapshot& snapshot, StackId one, StackId other) {
-  if (one < kFirstRealStack || other < kFirstRealStack) return one == other;
-  const Frame& a = snapshot.stacks[one].frames[snapshot.stacks[one].site];
-  const Frame& b = snapshot.stacks[other].frames[snapshot.stacks[other].site];
-  return a.file == b.file && a.position == b.position;
-}
-
 // `score(sample)` is what a sample adds to its site's rank.
 template <class Score>
 Site gather(const Snapshot& snapshot, const StackSet& stacks, Score score) {
@@ -75,7 +68,15 @@ Sites rank_sites(const Snapshot& snapshot, Score score, Adjust adjust) {
 
 void leave_as_it_is(Site& /*site*/, const StackSet& /*stacks*/) {}
 
-// The earliest mark in the window's first half, or kMarks.
+}  // namespace
+
+bool share_site(const Snapshot& snapshot, StackId one, StackId other) {
+  if (one < kFirstRealStack || other < kFirstRealStack) return one == other;
+  const Frame& a = snapshot.stacks[one].frames[snapshot.stacks[one].site];
+  const Frame& b = snapshot.stacks[other].frames[snapshot.stacks[other].site];
+  return a.file == b.file && a.position == b.position;
+}
+
 size_t mark_within(const Snapshot& snapshot, const Window& window) {
   size_t found = kMarks;
   for (size_t mark = 0; mark < kMarks; ++mark) {
@@ -85,8 +86,6 @@ size_t mark_within(const Snapshot& snapshot, const Window& window) {
   }
   return found;
 }
-
-}  // namespace
 
 Sites sites_by_live_bytes(const Snapshot& snapshot) {
   return rank_sites(

@@ -30,6 +30,10 @@ struct Sites {
   std::span<const Site> listed() const { return {top, count}; }
 };
 
+bool share_site(const Snapshot& snapshot, StackId one, StackId other);
+// The earliest mark in the window's first half, or kMarks.
+size_t mark_within(const Snapshot& snapshot, const Window& window);
+
 Sites sites_by_live_bytes(const Snapshot& snapshot);
 // By what was allocated in the window, up to `fraction` of the way through it, and has stayed.
 Sites sites_by_growth(const Snapshot& snapshot, const Window& window, double fraction);

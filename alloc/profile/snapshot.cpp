@@ -60,6 +60,11 @@ bool is_sound(const Copying& copying) {
          is_sound(copying.collector_bytes);
 }
 
+bool is_sound(const Holder& holder) {
+  return std::end(holder.path)[-1] == '\0' && holder.stack < kMostStacks &&
+         is_sound(holder.live_bytes) && is_sound(holder.growth_bytes);
+}
+
 bool is_sound(const Snapshot& snapshot) {
   const auto all = [](const auto& items) {
     return std::ranges::all_of(items, [](const auto& item) { return is_sound(item); });
@@ -69,7 +74,7 @@ bool is_sound(const Snapshot& snapshot) {
          std::end(snapshot.program)[-1] == '\0' && all(snapshot.stacks) &&
          all(snapshot.live_samples()) && all(snapshot.history()) &&
          all(snapshot.outside_mappings()) && all(snapshot.collected_bytes) &&
-         is_sound(snapshot.copying) && std::end(snapshot.settled_program)[-1] == '\0';
+         is_sound(snapshot.copying) && std::end(snapshot.settled_program)[-1] == '\0' && snapshot.walk_obstacle <= WalkObstacle::kNoThread && snapshot.walk.outcome <= WalkOutcome::kOutOfMemory && snapshot.walk.holder_count <= kMostHolders && all(snapshot.walk.listed());
 }
 
 Fault read_slot(std::span<const char> bytes, Slot& slot) {

@@ -100,6 +100,38 @@ struct Copying {
 inline constexpr uint8_t kLostMalloc = 1;
 inline constexpr uint8_t kLostObjects = 2;
 
+// What keeps a part of the samples alive.
+struct Holder {
+  uint64_t live_bytes;
+  uint64_t growth_bytes;
+  StackId stack;   // that allocated the most telling of them
+  char path[430];  // terminated
+};
+inline constexpr size_t kMostHolders = 8;
+
+enum class WalkOutcome : uint32_t { kWhole, kOutOfTime, kOutOfMemory };
+// The last two stop only those who ask from outside.
+enum class WalkObstacle : uint32_t {
+  kNoInterpreter,
+  kNone,
+  kFreeThreaded,
+  kUnknownBuild,
+  kTurnedOff,
+  kNoThread,
+};
+
+// The latest search for holders.
+struct Walk {
+  uint64_t time_ns;
+  uint64_t pause_ns;
+  uint64_t objects;
+  WalkOutcome outcome;
+  uint32_t holder_count;
+  Holder holders[kMostHolders];  // the likeliest first
+
+  std::span<const Holder> listed() const { return {holders, holder_count}; }
+};
+
 inline constexpr size_t kStatsWords = 40;
 
 struct Snapshot {
@@ -128,6 +160,9 @@ struct Snapshot {
   Copying copying;
   uint64_t pools;            // a LibrarySet: those with pools of their own that are loaded
   char settled_program[16];  // `program` as it was when work began
+  uint32_t walk_count;
+  WalkObstacle walk_obstacle;
+  Walk walk;
 
   std::span<const Point> history() const { return {points, point_count}; }
   std::span<const Sample> live_samples() const { return {samples, sample_count}; }

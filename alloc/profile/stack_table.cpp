@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "alloc/base/bits.h"
+#include "alloc/profile/sites.h"
 
 namespace epochalloc::profile {
 namespace {
@@ -102,6 +103,7 @@ void StackTable::sweep(Snapshot& snapshot) {
     stacks_in_use.set(sample.stack);
     texts_in_use.set(sample.label);
   }
+  for (const Holder& holder : snapshot.walk.listed()) stacks_in_use.set(holder.stack);
   uint64_t collected_bytes = 0;
   for (const uint64_t bytes : snapshot.collected_bytes) collected_bytes += bytes;
   for (size_t id = kFirstRealStack; id < kMostStacks; ++id) {
@@ -124,7 +126,7 @@ void StackTable::sweep(Snapshot& snapshot) {
 }
 
 // Gives up a stack that holds little and has long been quiet, so that start-up's many stacks cannot
-// shut out a leak that begins later.
+// shut out a leak that begins later. Its samples keep their site if another stack has that too.
 void StackTable::evict_one(Snapshot& snapshot) {
   std::ranges::fill(held_bytes_, 0);
   uint64_t total_bytes = 0;
@@ -135,17 +137,26 @@ void StackTable::evict_one(Snapshot& snapshot) {
     held_bytes_[sample.stack] += sample.weight_bytes;
     total_bytes += sample.weight_bytes;
   }
-  size_t victim = kUnknownStack;
-  for (size_t id = kFirstRealStack; id < kMostStacks; ++id) {
+  StackId victim = kUnknownStack;
+  for (StackId id = kFirstRealStack; id < kMostStacks; ++id) {
     if (held_bytes_[id] == 0 || held_bytes_[id] * holders > total_bytes) continue;
     if (victim == kUnknownStack || last_used_ns_[id] < last_used_ns_[victim]) victim = id;
   }
   if (victim == kUnknownStack) return;
+  StackId heir = kUnknownStack;
+  for (StackId id = kFirstRealStack; id < kMostStacks; ++id) {
+    if (id != victim && held_bytes_[id] > held_bytes_[heir] && share_site(snapshot, id, victim)) {
+      heir = id;
+    }
+  }
   for (size_t mark = 0; mark < kMarks; ++mark) {
-    snapshot.stacks[kUnknownStack].marked_kib[mark] += snapshot.stacks[victim].marked_kib[mark];
+    snapshot.stacks[heir].marked_kib[mark] += snapshot.stacks[victim].marked_kib[mark];
   }
   for (Sample& sample : std::span(snapshot.samples, snapshot.sample_count)) {
-    if (sample.stack == victim) sample.stack = kUnknownStack;
+    if (sample.stack == victim) sample.stack = heir;
+  }
+  for (Holder& holder : snapshot.walk.holders) {
+    if (holder.stack == victim) holder.stack = heir;
   }
 }
 

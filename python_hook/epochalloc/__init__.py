@@ -7,7 +7,7 @@ Importing this package changes nothing. Start the worker with `epochalloc run --
 # Workers import this for its memory savings, so these modules load neither `typing` nor
 # `dataclasses`, which cost more than all the rest.
 from epochalloc import _native
-from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site, Survivors
+from epochalloc._diagnosis import Diagnosis, Frame, Holder, MappedRange, Site, Survivors
 from epochalloc._epochs import epochs
 from epochalloc._hooks import Hook, Hooks, install
 from epochalloc._native import Epoch, epoch, purge
@@ -21,6 +21,7 @@ __all__ = [
     "DomainStats",
     "Epoch",
     "Frame",
+    "Holder",
     "Hook",
     "Hooks",
     "MappedRange",

@@ -38,6 +38,19 @@ class Site(Record):
     """Innermost first. It begins with any library calls that the line made."""
 
 
+class Holder(Record):
+    """What keeps memory alive. Its figures are estimates from samples."""
+
+    path: str
+    """From a root to the memory, as the program would spell it."""
+    live_bytes: int
+    growth_bytes: int
+    site: Frame
+    """Where the memory at the end of the path was allocated."""
+    stack: tuple[Frame, ...]
+    """Of that allocation, innermost first."""
+
+
 class Survivors(Record):
     """Live blocks of about one age, of one label and one domain. An estimate from samples."""
 
@@ -88,6 +101,10 @@ class Diagnosis(Record):
     """Those that grew, if the verdict is "outside"."""
     cycle_site: Site | None = None
     """Where most was allocated, if reference cycles keep holding much. Its figures are 0."""
+    holders: tuple[Holder, ...] = ()
+    """The likeliest first. Empty unless they were asked for."""
+    holders_note: str | None = None
+    """When they were found and whether the search was whole, or why there was none."""
 
     def __str__(self) -> str:
         from epochalloc._text import describe

@@ -4,8 +4,16 @@ from epochalloc import _native
 from epochalloc._diagnosis import Diagnosis
 
 
-def diagnose() -> Diagnosis:
-    """Judges this process's memory from its history and its samples."""
+def diagnose(*, holders: bool = False) -> Diagnosis:
+    """Judges this process's memory from its history and its samples.
+
+    With `holders` it also finds what keeps that memory alive, which pauses Python's other threads
+    for about as long as a full collection would.
+    """
+    if not isinstance(holders, bool):
+        raise TypeError(f"holders must be True or False, not {type(holders).__name__}")
+    if holders:
+        _native.walk()
     try:
         # Before the import, which would otherwise be a part of what is judged.
         explained = _native.explain()
@@ -21,7 +29,9 @@ def diagnose() -> Diagnosis:
             survivors=(),
             mappings=(),
             cycle_site=None,
+            holders=(),
+            holders_note=None,
         )
     from epochalloc._observe.snapshot import Snapshot
 
-    return Snapshot(*explained).diagnosis()
+    return Snapshot(*explained).diagnosis(holders)

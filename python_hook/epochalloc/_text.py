@@ -8,7 +8,7 @@ from epochalloc._printable import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site
+    from epochalloc._diagnosis import Diagnosis, Frame, Holder, MappedRange, Site
 
 DOMAIN_NAMES = {"python": "Python objects", "torch": "tensor storage", "malloc": "malloc blocks"}
 SITE_HEADINGS = {
@@ -19,6 +19,7 @@ SITE_HEADINGS = {
     "fragmentation": "Sites whose small blocks survive",
 }
 MOST_ROWS = 5
+HELD_BY_NATIVE_CODE = "held by native code"
 
 
 def size(amount: float) -> str:
@@ -68,6 +69,11 @@ def survivors_by_age(diagnosis: Diagnosis) -> dict[str, Counter[str]]:
 def describe(diagnosis: Diagnosis) -> str:
     lines = [diagnosis.overview, ""] if diagnosis.overview else []
     lines.append(f"{diagnosis.verdict}: {diagnosis.summary}")
+    if diagnosis.holders_note:
+        lines += ["", "Holders (estimated from samples):"]
+        for holder in diagnosis.holders[:MOST_ROWS]:
+            lines += _holder_lines(holder)
+        lines.append(f"  {diagnosis.holders_note}")
     if cycle := diagnosis.cycle_site:
         lines += ["", "Site whose objects wait for the cycle collector:", f"  {place(cycle)}"]
         lines += [f"    {cycle.source}"] if cycle.source else []
@@ -92,12 +98,23 @@ def describe(diagnosis: Diagnosis) -> str:
     return "\n".join(map(printable, lines))
 
 
+def _holder_lines(holder: Holder) -> list[str]:
+    amount = f"+{size(holder.growth_bytes)}" if holder.growth_bytes else size(holder.live_bytes)
+    in_all = f"{size(holder.live_bytes)} in all; " if holder.growth_bytes else ""
+    details = [f"{in_all}allocated at {place(holder.site)}"]
+    if holder.path == HELD_BY_NATIVE_CODE and holder.site in holder.stack:
+        callers = holder.stack[holder.stack.index(holder.site) + 1 :]
+        details += [f"called from {place(caller)}" for caller in callers[:3]]
+    return [f"  {amount:>11}  {holder.path}", *(f"{'':15}{detail}" for detail in details)]
+
+
 def _site_lines(site: Site, with_callers: bool) -> list[str]:
     amount = f"+{size(site.growth_bytes)}" if site.growth_bytes else size(site.live_bytes)
     details = [site.source] if site.source else []
     details.append(split(site) + (f'; label "{site.label}"' if site.label else ""))
     if with_callers:
         places = [place(frame) for frame in site.stack]
+        details += [f"inside {places[0]}"] if places[0] != place(site) else []
         details += [
             f"called from {caller}" for caller in places[places.index(place(site)) + 1 :][:3]
         ]

@@ -118,6 +118,14 @@ PyObject* footprint_of(PyObject* /*module*/, PyObject* arguments) {
   return Py_BuildValue("KK", found.private_bytes, found.proportional_bytes);
 }
 
+PyObject* walk(PyObject* /*module*/, PyObject* /*unused*/) {
+  without_gil([] {
+    epochalloc_private_walk();
+    return 0;
+  });
+  return Py_BuildValue("");
+}
+
 PyObject* purge(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyLong_FromSize_t(without_gil(epochalloc_purge));
 }
@@ -198,6 +206,7 @@ PyMethodDef functions[] = {
     {"read_stats", read_stats, METH_NOARGS, nullptr},
     {"explain", explain, METH_VARARGS, nullptr},
     {"footprint_of", footprint_of, METH_VARARGS, nullptr},
+    {"walk", walk, METH_NOARGS, nullptr},
     {"domain_of", domain_of, METH_O, nullptr},
     {"enabled", enabled, METH_NOARGS, nullptr},
     {"serves_malloc", serves_malloc, METH_NOARGS, nullptr},

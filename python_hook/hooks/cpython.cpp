@@ -15,9 +15,7 @@ namespace {
 
 template <typename Function>
 bool resolve(const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
-  // The host's next dlerror() must not see our failure.
-  if (function == nullptr) dlerror();
+  function = reinterpret_cast<Function*>(find_symbol(name));
   return function != nullptr;
 }
 
@@ -34,6 +32,13 @@ bool program_is_python() {
 }
 
 }  // namespace
+
+uintptr_t find_symbol(const char* name) {
+  void* symbol = dlsym(RTLD_DEFAULT, name);
+  // The host's next dlerror() must not see our failure.
+  if (symbol == nullptr) dlerror();
+  return reinterpret_cast<uintptr_t>(symbol);
+}
 
 std::optional<CPython> CPython::find() {
   const char* (*get_version)() = nullptr;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 
 namespace epochalloc::python {
@@ -25,6 +26,9 @@ struct ArenaAllocator {
   void* (*allocate)(void* context, size_t size);
   void (*free)(void* context, void* block, size_t size);
 };
+
+// The address of one of the process's symbols, or 0.
+uintptr_t find_symbol(const char* name);
 
 class CPython {
  public:

@@ -11,20 +11,22 @@
 #include "python_hook/hooks/careful_reader.h"
 #include "python_hook/hooks/frame_layout.h"
 #include "python_hook/hooks/line_table.h"
+#include "python_hook/hooks/source_files.h"
+#include "python_hook/hooks/utf8.h"
 
 namespace epochalloc::python {
 namespace {
 
 using profile::CallStack;
 
-constexpr int kMostSteps = 64;
+// Far beyond the default recursion limit; it only ends a chain that is not sound.
+constexpr int kMostSteps = 1 << 16;
+// So many of the innermost frames are searched for an import, and for a site's callers.
+constexpr int kNearSteps = 64;
+// However deep the libraries' calls go, there stays room for the site and its callers.
+constexpr size_t kMostInnerFrames = profile::kMostFrames - 4;
 constexpr size_t kLongestString = 4096;
 constexpr size_t kLongestLineTable = 256 * kKiB;
-
-// These allocate on their callers' behalf, so the line to show is the caller's.
-constexpr std::string_view kLibraryPackages[] = {
-    "torch/", "numpy/", "pandas/",      "scipy/",   "pyarrow/", "PIL/",
-    "zmq/",   "dill/",  "cloudpickle/", "msgpack/", "msgspec/", "epochalloc/"};
 
 // Written before the reader is registered.
 struct Interpreter {
@@ -36,61 +38,80 @@ struct Interpreter {
 };
 constinit Interpreter interpreter = {};
 
-bool is_library(std::string_view file) {
-  constexpr std::string_view kPackages = "-packages/";
-  const size_t packages = file.rfind(kPackages);
-  if (packages == std::string_view::npos) {
-    return file.starts_with("<frozen ") || file.find("/python3.") != std::string_view::npos;
-  }
-  file.remove_prefix(packages + kPackages.size());
-  return std::ranges::any_of(kLibraryPackages,
-                             [&](std::string_view name) { return file.starts_with(name); });
-}
-
-// Returns the end of what it wrote, which is at most four bytes.
-char* put_utf8(char* out, uint32_t character) {
-  // Python stands these in for the bytes of a path that are not UTF-8.
-  if (character < 0x80 || (character >= 0xdc80 && character <= 0xdcff)) {
-    *out++ = static_cast<char>(character);
-    return out;
-  }
-  const int more = character < 0x800 ? 1 : (character < 0x10000 ? 2 : 3);
-  *out++ = static_cast<char>(0xff80 >> more | character >> 6 * more);
-  for (int index = more; index-- > 0;) {
-    *out++ = static_cast<char>(0x80 | (character >> 6 * index & 63));
-  }
-  return out;
-}
-
 class Walk {
  public:
   explicit Walk(CallStack& stack) : stack_(stack) {}
 
   void run(bool detect_imports) {
-    Address frame = memory_.read(interpreter.this_thread(), layout_.thread_frame);
+    Address innermost = memory_.read(interpreter.this_thread(), layout_.thread_frame);
     if (layout_.cframe_frame != FrameLayout::kNone) {
-      frame = memory_.read(frame, layout_.cframe_frame);
+      innermost = memory_.read(innermost, layout_.cframe_frame);
     }
-    for (int step = 0; step < kMostSteps && frame != 0; ++step) {
-      visit(frame, detect_imports);
-      if (stack_.importing || (!detect_imports && !stack_.has_room(false))) return;
-      frame = memory_.read(frame, layout_.frame_previous);
-    }
+    const Address site = find_site(innermost, detect_imports);
+    if (stack_.importing) return;
+    add_frames(innermost, site, site != 0 ? kMostInnerFrames : profile::kMostFrames);
+    if (site == 0) return;
+    stack_.site = stack_.depth;
+    add_frames(site, 0, profile::kMostFrames);
+    if (stack_.site == stack_.depth) stack_.site = 0;
   }
 
  private:
-  void visit(Address frame, bool detect_imports) {
-    // From 3.14 the reference carries flags in its low bits.
-    const Address code = round_down(memory_.read(frame, layout_.frame_code), sizeof(Address));
-    if (memory_.read(code, kObjectType) != interpreter.code_type) return;
+  Address caller_of(Address frame) { return memory_.read(frame, layout_.frame_previous); }
+
+  // From 3.14 the reference carries flags in its low bits.
+  Address code_of(Address frame) {
+    return round_down(memory_.read(frame, layout_.frame_code), sizeof(Address));
+  }
+
+  // Empty for the interpreter's own trampolines, which are no part of the program.
+  std::string_view file_of(Address frame) {
+    const Address code = code_of(frame);
+    if (memory_.read(code, kObjectType) != interpreter.code_type) return {};
     const std::string_view file = text_of(memory_.read(code, layout_.code_file));
-    if (detect_imports && file.starts_with("<frozen importlib.")) stack_.importing = true;
-    // The interpreter's own trampolines are no part of the program.
-    if (file.empty() || file == "<shim>" || file == "__init__" || !stack_.has_room(false)) return;
-    const bool in_library = is_library(file);
-    if (!stack_.has_room(in_library)) return;
-    stack_.add({file, text_of(memory_.read(code, layout_.code_name)), line_of(frame, code)},
-               in_library);
+    return file == "<shim>" || file == "__init__" ? std::string_view() : file;
+  }
+
+  // The application's innermost frame; failing that, the innermost that is no general library's.
+  Address find_site(Address frame, bool detect_imports) {
+    Address site = 0;
+    bool is_applications = false;
+    const char* last_file = nullptr;
+    for (int step = 0; step < kMostSteps && frame != 0; ++step, frame = caller_of(frame)) {
+      const bool looks_for_import = detect_imports && step < kNearSteps;
+      if (is_applications && !looks_for_import) break;
+      forget_texts();
+      const std::string_view file = file_of(frame);
+      if (file.empty() || (file.data() == last_file && last_wide_ == 0)) continue;
+      last_file = file.data();
+      if (looks_for_import && file.starts_with("<frozen importlib.")) {
+        stack_.importing = true;
+        break;
+      }
+      const Origin origin = is_applications ? Origin::kGeneralLibrary : origin_of(file);
+      is_applications |= origin == Origin::kApplication;
+      if (origin == Origin::kApplication || (site == 0 && origin != Origin::kGeneralLibrary)) {
+        site = frame;
+      }
+    }
+    forget_texts();
+    return site;
+  }
+
+  void add_frames(Address frame, Address end, size_t most_depth) {
+    for (int step = 0; step < kNearSteps && frame != 0 && frame != end && stack_.depth < most_depth;
+         ++step, frame = caller_of(frame)) {
+      const std::string_view file = file_of(frame);
+      if (file.empty()) continue;
+      const Address code = code_of(frame);
+      stack_.frames[stack_.depth++] = {file, text_of(memory_.read(code, layout_.code_name)),
+                                       line_of(frame, code)};
+    }
+  }
+
+  void forget_texts() {
+    scratch_ = stack_.scratch;
+    last_wide_ = 0;
   }
 
   uint32_t line_of(Address frame, Address code) {
@@ -148,13 +169,6 @@ class Walk {
   std::string_view last_encoded_;
 };
 
-Address find(const char* name) {
-  void* symbol = dlsym(RTLD_DEFAULT, name);
-  // The host's next dlerror() must not see our failure.
-  if (symbol == nullptr) dlerror();
-  return address_of(symbol);
-}
-
 // A host may dlclose its libpython, and the reader would go on calling into it.
 void keep_loaded(Address symbol) {
   Dl_info library{};
@@ -174,9 +188,9 @@ void register_frame_reader(const CPython& python) {
   if (layout == std::end(kFrameLayouts) || python.is_free_threaded() || tried.exchange(true))
     return;
 
-  const Address this_thread = find("PyGILState_GetThisThreadState");
-  interpreter = {layout, reinterpret_cast<Address (*)()>(this_thread), find("PyCode_Type"),
-                 find("PyUnicode_Type"), find("PyBytes_Type")};
+  const Address this_thread = find_symbol("PyGILState_GetThisThreadState");
+  interpreter = {layout, reinterpret_cast<Address (*)()>(this_thread), find_symbol("PyCode_Type"),
+                 find_symbol("PyUnicode_Type"), find_symbol("PyBytes_Type")};
   if (this_thread == 0 || interpreter.code_type == 0 || interpreter.string_type == 0 ||
       interpreter.bytes_type == 0) {
     return;

@@ -81,3 +81,9 @@ def test_the_commands_for_snapshots_recognise_a_recording(recording, command):
     result = run(*COMMAND, command, recording, check=False)
     assert result.returncode != 0
     assert "epochalloc report" in result.stderr
+
+
+def test_a_snapshot_without_holders_says_how_to_get_them(snapshot):
+    result = run(*COMMAND, "diagnose", "--holders", snapshot, check=False)
+    assert result.returncode == 1
+    assert "EPOCHALLOC_HOLDERS=auto" in result.stderr

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from importlib import resources
 
 from epochalloc import _text as text
-from epochalloc._diagnosis import Diagnosis, Site
+from epochalloc._diagnosis import Diagnosis, Frame, Site
 from epochalloc._observe import chart
 from epochalloc._observe.recording import Recording
 from epochalloc._printable import printable
@@ -29,7 +29,7 @@ def render(recording: Recording) -> str:
         _verdict(recording),
         _ledger(recording),
         _changes(recording),
-        *(part(diagnosis) for part in (_mappings, _cycles, _sites, _survivors) if diagnosis),
+        *(part(diagnosis) for part in (_holders, _mappings, _cycles, _sites, _survivors) if diagnosis),
     ]
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -130,6 +130,21 @@ def _evidence(diagnosis: Diagnosis) -> str:
     return f"<br>{_site(diagnosis.sites[0])}"
 
 
+def _holders(diagnosis: Diagnosis) -> str:
+    rows = [
+        [
+            _figure(holder.growth_bytes),
+            _figure(holder.live_bytes),
+            f'<td><code>{_escape(holder.path)}</code><div class="note">allocated at'
+            f" <code>{_escape(text.place(holder.site))}</code></div>{_stack(holder.stack)}</td>",
+        ]
+        for holder in diagnosis.holders
+    ]
+    title = "Holders <small>estimated from samples</small>"
+    note = f'<p class="note">{_escape(diagnosis.holders_note)}</p>' if diagnosis.holders_note else ""
+    return _table(title, [*_headings("Growth", "Live"), "<th>Path</th>"], rows) + note
+
+
 def _mappings(diagnosis: Diagnosis) -> str:
     rows = [
         [
@@ -167,12 +182,16 @@ def _sites(diagnosis: Diagnosis) -> str:
 
 def _site(site: Site) -> str:
     source = f"<pre>{_escape(site.source)}</pre>" if site.source else ""
-    frames = "".join(f"<li><code>{_escape(text.place(frame))}</code></li>" for frame in site.stack)
     return (
         f"<code>{_escape(text.place(site))}</code>{source}"
         f'<div class="note">{text.split(site)}</div>'
-        f"<details><summary>Stack</summary><ol>{frames}</ol></details>"
+        + _stack(site.stack)
     )
+
+
+def _stack(stack: Iterable[Frame]) -> str:
+    frames = "".join(f"<li><code>{_escape(text.place(frame))}</code></li>" for frame in stack)
+    return f"<details><summary>Stack</summary><ol>{frames}</ol></details>"
 
 
 def _survivors(diagnosis: Diagnosis) -> str:

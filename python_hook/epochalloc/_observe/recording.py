@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
-from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site, Survivors
+from epochalloc._diagnosis import Diagnosis, Frame, Holder, MappedRange, Site, Survivors
 from epochalloc._observe import UnreadableError
 from epochalloc._observe.encodings import repacking_of
 from epochalloc._observe.snapshot import VERDICTS, Point, Snapshot
@@ -33,6 +33,7 @@ _SITE = _FRAME | {
     "domains": {"malloc": int, "python": int, "torch": int},
     "stack": [(Frame, _FRAME)],
 }
+_HOLDER = {"path": str, "live_bytes": int, "growth_bytes": int, "stack": [(Frame, _FRAME)]}
 _SURVIVORS = {
     "min_age_epochs": int,
     "min_age_seconds": int,
@@ -196,6 +197,11 @@ def _read_entries(recording: Recording, lines: Iterator[bytes]) -> None:
 
 def _diagnosis(fields: Any) -> Diagnosis:
     known = _conform(fields, _DIAGNOSIS)
+    known["holders"] = tuple(
+        Holder(**_conform(holder, _HOLDER), site=Frame(**_conform(holder["site"], _FRAME)))
+        for holder in fields.get("holders", ())
+    )
+    known["holders_note"] = _conform(fields.get("holders_note"), (str, _NONE))
     cycle = fields.get("cycle_site")
     known["overview"] = _conform(fields.get("overview", ""), str)
     return Diagnosis(**known, cycle_site=Site(**_conform(cycle, _SITE)) if cycle else None)

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from epochalloc._diagnosis import Diagnosis, Frame, MappedRange, Site, Survivors
+from epochalloc._diagnosis import Diagnosis, Frame, Holder, MappedRange, Site, Survivors
 from epochalloc._observe import symbols
+from epochalloc._observe.walk import Walk
 from epochalloc._stats import stats_from
 
 DOMAINS = ("malloc", "python", "torch")
@@ -73,6 +74,7 @@ class Snapshot:
         self.unix_seconds: float = fields["unix_ns"] / 1e9
         self.stats = stats_from(*stats)
         self.verdict: str = fields["verdict"]
+        self.walk = Walk(*fields["walk"])
         self.history = [
             Point(round(self.unix_seconds - age_ns / 1e9, 3), *figures)
             for age_ns, *figures in fields["history"]
@@ -87,8 +89,16 @@ class Snapshot:
             growth_bytes * 60e9 / duration_ns if duration_ns else 0.0
         )
 
-    def diagnosis(self) -> Diagnosis:
-        """It may run a symboliser, which `verdict` and the rates do not need."""
+    def diagnosis(self, holders: bool | None = None) -> Diagnosis:
+        """It may run a symboliser, which `verdict` and the rates do not need.
+
+        By default it has the holders of the latest walk, if there has been one.
+        """
+        holders = self.walk.walks != 0 if holders is None else holders
+        advice = self._fields["advice"]
+        if holders and self._fields["holders"]:
+            pointer = f"`epochalloc diagnose {self.pid} --holders` names"
+            advice = advice.replace(pointer, "The first holder is most likely")
         sites = self._fields["sites"]
         # A symboliser can take seconds, which the interpreter's own start-up is not worth.
         slight = {
@@ -102,13 +112,15 @@ class Snapshot:
             verdict=self._fields["verdict"],
             overview=self._fields["overview"],
             summary=self._fields["summary"],
-            advice=self._fields["advice"],
+            advice=advice,
             growth_bytes_per_message=self.growth_bytes_per_message,
             growth_bytes_per_minute=self.growth_bytes_per_minute,
             sites=tuple(self._site(stacks[row[0]], *row) for row in sites),
             survivors=self._survivors(),
             mappings=self._grown_mappings() if self.verdict == "outside" else (),
             cycle_site=self._cycle_site(),
+            holders=self._holders() if holders else (),
+            holders_note=self.walk.note() if holders else None,
         )
 
     def stacks(
@@ -156,6 +168,22 @@ class Snapshot:
             growth_bytes=growth_bytes,
             domains=dict(zip(DOMAINS, domain_bytes, strict=True)),
             stack=frames,
+        )
+
+    def _holders(self) -> tuple[Holder, ...]:
+        rows = self._fields["holders"]
+        slight = {stack for _, live_bytes, _, stack in rows if live_bytes < SLIGHT_BYTES}
+        stacks = self.stacks(slight, symbolise=False)
+        stacks |= self.stacks(stack for _, live, _, stack in rows if live >= SLIGHT_BYTES)
+        return tuple(
+            Holder(
+                path=path,
+                live_bytes=live_bytes,
+                growth_bytes=growth_bytes,
+                site=stacks[stack][self._stacks[stack].site],
+                stack=stacks[stack],
+            )
+            for path, live_bytes, growth_bytes, stack in rows
         )
 
     def _cycle_site(self) -> Site | None:

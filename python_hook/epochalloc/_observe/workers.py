@@ -16,6 +16,8 @@ MEMFD_LINK = "/memfd:epochalloc-snapshot (deleted)"
 LARGEST_SNAPSHOT_BYTES = 16 << 20
 # Both slots are torn only if the writer laps the reader, or has yet to finish its first.
 READ_ATTEMPTS = 5
+QUESTION = (1).to_bytes(8, "little")
+ANSWER_POLL_SECONDS = 0.1
 
 
 class EndedError(UnreadableError):
@@ -40,10 +42,63 @@ class Worker:
 
     def published(self) -> Snapshot | None:
         with self._explaining():
-            found = next(self._own_snapshots(), None)
+            _, found = next(self._own_snapshots(), (None, None))
             if self._read_start_ticks() != self._start_ticks:
                 raise EndedError(f"process {self.pid} has ended, and another has reused its PID")
             return found
+
+    def ask_for_holders(self, seconds: float) -> Snapshot:
+        """Has it walk its objects, and returns the snapshot that has the answer."""
+        before = self.snapshot().walk
+        if before.obstacle:
+            raise UnreadableError(f"process {self.pid} cannot find holders: {before.obstacle}")
+        deadline = time.monotonic() + seconds
+        self._put(QUESTION)
+        try:
+            while time.monotonic() < deadline:
+                time.sleep(ANSWER_POLL_SECONDS)
+                if (snapshot := self.published()) and snapshot.walk.walks != before.walks:
+                    return snapshot
+            raise UnreadableError(
+                f"process {self.pid} did not answer within {seconds:g} s: {self._why_silent()}.\n"
+                "Without --holders, the diagnosis needs no answer."
+            )
+        except BaseException:
+            # A question that nobody waits for must not pause the worker later.
+            with contextlib.suppress(UnreadableError):
+                self._put(bytes(len(QUESTION)))
+            raise
+
+    def _put(self, word: bytes) -> None:
+        """Sets the last word of its memfd, which only its owner can open."""
+        with self._explaining():
+            for link, _ in self._own_snapshots():
+                # Opening a path alone has no effect, should the number have gone to another file.
+                pinned = os.open(link, os.O_PATH)
+                try:
+                    if os.readlink(own := f"/proc/self/fd/{pinned}") == MEMFD_LINK:
+                        with open(own, "r+b", buffering=0) as file:
+                            file.seek(-len(word), os.SEEK_END)
+                            file.write(word)
+                finally:
+                    os.close(pinned)
+
+    def _why_silent(self) -> str:
+        names = set()
+        with self._explaining():
+            if self._status()["State"][0] in "Tt":
+                return "it is stopped"
+            for task in (self._directory / "task").iterdir():
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    names.add((task / "comm").read_bytes().strip())
+        if b"epochalloc-walk" in names:
+            return "one of its threads has kept the GIL, or the walk needs a longer --wait"
+        if b"epochalloc-idle" in names:
+            return "it needs a longer --wait, or cannot start a thread"
+        return (
+            "it has no thread to hear the question. It starts one as it allocates, once it holds"
+            " 8 MiB, and again after each fork"
+        )
 
     def kernel_bytes(self) -> int | None:
         """Its anonymous and shared resident memory now."""
@@ -53,7 +108,7 @@ class Worker:
             return None
         return 1024 * (int(status["RssAnon"][0]) + int(status["RssShmem"][0]))
 
-    def _own_snapshots(self) -> Iterator[Snapshot]:
+    def _own_snapshots(self) -> Iterator[tuple[Path, Snapshot]]:
         for link in (self._directory / "fd").iterdir():
             # Descriptors come and go as they are listed.
             with contextlib.suppress(FileNotFoundError):
@@ -62,7 +117,7 @@ class Worker:
                 snapshot = self._read(link)
                 # One of a parent's may have been inherited. In a container the PID is the last.
                 if snapshot.pid == int(self._status().get("NSpid", [self.pid])[-1]):
-                    yield snapshot
+                    yield link, snapshot
 
     def _read(self, link: Path) -> Snapshot:
         for _ in range(READ_ATTEMPTS):

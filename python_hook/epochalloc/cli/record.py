@@ -76,7 +76,8 @@ def _follow(
             )
         )
         overdue = time.monotonic() - diagnosed_at >= DIAGNOSIS_EVERY_SECONDS
-        if overdue or snapshot.verdict != diagnosed.verdict:
+        has_walked = snapshot.walk.walks != diagnosed.walk.walks
+        if overdue or has_walked or snapshot.verdict != diagnosed.verdict:
             _diagnose(worker, snapshot, writer)
             diagnosed, diagnosed_at = snapshot, time.monotonic()
     if snapshot is not diagnosed:

@@ -1,0 +1,154 @@
+#include "python_hook/holders/interpreter.h"
+
+#include <algorithm>
+#include <span>
+
+#include "python_hook/hooks/source_files.h"
+#include "python_hook/hooks/utf8.h"
+
+namespace epochalloc::holders {
+
+constinit Interpreter interpreter = {};
+
+namespace {
+
+constexpr size_t kLongestName = 96;
+// From 3.14 a frame's references carry flags in these bits, and with both set they are integers.
+constexpr Address kReferenceTags = 3;
+
+class String {
+ public:
+  explicit String(Address object) {
+    if (object == 0 || type_of(object) != interpreter.string_type) return;
+    const auto state = field<uint32_t>(object, python::kStringState);
+    if ((state & python::kStringIsCompact) == 0) return;
+    const bool ascii = (state & python::kStringIsAscii) != 0;
+    start_ = object + (ascii ? interpreter.frames->ascii_text : interpreter.frames->wide_text);
+    width_ = state >> python::kStringKindShift & 7;
+    length_ = length_of(object);
+  }
+
+  size_t length() const { return length_; }
+  uint32_t operator[](size_t index) const {
+    uint32_t character = 0;
+    std::memcpy(&character, pointer_to(start_ + index * width_), width_);
+    return character;
+  }
+  // As much as fits.
+  std::string_view encode(std::span<char> buffer) const {
+    char* end = buffer.data();
+    for (size_t index = 0; index < length_ && end + 4 <= std::to_address(buffer.end()); ++index) {
+      end = python::put_utf8(end, (*this)[index]);
+    }
+    return {buffer.data(), end};
+  }
+
+ private:
+  Address start_ = 0;
+  size_t width_ = 0;
+  size_t length_ = 0;
+};
+
+template <class T>
+bool resolve(const char* name, T& symbol) {
+  const Address found = python::find_symbol(name);
+  std::memcpy(static_cast<void*>(&symbol), &found, sizeof found);
+  return found != 0;
+}
+
+}  // namespace
+
+bool find_interpreter(const python::CPython& python) {
+  Interpreter& found = interpreter;
+  found.objects =
+      std::ranges::find(kObjectLayouts, python.minor_version(), &ObjectLayout::minor_version);
+  found.frames = std::ranges::find(python::kFrameLayouts, python.minor_version(),
+                                   &python::FrameLayout::minor_version);
+  // Up to 3.12, a build that traces references has a longer header on every object.
+  const bool traces_references =
+      python.minor_version() <= 12 && python::find_symbol("_Py_ForgetReference") != 0;
+  return found.objects != std::end(kObjectLayouts) &&
+         found.frames != std::end(python::kFrameLayouts) && !traces_references &&
+         resolve("PyBytes_Type", found.bytes_type) && resolve("PyCode_Type", found.code_type) && resolve("PyDict_Type", found.dict_type) &&
+         resolve("PyModule_Type", found.module_type) &&
+         resolve("PyUnicode_Type", found.string_type) &&
+         resolve("Py_IsInitialized", found.is_initialized) &&
+         resolve("PyGILState_Ensure", found.take_gil) &&
+         resolve("PyGILState_Release", found.release_gil) &&
+         resolve("PyInterpreterState_Get", found.current) &&
+         resolve("PyInterpreterState_ThreadHead", found.first_thread) &&
+         resolve("PyThreadState_Next", found.next_thread) &&
+         resolve("PyImport_GetModuleDict", found.modules) &&
+         resolve("PyDict_Next", found.next_item) && resolve("PyType_IsSubtype", found.is_subtype);
+}
+
+void add_string(profile::Text& text, Address string) {
+  char buffer[kLongestName];
+  text.add_printable(String(string).encode(buffer));
+}
+
+bool string_equals(Address string, std::string_view ascii) {
+  char buffer[kLongestName];
+  const String text(string);
+  return text.length() == ascii.size() && text.encode(buffer) == ascii;
+}
+
+bool is_identifier(Address string) {
+  const String text(string);
+  if (text.length() == 0 || text.length() > kLongestName) return false;
+  for (size_t index = 0; index < text.length(); ++index) {
+    const uint32_t character = text[index];
+    const bool is_letter = character == '_' || character >= 0x80 || (character | 0x20) - 'a' < 26;
+    if (!is_letter && (index == 0 || character - '0' >= 10)) return false;
+  }
+  return true;
+}
+
+bool is_application_file(Address string) {
+  char buffer[1024];
+  const std::string_view file = String(string).encode(buffer);
+  return !file.empty() && python::origin_of(file) >= python::Origin::kGenerated;
+}
+
+Frame Frame::innermost_of(Address thread) {
+  const Address frame = field(thread, interpreter.frames->thread_frame);
+  const int inner = interpreter.frames->cframe_frame;
+  return Frame(frame == 0 || inner == python::FrameLayout::kNone ? frame : field(frame, inner));
+}
+
+Frame Frame::of_frame_object(Address object) {
+  return Frame(interpreter.version() == 10 ? object : field(object, kFrameObjectFrame));
+}
+
+Frame Frame::of_generator(Address generator) {
+  return Frame(generator + interpreter.objects->generator_frame);
+}
+
+Address Frame::code() const {
+  const Address code = field(frame_, interpreter.frames->frame_code) & ~kReferenceTags;
+  return code != 0 && type_of(code) == interpreter.code_type ? code : 0;
+}
+
+Address Frame::local(size_t index) const {
+  const Address word = field(frame_ + index * sizeof(Address), interpreter.objects->frame_locals);
+  return (word & kReferenceTags) > 1 ? 0 : word & ~kReferenceTags;
+}
+
+size_t count_locals(Address code) {
+  if (interpreter.version() > 10) return length_of(field(code, kCodeLocalNames));
+  size_t count = 0;
+  for (const int names : kCodeLocalNames310) count += length_of(field(code, names));
+  return count;
+}
+
+Address name_of_local(Address code, size_t index) {
+  if (interpreter.version() > 10) return tuple_item(field(code, kCodeLocalNames), index);
+  for (const int offset : kCodeLocalNames310) {
+    const Address names = field(code, offset);
+    if (index < length_of(names)) return tuple_item(names, index);
+    index -= length_of(names);
+  }
+  return 0;
+}
+
+}  // namespace epochalloc::holders

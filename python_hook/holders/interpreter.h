@@ -1,0 +1,96 @@
+// Reads the objects of a CPython whose GIL the caller holds. Nothing here allocates, runs Python
+// code, or writes to an object, not even to its count of references.
+#pragma once
+
+#include <cstring>
+#include <string_view>
+
+#include "alloc/base/layout.h"
+#include "alloc/profile/text.h"
+#include "python_hook/holders/object_layout.h"
+#include "python_hook/hooks/cpython.h"
+
+namespace epochalloc::holders {
+
+template <class T = Address>
+T field(Address object, ptrdiff_t offset) {
+  T value;
+  std::memcpy(&value, pointer_to(object + offset), sizeof value);
+  return value;
+}
+
+inline Address type_of(Address object) { return field(object, kObjectType); }
+inline size_t length_of(Address object) { return field<size_t>(object, kObjectLength); }
+inline uint64_t flags_of(Address type) { return field<uint64_t>(type, kTypeFlags); }
+inline std::string_view name_of(Address type) { return field<const char*>(type, kTypeName); }
+
+// Written once, before the walk is offered.
+struct Interpreter {
+  const ObjectLayout* objects;
+  const python::FrameLayout* frames;
+  Address bytes_type;
+  Address code_type;
+  Address dict_type;
+  Address module_type;
+  Address string_type;
+  int (*is_initialized)();
+  int (*take_gil)();
+  void (*release_gil)(int);
+  Address (*current)();
+  Address (*first_thread)(Address interpreter);
+  Address (*next_thread)(Address thread);
+  Address (*modules)();
+  int (*next_item)(Address dict, ptrdiff_t* position, Address* key, Address* value);
+  int (*is_subtype)(Address type, Address base);
+
+  int version() const { return objects->minor_version; }
+};
+extern constinit Interpreter interpreter;
+
+// False if this is not a build whose layout is known.
+bool find_interpreter(const python::CPython& python);
+
+// Until `visit(key, value)` returns false.
+template <class Visit>
+void for_each_item(Address dict, Visit visit) {
+  Address key = 0;
+  Address value = 0;
+  for (ptrdiff_t position = 0; interpreter.next_item(dict, &position, &key, &value) != 0;) {
+    if (!visit(key, value)) return;
+  }
+}
+
+inline Address tuple_item(Address tuple, size_t index) {
+  return field(tuple + index * sizeof(Address), interpreter.objects->tuple_items);
+}
+
+// These take any object, and treat one that is no plain string as an empty one.
+void add_string(profile::Text& text, Address string);
+bool string_equals(Address string, std::string_view ascii);
+bool is_identifier(Address string);
+bool is_application_file(Address string);
+
+// An interpreter frame, which in 3.10 is a frame object.
+class Frame {
+ public:
+  explicit Frame(Address frame) : frame_(frame) {}
+  static Frame innermost_of(Address thread);
+  static Frame of_frame_object(Address object);
+  // From 3.11, and only for one that has not finished.
+  static Frame of_generator(Address generator);
+
+  explicit operator bool() const { return frame_ != 0; }
+  Frame caller() const { return Frame(field(frame_, interpreter.frames->frame_previous)); }
+  // 0 for one of the interpreter's own.
+  Address code() const;
+  // 0 if it is unbound.
+  Address local(size_t index) const;
+
+ private:
+  Address frame_;
+};
+
+size_t count_locals(Address code);
+Address name_of_local(Address code, size_t index);
+
+}  // namespace epochalloc::holders

@@ -1,0 +1,195 @@
+#include "python_hook/holders/path_text.h"
+
+#include "python_hook/holders/tensors.h"
+
+namespace epochalloc::holders {
+namespace {
+
+using profile::Text;
+
+void add_type(Text& text, Address type) {
+  std::string_view name = name_of(type);
+  if (name == "functools._lru_cache_wrapper") name = "lru_cache";
+  name.remove_prefix(name.rfind('.') + 1);
+  text.add_printable({name.data(), std::min<size_t>(name.size(), 64)});
+}
+
+void add_quoted(Text& text, const char* what, Address name) {
+  text.add(" -> %s \"", what);
+  add_string(text, name);
+  text.add("\"");
+}
+
+class PathWriter {
+ public:
+  PathWriter(const Findings& findings, Text& text)
+      : forest_(findings.forest), native_(findings.native), groups_(findings.groups), text_(text) {}
+
+  void write(GroupId last) {
+    const Group* path[kLongestPath] = {};
+    const size_t length = groups_[last].depth + 1;
+    for (GroupId id = last; id != kNoGroup; id = groups_[id].parent) {
+      path[groups_[id].depth] = &groups_[id];
+    }
+    const Root& root = forest_.roots[object_of(*path[0])];
+    size_t first = own_task(root, {path, length});
+    first != 0 ? text_.add("a task") : write_root(root);
+    has_named_type_ = first != 0;
+    // A view's base is told of after the view.
+    size_t end = length;
+    while (end > first + 2 && kind_of(*path[end - 2]) == Kind::kArray &&
+           kind_of(*path[end - 1]) == Kind::kArray && path[end - 1]->edge.is_named()) {
+      --end;
+    }
+    for (++first; first < end; ++first) write_step(*path[first]);
+    if (!has_named_type_) write_sort(*path[end - 1]);
+    write_storage(groups_[last], end != length);
+  }
+
+ private:
+  Address object_of(const Group& group) const { return forest_.nodes[group.node].object; }
+  Kind kind_of(const Group& group) const { return forest_.types.of(object_of(group)).kind; }
+
+  // The event loop's own way to a task says nothing, unless it is the tasks that pile up. 0 if none.
+  size_t own_task(const Root& root, std::span<const Group*> path) const {
+    if (path[0]->node < forest_.application_nodes || root.kind == Root::Kind::kGarbage) return 0;
+    for (size_t index = path.size() - 1; index-- > 1;) {
+      if (kind_of(*path[index]) == Kind::kTask) return path[index]->count == 1 ? index : 0;
+    }
+    return 0;
+  }
+
+  void write_root(const Root& root) {
+    switch (root.kind) {
+      case Root::Kind::kModule:
+        return add_string(text_, root.name);
+      case Root::Kind::kLocal:
+        text_.add("a thread -> frame of ");
+        add_string(text_, field(root.code, interpreter.frames->code_name));
+        return add_quoted(text_, "local", root.name);
+      case Root::Kind::kThread:
+        return text_.add("a thread's own state");
+      case Root::Kind::kNative:
+        return text_.add("%s", profile::kHeldByNativeCode);
+      case Root::Kind::kGarbage:
+        return write_cycle(cycle_of(forest_, root));
+    }
+  }
+
+  void write_cycle(const Cycle& cycle) {
+    text_.add("cyclic garbage");
+    for (size_t index = 0; cycle.count != 0 && index <= cycle.count; ++index) {
+      text_.add("%s", index == 0 ? " (" : " -> ");
+      add_type(text_, cycle.types[index % cycle.count]);
+    }
+    if (cycle.count != 0) text_.add(")");
+  }
+
+  void write_step(const Group& group) {
+    const Edge& edge = group.edge;
+    if (edge.kind == Edge::Kind::kHidden) {
+      // What is in a cell is of more interest than the cell.
+      if (edge.role == Role::kPlain && kind_of(group) != Kind::kFrame) has_named_type_ = false;
+      return;
+    }
+    const Kind kind = kind_of(group);
+    const bool is_exception = (flags_of(type_of(object_of(group))) & kIsException) != 0;
+    const bool tells_story = kind == Kind::kTraceback || kind == Kind::kFrame;
+    const Group& above = groups_[group.parent];
+    const bool is_unnamed = edge.kind == Edge::Kind::kUnnamed;
+    if (is_unnamed && !has_named_type_ && above.depth != 0 && !tells_story &&
+        above.edge.kind != Edge::Kind::kHidden) {
+      write_sort(above);
+    }
+    // Nothing else says what is in a tuple that the program has no name for, like a cache's key.
+    const bool is_anonymous = is_tuples_item(group) && above.edge.kind == Edge::Kind::kUnnamed;
+    has_named_type_ = false;
+    if (!tells_story || (edge.kind != Edge::Kind::kMember && !is_tuples_item(group))) {
+      write_edge(group);
+    }
+    if (is_unnamed || is_anonymous || tells_story || is_exception ||
+        kind == Kind::kGenerator) {
+      write_sort(group);
+    }
+    if (group.repeats) text_.add(" (and so on)");
+  }
+
+  bool is_tuples_item(const Group& group) const {
+    return group.edge.kind == Edge::Kind::kItem && kind_of(groups_[group.parent]) == Kind::kTuple;
+  }
+
+  void write_edge(const Group& group) {
+    const Edge& edge = group.edge;
+    switch (edge.kind) {
+      case Edge::Kind::kItem:
+        return write_item(group);
+      case Edge::Kind::kAttribute:
+        text_.add(".");
+        return add_string(text_, edge.name);
+      case Edge::Kind::kMember:
+        text_.add(".");
+        return text_.add_printable(pointer_to<const char>(edge.name));
+      case Edge::Kind::kLocal:
+        return add_quoted(text_, "local", edge.name);
+      case Edge::Kind::kClosure:
+        return add_quoted(text_, "closure", edge.name);
+      case Edge::Kind::kContextVariable:
+        return add_quoted(text_, "context variable", edge.name);
+      default:
+        return;
+    }
+  }
+
+  // It has an index if each sequence has only one such item.
+  void write_item(const Group& group) {
+    const Address sequence = forest_.nodes[forest_.nodes[group.node].parent].object;
+    const int index = index_in(forest_.types, sequence, object_of(group));
+    if (index >= 0 && group.count <= groups_[group.parent].count) return text_.add("[%d]", index);
+    text_.add("[...]");
+  }
+
+  void write_sort(const Group& group) {
+    const Address object = object_of(group);
+    text_.add(" -> ");
+    add_type(text_, type_of(object));
+    if (const Address code = code_of(forest_.types, object)) {
+      text_.add("%s", kind_of(group) == Kind::kFrame ? " of " : " ");
+      add_string(text_, field(code, interpreter.frames->code_name));
+    }
+    has_named_type_ = true;
+  }
+
+  void write_storage(const Group& group, bool is_view) {
+    if (group.own.live == 0) return;
+    const Claim claim = forest_.claims[group.heaviest];
+    const size_t bytes = forest_.survivors[group.heaviest].size;
+    const Address owner = forest_.nodes[claim.node].object;
+    if (forest_.types.of(owner).kind == Kind::kTensor) {
+      if (claim.distance > NativeMemory::kNearby) return text_.add(", with its autograd graph");
+      const std::optional<size_t> shown = bytes_in_tensor(native_, owner);
+      is_view = claim.distance == NativeMemory::kNearby && shown && *shown <= bytes / 2;
+    }
+    if (is_view) text_.add(", a view of %s", profile::Size(uint64_t{bytes}).text());
+  }
+
+  Forest& forest_;
+  NativeMemory& native_;
+  const Groups& groups_;
+  Text& text_;
+  bool has_named_type_ = false;  // of the latest object
+};
+
+}  // namespace
+
+void write_path(const Findings& findings, GroupId last, std::span<char> out) {
+  char whole[4096];
+  Text text(whole);
+  PathWriter(findings, text).write(last);
+  const std::string_view path = whole;
+  Text shown(out);
+  if (path.size() < out.size()) return shown.add("%s", whole);
+  const size_t half = out.size() / 2 - 4;
+  shown.add("%.*s ... %s", static_cast<int>(half), whole, whole + path.size() - half);
+}
+
+}  // namespace epochalloc::holders

@@ -1,0 +1,116 @@
+#include "python_hook/holders/types.h"
+
+#include <algorithm>
+
+namespace epochalloc::holders {
+namespace {
+
+constexpr size_t kMostNativeBytes = 2048;
+
+struct KnownType {
+  std::string_view name;
+  Kind kind;
+  bool is_native;  // it points to memory that neither its traversal nor its kind accounts for
+};
+
+constexpr KnownType kKnownTypes[] = {
+    {"list", Kind::kList, false},
+    {"tuple", Kind::kTuple, false},
+    {"dict", Kind::kDict, false},
+    {"set", Kind::kSet, false},
+    {"frozenset", Kind::kSet, false},
+    {"bytearray", Kind::kByteArray, false},
+    {"cell", Kind::kCell, false},
+    {"function", Kind::kFunction, false},
+    {"frame", Kind::kFrame, false},
+    {"generator", Kind::kGenerator, false},
+    {"coroutine", Kind::kGenerator, false},
+    {"async_generator", Kind::kGenerator, false},
+    {"traceback", Kind::kTraceback, false},
+    {"hamt_bitmap_node", Kind::kContextNode, false},
+    {"code", Kind::kCode, false},
+    {"PyCapsule", Kind::kOther, true},
+    {"collections.deque", Kind::kDeque, true},
+    {"collections.OrderedDict", Kind::kDict, true},
+    {"collections.defaultdict", Kind::kDict, false},
+    {"_asyncio.Task", Kind::kTask, false},
+    {"_thread._local", Kind::kThreadLocal, false},
+    {"weakref.ReferenceType", Kind::kOther, false},
+    {"weakref.ProxyType", Kind::kOther, false},
+    {"weakref.CallableProxyType", Kind::kOther, false},
+    {"numpy.ndarray", Kind::kArray, false},
+    {"torch._C.TensorBase", Kind::kTensor, true},
+    {"torch._C._TensorBase", Kind::kTensor, true},
+    {"torch._C.StorageBase", Kind::kStorage, true},
+};
+
+ptrdiff_t size_at(Address type, int offset) { return field<ptrdiff_t>(type, offset); }
+
+// Whether its instances have more than a class statement could have added to its base's.
+bool adds_native_fields(Address type) {
+  const Address base = field(type, kTypeBase);
+  if (base == 0) return false;
+  ptrdiff_t added = size_at(type, kTypeBasicSize) - size_at(base, kTypeBasicSize);
+  if ((flags_of(type) & kIsHeapType) == 0) return added > 0;
+  constexpr ptrdiff_t kWord = sizeof(Address);
+  added -= kWord * size_at(type, kObjectLength);
+  if (size_at(type, kTypeWeakListOffset) > 0 && size_at(base, kTypeWeakListOffset) == 0) {
+    added -= kWord;
+  }
+  const bool has_dict_field =
+      size_at(type, kTypeDictOffset) != 0 && (flags_of(type) & kHasManagedDict) == 0;
+  if (has_dict_field && size_at(base, kTypeDictOffset) == 0) added -= kWord;
+  return added > 0;
+}
+
+}  // namespace
+
+TypeFacts Types::learn(Address type) {
+  TypeFacts facts{};
+  facts.type = type;
+  if ((flags_of(type) & kIsCollectable) != 0) {
+    facts.traverse = field<decltype(facts.traverse)>(type, kTypeTraverse);
+    facts.is_collectable = field<decltype(facts.is_collectable)>(type, kTypeIsCollectable);
+  }
+  for (Address base = type; base != 0; base = field(base, kTypeBase)) {
+    // A class statement can take any name, but cannot add native fields to go with it.
+    if (!adds_native_fields(base) &&
+        ((flags_of(base) & kIsHeapType) != 0 && name_of(base) != "_thread._local")) {
+      continue;
+    }
+    const std::string_view name = name_of(base);
+    const KnownType* known = std::ranges::find(kKnownTypes, name, &KnownType::name);
+    const bool is_known = known != std::end(kKnownTypes);
+    const bool is_builtin = (flags_of(base) & kIsHeapType) == 0 && name.find('.') == name.npos;
+    if (facts.native_bytes == 0 &&
+        (is_known ? known->is_native : !is_builtin && adds_native_fields(base))) {
+      facts.native_bytes =
+          static_cast<uint16_t>(std::min(field<size_t>(base, kTypeBasicSize), kMostNativeBytes));
+    }
+    if (!is_known) continue;
+    // Only CPython's own types have the layouts that their kinds are read by.
+    if (is_builtin || name.find('.') != name.npos) facts.kind = known->kind;
+    break;
+  }
+  facts.weak_list_offset = static_cast<uint16_t>(
+      std::clamp<ptrdiff_t>(size_at(type, kTypeWeakListOffset), 0, kMostNativeBytes));
+  facts.has_separate_values = (interpreter.version() == 11 || interpreter.version() == 12) &&
+                              (flags_of(type) & kHasManagedDict) != 0;
+  facts.is_leaf =
+      facts.traverse == nullptr && facts.native_bytes == 0 && facts.kind == Kind::kOther;
+  return facts;
+}
+
+Address attribute_values(Address object) {
+  const Address type = type_of(object);
+  if (interpreter.version() == 10 || (flags_of(type) & kHasManagedDict) == 0) return 0;
+  if (interpreter.version() == 11) return field(object, kManagedValues);
+  if (interpreter.version() == 12) {
+    const Address tagged = field(object, kManagedDict);
+    return tagged % 2 == 1 ? tagged + 1 : 0;
+  }
+  if ((flags_of(type) & kHasInlineValues) == 0) return 0;
+  return object + field<size_t>(type, kTypeBasicSize) + sizeof(Address);
+}
+
+}  // namespace epochalloc::holders

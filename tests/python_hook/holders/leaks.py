@@ -1,0 +1,313 @@
+"""Leaks of many kinds, made with the standard library alone. Prints each one's first holder."""
+
+import array
+import asyncio
+import collections
+import contextvars
+import ctypes
+import functools
+import gc
+import io
+import json
+import logging
+import logging.handlers
+import queue
+import sys
+import threading
+import types
+import weakref
+
+import epochalloc
+
+COUNT = 60
+SECRET = "hunter2"
+KEPT = None
+LEAKS = {}
+
+
+def leak(function):
+    LEAKS[function.__name__] = function
+    return function
+
+
+def payload():
+    return SECRET.encode() * 60_000
+
+
+def payloads():
+    return [payload() for _ in range(COUNT)]
+
+
+def first():
+    return epochalloc.diagnose(holders=True).holders[0]
+
+
+def keep(value):
+    """Returns the first holder while `value` is a global, and nothing else refers to it."""
+    global KEPT
+    KEPT = value
+    try:
+        return first()
+    finally:
+        KEPT = None
+
+
+class Box:
+    def __init__(self, contents=None, following=None):
+        self.contents = contents
+        self.following = following
+
+
+class Slotted:
+    __slots__ = ("größe",)
+
+
+class Registry:
+    entries = None
+
+    @functools.lru_cache  # noqa: B019
+    def total(self):
+        return 0
+
+
+class Request:
+    def __init__(self):
+        self.body = payload()
+        self.on_done = functools.partial(id, self)
+
+
+@leak
+def table():
+    return keep({f"{SECRET}{number}": payload() for number in range(COUNT)})
+
+
+@leak
+def small_records():
+    return keep([{"id": number, "name": str(number) * 9} for number in range(100_000)])
+
+
+@leak
+def attribute():
+    return keep(Box(collections.deque(map(Box, payloads()))))
+
+
+@leak
+def instance_dict():
+    box = Box()
+    vars(box)["extra"] = set(map(Box, payloads()))
+    return keep(box)
+
+
+@leak
+def slot():
+    slotted = Slotted()
+    slotted.größe = collections.OrderedDict(enumerate(payloads()))
+    return keep(slotted)
+
+
+@leak
+def class_attribute():
+    Registry.entries = payloads()
+    holder = first()
+    Registry.entries = None
+    return holder
+
+
+@leak
+def method_cache():
+    for _ in range(COUNT):
+        registry = Registry()
+        registry.rows = payload()
+        registry.total()
+    holder = first()
+    Registry.total.cache_clear()
+    return holder
+
+
+@leak
+def closure():
+    seen = payloads()
+    return keep(lambda: seen)
+
+
+@leak
+def default_argument():
+    return keep(lambda memo=payloads(): memo)  # noqa: B008
+
+
+@leak
+def linked_list():
+    head = None
+    for _ in range(50_000):
+        head = Box(bytes(400), head)
+    return keep(head)
+
+
+@leak
+def one_buffer():
+    return keep(bytearray(25 << 20))
+
+
+@leak
+def stream():
+    return keep(types.SimpleNamespace(log=io.BytesIO(bytes(25 << 20))))
+
+
+@leak
+def numbers():
+    return keep([array.array("d", bytes(400_000)) for _ in range(COUNT)])
+
+
+@leak
+def memory_views():
+    return keep([memoryview(whole)[:4] for whole in payloads()])
+
+
+@leak
+def simple_queue():
+    backlog = queue.SimpleQueue()
+    for _ in range(COUNT):
+        backlog.put(payload())
+    return keep(backlog)
+
+
+@leak
+def generator():
+    def batches():
+        history = payloads()
+        yield len(history)
+
+    running = batches()
+    next(running)
+    return keep(running)
+
+
+@leak
+def log_buffer():
+    def predict():
+        batch = payload()
+        raise ValueError(len(batch))
+
+    logging.root.addHandler(logging.handlers.BufferingHandler(1000))
+    for _ in range(COUNT):
+        try:
+            predict()
+        except ValueError:
+            logging.exception("failed")
+    holder = first()
+    logging.root.handlers.pop().flush()
+    return holder
+
+
+def in_thread(work):
+    def run():
+        result = work()
+        filled.set()
+        done.wait()
+        del result
+
+    filled, done = threading.Event(), threading.Event()
+    thread = threading.Thread(target=run)
+    thread.start()
+    filled.wait()
+    holder = first()
+    done.set()
+    thread.join()
+    return holder
+
+
+@leak
+def thread():
+    return in_thread(payloads)
+
+
+LOCAL = threading.local()
+
+
+@leak
+def thread_local():
+    return in_thread(lambda: setattr(LOCAL, "sessions", payloads()))
+
+
+@leak
+def context_variable():
+    variable = contextvars.ContextVar("trail")
+    return in_thread(lambda: variable.set(payloads()) and None)
+
+
+@leak
+def task():
+    async def consume():
+        unacknowledged = payloads()
+        await asyncio.sleep(100)
+        return unacknowledged
+
+    async def main():
+        asyncio.ensure_future(consume())  # noqa: RUF006
+        await asyncio.sleep(0)
+        return first()
+
+    return asyncio.run(main())
+
+
+@leak
+def weakly_named():
+    owners = list(map(Box, payloads()))
+    return keep(weakref.WeakValueDictionary(enumerate(owners)))
+
+
+@leak
+def frozen():
+    boxes = list(map(Box, payloads()))
+    gc.freeze()
+    holder = keep(boxes)
+    gc.unfreeze()
+    return holder
+
+
+@leak
+def garbage():
+    for _ in range(COUNT):
+        Request()
+    return first()
+
+
+@leak
+def frozen_garbage():
+    for _ in range(COUNT):
+        Request()
+    gc.freeze()
+    holder = first()
+    gc.unfreeze()
+    return holder
+
+
+@leak
+def lost_reference():
+    lost = ctypes.py_object(Box(payloads()))
+    address = id(lost.value)
+    ctypes.pythonapi.Py_IncRef(lost)
+    del lost
+    holder = first()
+    ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(address))
+    return holder
+
+
+@leak
+def lost_blocks():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    blocks = [libc.malloc(400_000) for _ in range(COUNT)]
+    holder = first()
+    for block in blocks:
+        libc.free(ctypes.c_void_p(block))
+    return holder
+
+
+if __name__ == "__main__":
+    gc.disable()
+    found = {}
+    for name in sys.argv[1:] or LEAKS:
+        found[name] = LEAKS[name]().as_dict()
+        gc.collect()
+    print(json.dumps(found))

@@ -1,0 +1,90 @@
+"""Asking a worker from outside, and a worker that asks itself."""
+
+import json
+import os
+import time
+
+import pytest
+
+from epochalloc._observe.workers import Worker, read_snapshot_file
+from tests.python_hook.diagnosis.running import command, refusal, running
+from tests.support.child import wait_until
+from tests.support.processes import Mode, run_python
+
+FILL = "kept = [b'x' * (1 << 20) for _ in range(40)]\nepochalloc.diagnose()"
+PATH = "__main__.kept[...] -> bytes"
+READ = "sys.stdin.read()"
+SOON_AT_REST = {"EPOCHALLOC_IDLE": "20ms"}
+
+
+@pytest.mark.parametrize("mode", [Mode.PRELOADED, Mode.LATE])
+def test_a_worker_that_is_blocked_in_a_read_answers(mode):
+    with running(FILL, READ, SOON_AT_REST, mode) as process:
+        time.sleep(0.3)
+        assert f"MiB  {PATH}\n" in command("diagnose", process.pid, "--holders").stdout
+        assert PATH not in command("diagnose", process.pid).stdout
+        process.stdin.close()
+        assert process.wait() == 0
+
+
+def test_busy_workers_answer_after_a_fork():
+    then = """
+        import threading
+        def churn():
+            while True:
+                scraps = [{"a": [number]} for number in range(1000)]
+        if os.fork() == 0:
+            os._exit(0)
+        threading.Thread(target=churn).start()
+        churn()
+    """
+    with running(FILL, then) as process:
+        assert Worker(process.pid).ask_for_holders(60).diagnosis().holders[0].path == PATH
+
+
+def test_holders_reach_a_recording_and_its_page_as_text(tmp_path):
+    code = """kept = type("<b>\\x1b", (bytes,), {})(1 << 25)\nepochalloc.diagnose()"""
+    with running(code, READ) as process:
+        shown = json.loads(command("diagnose", process.pid, "--holders", "--json").stdout)
+        command("record", process.pid, "-o", tmp_path / "recording", "--duration", "0.01")
+    assert shown["holders"][0]["path"] == "__main__.kept -> <b>?"
+    command("report", tmp_path / "recording")
+    assert "__main__.kept -&gt; &lt;b&gt;?" in (tmp_path / "recording.html").read_text()
+
+
+def test_a_worker_that_keeps_the_gil_is_said_to():
+    with running(FILL) as process:
+        question = ("diagnose", process.pid, "--holders", "--wait=1")
+        assert wait_until(lambda: "kept the GIL" in refusal(*question))
+
+
+@pytest.mark.parametrize("name", ["EPOCHALLOC_HOLDERS", "EPOCHALLOC_IDLE"])
+def test_a_setting_that_forbids_it_is_named_and_leaves_no_thread(name):
+    with running(FILL, READ, SOON_AT_REST | {name: "off"}) as process:
+        assert name in refusal("diagnose", process.pid, "--holders")
+        wait_until(lambda: len(os.listdir(f"/proc/{process.pid}/task")) == 1)
+
+
+def test_the_listening_thread_does_not_keep_a_process_alive():
+    code = f"import ctypes, epochalloc\n{FILL}\nctypes.CDLL(None).pthread_exit(None)"
+    assert run_python(code, Mode.PRELOADED, env=SOON_AT_REST, timeout=60).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("code", "env"),
+    [
+        ("for _ in range(200):\n with epochalloc.epoch(): kept.append(bytes(1 << 18))", {}),
+        ("kept += [b'x' * (20 << 20) for _ in range(3)]", {"EPOCHALLOC_LIMIT": "80M"}),
+    ],
+    ids=["leaking", "near its limit"],
+)
+def test_a_killed_workers_snapshot_names_the_holder(tmp_path, code, env):
+    def walked():
+        files = [str(file) for file in tmp_path.iterdir() if file.stat().st_size > 1 << 18]
+        return files and read_snapshot_file(files[0]).walk.walks and files[0]
+
+    env = env | {"EPOCHALLOC_HOLDERS": "auto", "EPOCHALLOC_SNAPSHOT_DIR": tmp_path}
+    with running(f"kept = []; epochalloc.diagnose(); time.sleep(1)\n{code}", READ, env):
+        file = wait_until(walked)
+    diagnosis = json.loads(command("diagnose", file, "--holders", "--json").stdout)
+    assert diagnosis["holders"][0]["path"] == PATH

@@ -1,0 +1,109 @@
+"""What the walk measures, what it leaves alone, and where it gives up."""
+
+import pytest
+
+from tests.support.child import MIB
+from tests.support.processes import Mode, observe
+
+
+def test_growth_goes_to_the_leak_and_not_to_a_larger_cache_that_shares_its_line():
+    code = """
+        import collections, time
+        recent, history = collections.deque(maxlen=60), []
+        def make():
+            return bytes(MIB)
+        for number in range(600):
+            time.sleep(0.003)  # or samples would be too sparse
+            with epochalloc.epoch():
+                recent.append(make())
+                if number % 15 == 0:
+                    history.append(make())
+        unasked = epochalloc.diagnose().holders
+        report([unasked, epochalloc.diagnose(holders=True).as_dict()["holders"][:2]])
+    """
+    unasked, (leak, cache) = observe(code, Mode.PRELOADED)
+    assert unasked == []
+    assert leak["path"] == "__main__.history[...] -> bytes"
+    assert 15 * MIB < leak["growth_bytes"] <= leak["live_bytes"] < 50 * MIB
+    assert cache["path"] == "__main__.recent[...] -> bytes"
+    assert cache["growth_bytes"] < 15 * MIB < 45 * MIB < cache["live_bytes"]
+
+
+def test_it_runs_no_code_and_writes_to_no_object():
+    code = """
+        import gc, os, sys
+        calls = []
+        class Spy:
+            def __getattribute__(self, name): calls.append(name)
+            def __repr__(self): calls.append("repr")
+            def __eq__(self, other): calls.append("eq")
+            def __hash__(self): return calls.append("hash") or id(self)
+            def __del__(self): calls.append("del")
+        table = {Spy(): [bytes(100)] for _ in range(200_000)}
+        gc.disable()
+        doomed = Spy(); doomed.cycle = doomed; del doomed
+        def private_bytes():
+            with open("/proc/self/smaps_rollup") as lines:
+                return next(1024 * int(line.split()[1]) for line in lines if "Private_Dirty" in line)
+        epochalloc.diagnose(holders=True)
+        del calls[:200_000]
+        if os.fork() == 0:
+            before = private_bytes()
+            holder = epochalloc.diagnose(holders=True).holders[0]
+            report([calls, private_bytes() - before, holder.path, holder.live_bytes])
+            os._exit(0)
+        os.wait()
+        os._exit(0)
+    """
+    calls, copied_bytes, path, live_bytes = observe(code, Mode.PRELOADED)
+    assert calls == []
+    assert path.startswith("__main__.table")
+    # A count that changed and changed back would still have copied its page.
+    assert copied_bytes < live_bytes / 8
+
+
+@pytest.mark.parametrize(
+    ("env", "limit"),
+    [({"EPOCHALLOC_HOLDERS_PAUSE": "1ms"}, "time"), ({"EPOCHALLOC_LIMIT": "64M"}, "memory")],
+)
+def test_it_gives_up_with_a_partial_answer(env, limit):
+    code = """
+        import gc; gc.disable()
+        first = bytes(20 * MIB)
+        many = [[] for _ in range(700_000)]
+        report(epochalloc.diagnose(holders=True).as_dict())
+    """
+    diagnosis = observe(code, Mode.PRELOADED, env=env)
+    assert f"partial: it gave up at its limit of {limit}" in diagnosis["holders_note"]
+    paths = [holder["path"] for holder in diagnosis["holders"]]
+    assert "held by native code" not in paths
+    assert limit == "time" or "__main__.first -> bytes" in paths
+
+
+def test_it_says_why_there_was_no_walk():
+    code = """
+        try:
+            epochalloc.diagnose(holders="yes")
+        except TypeError as error:
+            report([str(error), str(epochalloc.diagnose(holders=True))])
+    """
+    error, text = observe(code)
+    assert error == "holders must be True or False, not str"
+    assert "no walk: epochalloc's Python hooks are not installed" in text
+
+
+def test_the_site_is_the_applications_frame_however_deep_a_library_goes(tmp_path):
+    code = f"""
+        def define(source, file):
+            exec(compile(source, {str(tmp_path)!r} + file, "exec"), globals())
+        define("def dive(depth): return dive(depth - 1) if depth else bytes(MIB)", "/site-packages/a.py")
+        define("def leap(depth): return leap(depth - 1) if depth else bytes(MIB)", "/site-packages/b.py")
+        define("def handle(work): return work(300)", "/app.py")
+        kept = [handle(work) for work in [dive, leap] * 20]
+        diagnosis = epochalloc.diagnose()
+        report(diagnosis.sites[0].as_dict())
+    """
+    site = observe(code, Mode.PRELOADED)
+    assert (site["file"], site["function"]) == (f"{tmp_path}/app.py", "handle")
+    assert site["live_bytes"] > 30 * MIB
+    assert site["stack"][0]["function"] in ("dive", "leap")
