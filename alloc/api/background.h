@@ -1,5 +1,6 @@
 // The thread that releases the cache once the program goes quiet, and does the chores that are too
-// slow for malloc. Any thread has side effects: Python warns at fork, and unshare(2) fails. So it exists only while the heap is awake, or someone could ask for holders.
+// slow for malloc. Any thread has side effects: Python warns at fork, and unshare(2) fails. So it
+// exists only while the heap is awake, or someone could ask for holders.
 #pragma once
 
 #pragma GCC visibility push(hidden)

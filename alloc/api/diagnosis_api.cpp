@@ -17,7 +17,6 @@ using namespace profile;
 
 static_assert(std::size(epochalloc_diagnosis{}.sites) == kMostSites);
 
-
 // The exported function that holds the frame, if its module is still loaded.
 const char* native_function(const char* module, uint32_t offset) {
   void* handle = dlopen(module, RTLD_LAZY | RTLD_NOLOAD);

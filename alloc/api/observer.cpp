@@ -132,7 +132,8 @@ void look_at_allocation(ThreadHeap& thread, NewBlock made) {
     record(occasion_of_work(thread, made.caller));
   }
   if (recorder.has_new_peak(heap)) record(Occasion::kSwing);
-  if (recorder.has_chores() || background::lacks_listener()) background::request_chores(made.caller);
+  if (recorder.has_chores() || background::lacks_listener())
+    background::request_chores(made.caller);
   state.busy = false;
 }
 

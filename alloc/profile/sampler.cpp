@@ -85,7 +85,8 @@ void Sampler::copy_samples(Snapshot& copy, std::span<Address, kMostSamples> bloc
   std::ranges::copy(snapshot_.live_samples(), copy.samples);
   std::ranges::copy(snapshot_.stacks, copy.stacks);
   std::ranges::copy(snapshot_.mark_ns, copy.mark_ns);
-  for (size_t index = 0; index < copy.sample_count; ++index) blocks[index] = samples_.block_at(index);
+  for (size_t index = 0; index < copy.sample_count; ++index)
+    blocks[index] = samples_.block_at(index);
 }
 
 void Sampler::keep_walk(const Walk& walk) {

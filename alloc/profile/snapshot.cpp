@@ -74,7 +74,10 @@ bool is_sound(const Snapshot& snapshot) {
          std::end(snapshot.program)[-1] == '\0' && all(snapshot.stacks) &&
          all(snapshot.live_samples()) && all(snapshot.history()) &&
          all(snapshot.outside_mappings()) && all(snapshot.collected_bytes) &&
-         is_sound(snapshot.copying) && std::end(snapshot.settled_program)[-1] == '\0' && snapshot.walk_obstacle <= WalkObstacle::kNoThread && snapshot.walk.outcome <= WalkOutcome::kOutOfMemory && snapshot.walk.holder_count <= kMostHolders && all(snapshot.walk.listed());
+         is_sound(snapshot.copying) && std::end(snapshot.settled_program)[-1] == '\0' &&
+         snapshot.walk_obstacle <= WalkObstacle::kNoThread &&
+         snapshot.walk.outcome <= WalkOutcome::kOutOfMemory &&
+         snapshot.walk.holder_count <= kMostHolders && all(snapshot.walk.listed());
 }
 
 Fault read_slot(std::span<const char> bytes, Slot& slot) {

@@ -60,7 +60,8 @@ void share_out_growth(const Snapshot& snapshot, const Window& window,
 void weigh_survivors(const Snapshot& snapshot, std::span<Survivor> survivors) {
   for (size_t index = 0; index < survivors.size(); ++index) {
     const Sample& sample = snapshot.samples[index];
-    survivors[index] = {0, std::max<size_t>(sample.size, 1), sample.weight_bytes, 0, sample.stack, 0};
+    survivors[index] = {0, std::max<size_t>(sample.size, 1), sample.weight_bytes, 0, sample.stack,
+                        0};
   }
   find_sites(snapshot, survivors);
   if (const auto window = Window::widest(snapshot.history())) {

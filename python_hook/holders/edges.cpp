@@ -73,7 +73,8 @@ std::optional<Edge> among_members(Address object, Address value) {
   for (Address type = type_of(object); type != 0; type = field(type, kTypeBase)) {
     const auto* entry = field<const Member*>(type, kTypeMembers);
     for (; entry != nullptr && entry->name != nullptr; ++entry) {
-      const bool holds_object = entry->type == kObjectMembers[0] || entry->type == kObjectMembers[1];
+      const bool holds_object =
+          entry->type == kObjectMembers[0] || entry->type == kObjectMembers[1];
       if (holds_object && field(object, entry->offset) == value) return member(entry->name);
     }
   }
@@ -93,7 +94,7 @@ std::optional<Edge> among_locals(Frame frame, Address value) {
 Edge in_closure(const Referrer& from, Address cell) {
   const Address code = field(from.parent, kFunctionCode);
   const size_t cells = length_of(from.object);
-  const size_t locals = count_locals(code);
+  const size_t locals = code != 0 ? count_locals(code) : 0;
   for (size_t index = 0; index < cells && cells <= locals; ++index) {
     if (tuple_item(from.object, index) != cell) continue;
     return {Edge::Kind::kClosure, Role::kPlain, name_of_local(code, locals - cells + index)};
@@ -124,19 +125,6 @@ Edge in_context(Address node, Address value) {
   return {Edge::Kind::kHidden};
 }
 
-// A generator that has finished may keep a dangling pointer to its code, but reports only names.
-bool is_unfinished(Types& types, Address generator) {
-  bool has_function = false;
-  types.of(generator).traverse(
-      generator,
-      [](Address referent, void* found) {
-        *static_cast<bool*>(found) |= name_of(type_of(referent)) == "function";
-        return 0;
-      },
-      &has_function);
-  return has_function;
-}
-
 std::optional<Edge> by_kind(Types& types, Address from, Address to) {
   switch (types.of(from).kind) {
     case Kind::kCell:
@@ -149,7 +137,7 @@ std::optional<Edge> by_kind(Types& types, Address from, Address to) {
       if (interpreter.version() == 10 && types.of(to).kind == Kind::kFrame) {
         return Edge{Edge::Kind::kHidden};
       }
-      if (interpreter.version() == 10 || !is_unfinished(types, from)) return std::nullopt;
+      if (interpreter.version() == 10) return std::nullopt;
       return among_locals(Frame::of_generator(from), to);
     case Kind::kThreadLocal:
       if (type_of(to) != interpreter.dict_type) return std::nullopt;
@@ -203,7 +191,7 @@ Address code_of(Types& types, Address object) {
       return Frame::of_frame_object(object).code();
     case Kind::kGenerator:
       if (interpreter.version() == 10) return field(object, kGeneratorCode310);
-      return is_unfinished(types, object) ? Frame::of_generator(object).code() : 0;
+      return Frame::of_generator(object).code();
     default:
       return 0;
   }

@@ -40,7 +40,7 @@ class Forest {
   Array<Claim> claims;  // one for each survivor
   Array<Root> roots;
   Array<Node> nodes;
-  Array<NodeId> native_owners;  // in the order of their nodes
+  Array<NodeId> native_owners;   // in the order of their nodes
   NodeId application_nodes = 0;  // those before this one were reached from the application
 
   bool is_seen(Address address) const { return (marks_.get(address) & bit(address, kSeen)) != 0; }
@@ -92,7 +92,8 @@ class Forest {
   void spread(Filter may_enter) {
     for (; has_next() && budget.step(); ++spread_) {
       const NodeId id = spread_;
-      if (id + kLookAhead < nodes.size()) __builtin_prefetch(pointer_to(nodes[id + kLookAhead].object));
+      if (id + kLookAhead < nodes.size())
+        __builtin_prefetch(pointer_to(nodes[id + kLookAhead].object));
       if (nodes[id].parent == kNoNode) continue;
       const Address object = nodes[id].object;
       const auto visit = [&](Address referent) {

@@ -31,7 +31,11 @@ Cycle cycle_of(Forest& forest, const Root& root) {
 }
 
 Groups::Groups(Forest& forest)
-    : forest_(forest), budget_(forest.budget), groups_(budget_), unplaced_(budget_), placed_(budget_) {
+    : forest_(forest),
+      budget_(forest.budget),
+      groups_(budget_),
+      unplaced_(budget_),
+      placed_(budget_) {
   for (uint32_t index = 0; index < forest.claims.size(); ++index) {
     const NodeId node = forest.claims[index].node;
     const profile::Survivor& survivor = forest.survivors[index];

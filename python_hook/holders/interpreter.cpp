@@ -64,13 +64,16 @@ bool find_interpreter(const python::CPython& python) {
       std::ranges::find(kObjectLayouts, python.minor_version(), &ObjectLayout::minor_version);
   found.frames = std::ranges::find(python::kFrameLayouts, python.minor_version(),
                                    &python::FrameLayout::minor_version);
+  // 3.11.0 runs the finalisers of a frame's locals while the frame is still on its thread's stack.
+  const Address version = python::find_symbol("Py_Version");
+  found.has_sound_locals = version == 0 || field<uint32_t>(version, 0) >> 8 != 0x030b00;
   // Up to 3.12, a build that traces references has a longer header on every object.
   const bool traces_references =
       python.minor_version() <= 12 && python::find_symbol("_Py_ForgetReference") != 0;
   return found.objects != std::end(kObjectLayouts) &&
          found.frames != std::end(python::kFrameLayouts) && !traces_references &&
-         resolve("PyBytes_Type", found.bytes_type) && resolve("PyCode_Type", found.code_type) && resolve("PyDict_Type", found.dict_type) &&
-         resolve("PyModule_Type", found.module_type) &&
+         resolve("PyBytes_Type", found.bytes_type) && resolve("PyCode_Type", found.code_type) &&
+         resolve("PyDict_Type", found.dict_type) && resolve("PyModule_Type", found.module_type) &&
          resolve("PyUnicode_Type", found.string_type) &&
          resolve("Py_IsInitialized", found.is_initialized) &&
          resolve("PyGILState_Ensure", found.take_gil) &&

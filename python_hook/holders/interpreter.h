@@ -33,6 +33,7 @@ struct Interpreter {
   Address dict_type;
   Address module_type;
   Address string_type;
+  bool has_sound_locals;
   int (*is_initialized)();
   int (*take_gil)();
   void (*release_gil)(int);
@@ -76,7 +77,7 @@ class Frame {
   explicit Frame(Address frame) : frame_(frame) {}
   static Frame innermost_of(Address thread);
   static Frame of_frame_object(Address object);
-  // From 3.11, and only for one that has not finished.
+  // From 3.11. One that has finished keeps its code, but its locals may dangle.
   static Frame of_generator(Address generator);
 
   explicit operator bool() const { return frame_ != 0; }

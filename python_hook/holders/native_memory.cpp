@@ -30,7 +30,8 @@ bool could_be_pointer(Address word) {
 bool is_end_of_vector(std::span<const Address> words, size_t index) {
   const Address word = words[index];
   const auto ends_block_at = [&](Address start) {
-    if (start >= word || word - start > kLargestSlabBlock || word % kGranuleBytes != 0) return false;
+    if (start >= word || word - start > kLargestSlabBlock || word % kGranuleBytes != 0)
+      return false;
     const std::optional<BlockInfo> info = block_at(start);
     return info && start + info->usable_bytes == word;
   };
@@ -98,7 +99,9 @@ void NativeMemory::sweep(Filter is_due) {
 void NativeMemory::scan_owner(NodeId owner) {
   const Address object = forest_.nodes[owner].object;
   const TypeFacts facts = forest_.types.of(object);
-  const Block body{object, 0, owner, 0, true, facts.kind == Kind::kTensor || facts.kind == Kind::kStorage, false};
+  const Block body{object, 0,    owner,
+                   0,      true, facts.kind == Kind::kTensor || facts.kind == Kind::kStorage,
+                   false};
   if (facts.kind == Kind::kArray) follow(field(object, kArrayData), body);
   const std::span words(pointer_to<const Address>(object), facts.native_bytes / kWordBytes);
   for (size_t index = kHeaderBytes / kWordBytes; index < words.size(); ++index) {
@@ -121,7 +124,8 @@ void NativeMemory::scan_block(const Block& block) {
     }
     for (size_t index = 0; index < part.size(); ++index) {
       const bool is_pointer = could_be_pointer(part[index]) &&
-                              (forest_.is_seen(part[index]) || is_end_of_vector(part, index) || follow(part[index], block));
+                              (forest_.is_seen(part[index]) || is_end_of_vector(part, index) ||
+                               follow(part[index], block));
       plain_words = is_pointer ? 0 : plain_words + 1;
       if (plain_words == kMostPlainWords) return;
     }

@@ -28,7 +28,7 @@ class NativeMemory {
     uint32_t bytes;
     NodeId owner;
     uint8_t distance;
-    bool is_small;   // in a slab or a bump page of the heap's
+    bool is_small;    // in a slab or a bump page of the heap's
     bool is_tensors;  // so its pointers into glibc's heap are worth their system calls
     bool is_done;
   };

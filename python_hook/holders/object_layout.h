@@ -60,7 +60,7 @@ inline constexpr int kFrameObjectFrame = 24;  // from 3.11
 inline constexpr int kGeneratorCode310 = 24;
 inline constexpr int kCodeConstants = 24;  // from 3.11
 inline constexpr int kCodeConstants310 = 48;
-inline constexpr int kCodeLocalNames = 96;  // from 3.11
+inline constexpr int kCodeLocalNames = 96;                 // from 3.11
 inline constexpr int kCodeLocalNames310[] = {72, 88, 80};  // plain locals, cells, free variables
 
 // In the keys that a class's instances share, from 3.11.

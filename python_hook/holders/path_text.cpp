@@ -50,7 +50,8 @@ class PathWriter {
   Address object_of(const Group& group) const { return forest_.nodes[group.node].object; }
   Kind kind_of(const Group& group) const { return forest_.types.of(object_of(group)).kind; }
 
-  // The event loop's own way to a task says nothing, unless it is the tasks that pile up. 0 if none.
+  // The event loop's own way to a task says nothing, unless it is the tasks that pile up. 0 if
+  // none.
   size_t own_task(const Root& root, std::span<const Group*> path) const {
     if (path[0]->node < forest_.application_nodes || root.kind == Root::Kind::kGarbage) return 0;
     for (size_t index = path.size() - 1; index-- > 1;) {
@@ -107,8 +108,7 @@ class PathWriter {
     if (!tells_story || (edge.kind != Edge::Kind::kMember && !is_tuples_item(group))) {
       write_edge(group);
     }
-    if (is_unnamed || is_anonymous || tells_story || is_exception ||
-        kind == Kind::kGenerator) {
+    if (is_unnamed || is_anonymous || tells_story || is_exception || kind == Kind::kGenerator) {
       write_sort(group);
     }
     if (group.repeats) text_.add(" (and so on)");

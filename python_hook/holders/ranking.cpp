@@ -59,7 +59,8 @@ class Ranking {
 
  private:
   static uint64_t growth_in(Bytes bytes) {
-    const bool is_real = bytes.growth >= std::max(kLeastGrowthBytes, bytes.live / kLeastGrowthDivisor);
+    const bool is_real =
+        bytes.growth >= std::max(kLeastGrowthBytes, bytes.live / kLeastGrowthDivisor);
     return is_real ? bytes.growth : 0;
   }
 
@@ -70,9 +71,9 @@ class Ranking {
 
   static bool stands_alone(const Group& child, const Group& parent) {
     if (child.edge.is_named() || child.edge.kind == Edge::Kind::kHidden) return true;
-    return child.count == 1 &&
-           (child.total.live * kOwnHolderDivisor >= parent.total.live ||
-            child.total.growth * kOwnHolderDivisor > std::max(parent.total.growth, kLeastGrowthBytes));
+    return child.count == 1 && (child.total.live * kOwnHolderDivisor >= parent.total.live ||
+                                child.total.growth * kOwnHolderDivisor >
+                                    std::max(parent.total.growth, kLeastGrowthBytes));
   }
 
   GroupId descend(GroupId id) const {

@@ -59,6 +59,7 @@ void for_each_thread(Visit visit) {
 
 // Outermost first, as that is where what a loop passes down lives.
 void add_locals(Forest& forest, Address thread, bool of_application) {
+  if (!interpreter.has_sound_locals) return;
   Array<Frame> frames(forest.budget);
   for (Frame frame = Frame::innermost_of(thread); frame && forest.budget.step();
        frame = frame.caller()) {

@@ -7,6 +7,25 @@ namespace {
 
 constexpr size_t kMostNativeBytes = 2048;
 
+// Extensions reuse these types' names, as Cython does for its generators, so they go by address.
+constexpr std::pair<const char*, Kind> kCoreTypes[] = {
+    {"PyList_Type", Kind::kList},
+    {"PyTuple_Type", Kind::kTuple},
+    {"PyDict_Type", Kind::kDict},
+    {"PySet_Type", Kind::kSet},
+    {"PyFrozenSet_Type", Kind::kSet},
+    {"PyByteArray_Type", Kind::kByteArray},
+    {"PyCell_Type", Kind::kCell},
+    {"PyCode_Type", Kind::kCode},
+    {"PyFunction_Type", Kind::kFunction},
+    {"PyFrame_Type", Kind::kFrame},
+    {"PyGen_Type", Kind::kGenerator},
+    {"PyCoro_Type", Kind::kGenerator},
+    {"PyAsyncGen_Type", Kind::kGenerator},
+    {"PyTraceBack_Type", Kind::kTraceback},
+};
+constinit Address core_types[std::size(kCoreTypes)] = {};
+
 struct KnownType {
   std::string_view name;
   Kind kind;
@@ -14,21 +33,7 @@ struct KnownType {
 };
 
 constexpr KnownType kKnownTypes[] = {
-    {"list", Kind::kList, false},
-    {"tuple", Kind::kTuple, false},
-    {"dict", Kind::kDict, false},
-    {"set", Kind::kSet, false},
-    {"frozenset", Kind::kSet, false},
-    {"bytearray", Kind::kByteArray, false},
-    {"cell", Kind::kCell, false},
-    {"function", Kind::kFunction, false},
-    {"frame", Kind::kFrame, false},
-    {"generator", Kind::kGenerator, false},
-    {"coroutine", Kind::kGenerator, false},
-    {"async_generator", Kind::kGenerator, false},
-    {"traceback", Kind::kTraceback, false},
     {"hamt_bitmap_node", Kind::kContextNode, false},
-    {"code", Kind::kCode, false},
     {"PyCapsule", Kind::kOther, true},
     {"collections.deque", Kind::kDeque, true},
     {"collections.OrderedDict", Kind::kDict, true},
@@ -65,6 +70,12 @@ bool adds_native_fields(Address type) {
 
 }  // namespace
 
+void Types::prepare() {
+  for (size_t index = 0; index < std::size(core_types); ++index) {
+    core_types[index] = python::find_symbol(kCoreTypes[index].first);
+  }
+}
+
 TypeFacts Types::learn(Address type) {
   TypeFacts facts{};
   facts.type = type;
@@ -73,23 +84,23 @@ TypeFacts Types::learn(Address type) {
     facts.is_collectable = field<decltype(facts.is_collectable)>(type, kTypeIsCollectable);
   }
   for (Address base = type; base != 0; base = field(base, kTypeBase)) {
-    // A class statement can take any name, but cannot add native fields to go with it.
-    if (!adds_native_fields(base) &&
-        ((flags_of(base) & kIsHeapType) != 0 && name_of(base) != "_thread._local")) {
-      continue;
+    if (const Address* core = std::ranges::find(core_types, base); core != std::end(core_types)) {
+      facts.kind = kCoreTypes[core - core_types].second;
+      break;
     }
+    // A class statement can take any name, but cannot add native fields to go with it.
     const std::string_view name = name_of(base);
+    if (!adds_native_fields(base) && name != "_thread._local") continue;
     const KnownType* known = std::ranges::find(kKnownTypes, name, &KnownType::name);
     const bool is_known = known != std::end(kKnownTypes);
-    const bool is_builtin = (flags_of(base) & kIsHeapType) == 0 && name.find('.') == name.npos;
-    if (facts.native_bytes == 0 &&
-        (is_known ? known->is_native : !is_builtin && adds_native_fields(base))) {
+    const bool is_builtin =
+        (flags_of(base) & kIsHeapType) == 0 && name.find('.') == std::string_view::npos;
+    if (facts.native_bytes == 0 && (is_known ? known->is_native : !is_builtin)) {
       facts.native_bytes =
           static_cast<uint16_t>(std::min(field<size_t>(base, kTypeBasicSize), kMostNativeBytes));
     }
     if (!is_known) continue;
-    // Only CPython's own types have the layouts that their kinds are read by.
-    if (is_builtin || name.find('.') != name.npos) facts.kind = known->kind;
+    facts.kind = known->kind;
     break;
   }
   facts.weak_list_offset = static_cast<uint16_t>(

@@ -46,6 +46,9 @@ struct TypeFacts {
 // All zeros when new.
 class Types {
  public:
+  // Once, before any walk, as it takes the loader's lock.
+  static void prepare();
+
   // Valid until the next call.
   const TypeFacts& of(Address object) {
     const Address type = type_of(object);

@@ -109,7 +109,8 @@ bool Unreached::flood(Address start, Mark mark) {
     return entry != nullptr && mark(*entry) && stack_.push(object);
   };
   if (!visit(start)) return false;
-  while (stack_.size() != 0 && forest_.budget.step()) forest_.for_each_referent(stack_.pop(), visit);
+  while (stack_.size() != 0 && forest_.budget.step())
+    forest_.for_each_referent(stack_.pop(), visit);
   return true;
 }
 

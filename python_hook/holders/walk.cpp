@@ -40,7 +40,8 @@ void walk_objects(const profile::WalkRequest& request, profile::Walk& walk) {
   list_holders({forest, native, groups}, request.is_leaking, walk);
 }
 
-// A thread that waits for the GIL while the interpreter ends is stopped by it, like a daemon thread.
+// A thread that waits for the GIL while the interpreter ends is stopped by it, like a daemon
+// thread.
 bool with_gil(void (*work)(void*), void* context) {
   if (interpreter.is_initialized() == 0) return false;
   const int state = interpreter.take_gil();
@@ -60,6 +61,7 @@ void register_walker(const python::CPython& python) {
   using profile::WalkObstacle;
   if (python.is_free_threaded()) return process::holders::refuse(WalkObstacle::kFreeThreaded);
   if (!find_interpreter(python)) return process::holders::refuse(WalkObstacle::kUnknownBuild);
+  Types::prepare();
   process::holders::offer(kWalker);
 }
 

@@ -50,6 +50,7 @@ std::span<std::byte> choose_part(Snapshot& snapshot, Input& input) {
       std::as_writable_bytes(std::span(snapshot.samples).first(64)),
       std::as_writable_bytes(std::span(snapshot.stacks).first(8)),
       std::as_writable_bytes(std::span(snapshot.texts).first(4 * kTextCellBytes)),
+      std::as_writable_bytes(std::span(&snapshot, 1)).subspan(offsetof(Snapshot, walk_count), 80),
       std::as_writable_bytes(std::span(&snapshot, 1))};
   return parts[input.choose(std::size(parts))];
 }

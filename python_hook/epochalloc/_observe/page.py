@@ -29,7 +29,11 @@ def render(recording: Recording) -> str:
         _verdict(recording),
         _ledger(recording),
         _changes(recording),
-        *(part(diagnosis) for part in (_holders, _mappings, _cycles, _sites, _survivors) if diagnosis),
+        *(
+            part(diagnosis)
+            for part in (_holders, _mappings, _cycles, _sites, _survivors)
+            if diagnosis
+        ),
     ]
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -141,7 +145,9 @@ def _holders(diagnosis: Diagnosis) -> str:
         for holder in diagnosis.holders
     ]
     title = "Holders <small>estimated from samples</small>"
-    note = f'<p class="note">{_escape(diagnosis.holders_note)}</p>' if diagnosis.holders_note else ""
+    note = (
+        f'<p class="note">{_escape(diagnosis.holders_note)}</p>' if diagnosis.holders_note else ""
+    )
     return _table(title, [*_headings("Growth", "Live"), "<th>Path</th>"], rows) + note
 
 
@@ -184,8 +190,7 @@ def _site(site: Site) -> str:
     source = f"<pre>{_escape(site.source)}</pre>" if site.source else ""
     return (
         f"<code>{_escape(text.place(site))}</code>{source}"
-        f'<div class="note">{text.split(site)}</div>'
-        + _stack(site.stack)
+        f'<div class="note">{text.split(site)}</div>' + _stack(site.stack)
     )
 
 

@@ -54,7 +54,8 @@ def compare(name, make, count):
     walk = min(milliseconds(_native.walk) for _ in range(2))
     note = "partial" if "partial" in diagnose(holders=True).holders_note else ""
     collection = min(milliseconds(gc.collect) for _ in range(1 if kept is None else 2))
-    print(f"{name:10} {count:>10,} {walk:6.0f} ms {collection:6.0f} ms {walk / collection:5.2f} {note}")
+    figures = f"{walk:6.0f} ms {collection:6.0f} ms {walk / collection:5.2f}"
+    print(f"{name:10} {count:>10,} {figures} {note}")
 
 
 if __name__ == "__main__":

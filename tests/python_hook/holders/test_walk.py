@@ -44,7 +44,7 @@ def test_it_runs_no_code_and_writes_to_no_object():
         doomed = Spy(); doomed.cycle = doomed; del doomed
         def private_bytes():
             with open("/proc/self/smaps_rollup") as lines:
-                return next(1024 * int(line.split()[1]) for line in lines if "Private_Dirty" in line)
+                return 1024 * int(lines.read().partition("Private_Dirty:")[2].split()[0])
         epochalloc.diagnose(holders=True)
         del calls[:200_000]
         if os.fork() == 0:
@@ -96,8 +96,9 @@ def test_the_site_is_the_applications_frame_however_deep_a_library_goes(tmp_path
     code = f"""
         def define(source, file):
             exec(compile(source, {str(tmp_path)!r} + file, "exec"), globals())
-        define("def dive(depth): return dive(depth - 1) if depth else bytes(MIB)", "/site-packages/a.py")
-        define("def leap(depth): return leap(depth - 1) if depth else bytes(MIB)", "/site-packages/b.py")
+        for name in ("dive", "leap"):
+            source = "def NAME(depth): return NAME(depth - 1) if depth else bytes(MIB)"
+            define(source.replace("NAME", name), "/site-packages/" + name + ".py")
         define("def handle(work): return work(300)", "/app.py")
         kept = [handle(work) for work in [dive, leap] * 20]
         diagnosis = epochalloc.diagnose()
