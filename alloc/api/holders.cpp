@@ -46,10 +46,15 @@ uint64_t live_bytes() { return heap.pages().used_pages() * kPageBytes; }
 
 bool is_near_limit() { return host::headroom_bytes() <= own_stats().limit_bytes / 8; }
 
-// Headroom ends at 85% of the limit, so a part of the rest can be spared too.
-size_t affordable_bytes() {
-  return std::clamp<size_t>(host::headroom_bytes() / 2 + own_stats().limit_bytes / 32,
-                            kLeastWalkBytes, kMostWalkBytes);
+// Headroom ends at 85% of the limit, so a part of the rest can be spared too. It may have been
+// measured before the latest growth, unlike the process's own size.
+size_t affordable_bytes(const Snapshot& snapshot) {
+  const size_t limit_bytes = own_stats().limit_bytes;
+  if (limit_bytes == 0) return kMostWalkBytes;
+  const auto used_bytes = static_cast<size_t>(snapshot.history().back().kernel_bytes);
+  const size_t spare_bytes =
+      std::min(host::headroom_bytes() + limit_bytes / 16, minus_or_zero(limit_bytes, used_bytes));
+  return std::clamp(spare_bytes / 2, kLeastWalkBytes, kMostWalkBytes);
 }
 
 void walk_in_pause(void* context) {
@@ -62,8 +67,9 @@ void walk_in_pause(void* context) {
     survivors[index].block = work.blocks[index];
   }
   std::ranges::sort(survivors, {}, &Survivor::block);
-  walker.load()->walk({survivors, settings().holders_pause_ns, affordable_bytes(), work.is_leaking},
-                      work.walk);
+  walker.load()->walk(
+      {survivors, settings().holders_pause_ns, affordable_bytes(work.snapshot), work.is_leaking},
+      work.walk);
   work.walk.time_ns = os.now_ns();
   work.walk.pause_ns = work.walk.time_ns - start_ns;
   keep_walk(work.walk);

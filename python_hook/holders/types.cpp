@@ -9,20 +9,13 @@ constexpr size_t kMostNativeBytes = 2048;
 
 // Extensions reuse these types' names, as Cython does for its generators, so they go by address.
 constexpr std::pair<const char*, Kind> kCoreTypes[] = {
-    {"PyList_Type", Kind::kList},
-    {"PyTuple_Type", Kind::kTuple},
-    {"PyDict_Type", Kind::kDict},
-    {"PySet_Type", Kind::kSet},
-    {"PyFrozenSet_Type", Kind::kSet},
-    {"PyByteArray_Type", Kind::kByteArray},
-    {"PyCell_Type", Kind::kCell},
-    {"PyCode_Type", Kind::kCode},
-    {"PyFunction_Type", Kind::kFunction},
-    {"PyFrame_Type", Kind::kFrame},
-    {"PyGen_Type", Kind::kGenerator},
-    {"PyCoro_Type", Kind::kGenerator},
-    {"PyAsyncGen_Type", Kind::kGenerator},
-    {"PyTraceBack_Type", Kind::kTraceback},
+    {"PyList_Type", Kind::kList},          {"PyTuple_Type", Kind::kTuple},
+    {"PyDict_Type", Kind::kDict},          {"PySet_Type", Kind::kSet},
+    {"PyFrozenSet_Type", Kind::kSet},      {"PyByteArray_Type", Kind::kByteArray},
+    {"PyCell_Type", Kind::kCell},          {"PyCode_Type", Kind::kCode},
+    {"PyFunction_Type", Kind::kFunction},  {"PyFrame_Type", Kind::kFrame},
+    {"PyGen_Type", Kind::kGenerator},      {"PyCoro_Type", Kind::kGenerator},
+    {"PyAsyncGen_Type", Kind::kGenerator}, {"PyTraceBack_Type", Kind::kTraceback},
 };
 constinit Address core_types[std::size(kCoreTypes)] = {};
 

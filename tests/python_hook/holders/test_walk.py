@@ -1,9 +1,13 @@
 """What the walk measures, what it leaves alone, and where it gives up."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 from tests.support.child import MIB
-from tests.support.processes import Mode, observe
+from tests.support.conda import VERSIONS, preloaded_python
+from tests.support.processes import Mode, observe, run
 
 
 def test_growth_goes_to_the_leak_and_not_to_a_larger_cache_that_shares_its_line():
@@ -64,7 +68,7 @@ def test_it_runs_no_code_and_writes_to_no_object():
 
 @pytest.mark.parametrize(
     ("env", "limit"),
-    [({"EPOCHALLOC_HOLDERS_PAUSE": "1ms"}, "time"), ({"EPOCHALLOC_LIMIT": "64M"}, "memory")],
+    [({"EPOCHALLOC_HOLDERS_PAUSE": "1ms"}, "time"), ({"EPOCHALLOC_LIMIT": "32M"}, "memory")],
 )
 def test_it_gives_up_with_a_partial_answer(env, limit):
     code = """
@@ -78,6 +82,13 @@ def test_it_gives_up_with_a_partial_answer(env, limit):
     paths = [holder["path"] for holder in diagnosis["holders"]]
     assert "held by native code" not in paths
     assert limit == "time" or "__main__.first -> bytes" in paths
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_it_is_safe_among_threads_that_are_tearing_objects_down(version, tmp_path):
+    python, env = preloaded_python(version, tmp_path)
+    paths = json.loads(run(python, Path(__file__).with_name("stress.py"), 12, env=env).stdout)
+    assert any(path.endswith(".body -> bytes") for path in paths)
 
 
 def test_it_says_why_there_was_no_walk():
