@@ -15,7 +15,7 @@ namespace epochalloc::holders {
 template <class T = Address>
 T field(Address object, ptrdiff_t offset) {
   T value;
-  std::memcpy(&value, pointer_to(object + offset), sizeof value);
+  std::memcpy(&value, pointer_to(object + offset), sizeof(T));
   return value;
 }
 

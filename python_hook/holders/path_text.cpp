@@ -28,8 +28,9 @@ class PathWriter {
   void write(GroupId last) {
     const Group* path[kLongestPath] = {};
     const size_t length = groups_[last].depth + 1;
-    for (GroupId id = last; id != kNoGroup; id = groups_[id].parent) {
-      path[groups_[id].depth] = &groups_[id];
+    path[length - 1] = &groups_[last];
+    for (size_t depth = length - 1; depth > 0; --depth) {
+      path[depth - 1] = &groups_[path[depth]->parent];
     }
     const Root& root = forest_.roots[object_of(*path[0])];
     size_t first = own_task(root, {path, length});
