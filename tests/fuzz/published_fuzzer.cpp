@@ -37,7 +37,7 @@ void fill_samples(Snapshot& snapshot, Input& input) {
     const auto stack = static_cast<StackId>(index % 8);
     snapshot.stacks[stack].depth = stack >= kFirstRealStack ? 2 : 0;
     snapshot.stacks[stack].frames[0] = {1, 1, stack};
-    snapshot.samples[index] = {kMiB, index * kSecondNs, 100 * index, 64, stack, 1, 0, 0, {}};
+    snapshot.samples[index] = {kMiB, index * kSecondNs, 100 * index, 64, stack, 1, 0, 0, 0, 0};
   }
 }
 
