@@ -101,7 +101,9 @@ GroupId Groups::place(NodeId node, GroupId parent) {
   Group& from = groups_[parent];
   const bool is_same_traceback =
       sort == from.sort && forest_.types.of(object).kind == Kind::kTraceback;
-  if (is_same_traceback || from.depth + 1U == kLongestPath) {
+  // Naming each link of a long chain would take longer than the search did.
+  const bool is_next_link = sort == from.sort && from.repeats && from.count > kLongestCycle;
+  if (is_same_traceback || is_next_link || from.depth + 1U == kLongestPath) {
     ++from.count;
     return parent;
   }

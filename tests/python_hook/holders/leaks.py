@@ -19,7 +19,7 @@ import weakref
 
 import epochalloc
 
-COUNT = 60
+COUNT = 30
 SECRET = "hunter2"
 KEPT = None
 LEAKS = {}
@@ -83,7 +83,7 @@ def table():
 
 @leak
 def small_records():
-    return keep([{"id": number, "name": str(number) * 9} for number in range(100_000)])
+    return keep([{"id": number, "name": str(number) * 9} for number in range(40_000)])
 
 
 @leak
@@ -138,7 +138,7 @@ def default_argument():
 @leak
 def linked_list():
     head = None
-    for _ in range(50_000):
+    for _ in range(25_000):
         head = Box(bytes(400), head)
     return keep(head)
 

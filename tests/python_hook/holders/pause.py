@@ -52,7 +52,7 @@ def milliseconds(work):
 def compare(name, make, count):
     kept = make(count)
     walk = min(milliseconds(_native.walk) for _ in range(2))
-    note = "partial" if "partial" in diagnose(holders=True).holders_note else ""
+    note = diagnose(holders=True).holders_note.partition(" ms.")[2]
     collection = min(milliseconds(gc.collect) for _ in range(1 if kept is None else 2))
     figures = f"{walk:6.0f} ms {collection:6.0f} ms {walk / collection:5.2f}"
     print(f"{name:10} {count:>10,} {figures} {note}")

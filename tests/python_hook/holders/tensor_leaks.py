@@ -10,7 +10,7 @@ epochalloc.install()
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
 
-COUNT = 40
+COUNT = 24
 KEPT = None
 torch.set_num_threads(1)
 

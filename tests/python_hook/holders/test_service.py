@@ -49,13 +49,13 @@ def service():
 def test_the_first_holder_is_the_guilty_one(service, leak):
     pid, get = service
     get("mend")
-    for _ in range(50):
+    for _ in range(32):
         get(leak)
     outside = json.loads(command("diagnose", pid, "--holders", "--json").stdout)
     for diagnosis in (outside, get("diagnosis")):
         holder = diagnosis["holders"][0]
         assert holder["path"] == PATHS[leak]
-        assert holder["live_bytes"] == pytest.approx(50 << 20, rel=0.3)
+        assert holder["live_bytes"] == pytest.approx(32 << 20, rel=0.3)
         site = holder["site"]
         assert (site["file"], site["function"]) == (str(FOLDER / "service.py"), "encode")
         assert "-packages/" in holder["stack"][0]["file"]

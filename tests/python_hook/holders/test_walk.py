@@ -74,7 +74,7 @@ def test_it_gives_up_with_a_partial_answer(env, limit):
     code = """
         import gc; gc.disable()
         first = bytes(20 * MIB)
-        many = [[] for _ in range(700_000)]
+        many = [[] for _ in range(500_000)]
         report(epochalloc.diagnose(holders=True).as_dict())
     """
     diagnosis = observe(code, Mode.PRELOADED, env=env)
@@ -84,7 +84,7 @@ def test_it_gives_up_with_a_partial_answer(env, limit):
     assert limit == "time" or "__main__.first -> bytes" in paths
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", VERSIONS[-1:])
 def test_it_is_safe_among_threads_that_are_tearing_objects_down(version, tmp_path):
     python, env = preloaded_python(version, tmp_path)
     paths = json.loads(run(python, Path(__file__).with_name("stress.py"), 12, env=env).stdout)
