@@ -10,6 +10,8 @@ constexpr uint64_t kGrowthWeight = 8;
 // Less is within the noise of sampling.
 constexpr uint64_t kLeastGrowthBytes = kMiB;
 constexpr uint64_t kLeastGrowthDivisor = 16;
+// Less is the code of the libraries that the application's objects lead to.
+constexpr uint64_t kLeastImportedBytes = 16 * kMiB;
 
 struct Candidate {
   Bytes bytes;
@@ -90,7 +92,11 @@ class Ranking {
   }
 
   void offer(Bytes bytes, GroupId last) {
-    if (bytes.live != 0) insert({bytes, last, forest_.survivors[groups_[last].heaviest].stack});
+    if (bytes.live == 0) return;
+    const profile::StackId stack = forest_.survivors[groups_[last].heaviest].stack;
+    if (stack != profile::kImportStack || bytes.live >= kLeastImportedBytes) {
+      insert({bytes, last, stack});
+    }
   }
 
   void insert(Candidate candidate) {
