@@ -118,7 +118,9 @@ bool is_due_unasked() {
     return false;
   }
   const bool is_due = is_near || is_leaking();
-  next_judging_ns.set(now_ns + std::max(kJudgingPeriodNs, (os.now_ns() - now_ns) * 1000));
+  // Judging that seemed slow may only have been preempted.
+  next_judging_ns.set(
+      now_ns + std::clamp((os.now_ns() - now_ns) * 1000, kJudgingPeriodNs, 4 * kJudgingPeriodNs));
   return is_due;
 }
 

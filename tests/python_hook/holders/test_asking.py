@@ -13,6 +13,7 @@ from tests.support.processes import Mode, run_python
 
 FILL = "kept = [b'x' * (1 << 20) for _ in range(40)]\nepochalloc.diagnose()"
 PATH = "__main__.kept[...] -> bytes"
+LEAK = "for _ in range(200):\n with epochalloc.epoch(): kept += [b'x' * 2**18]; time.sleep(0.005)"
 READ = "sys.stdin.read()"
 SOON_AT_REST = {"EPOCHALLOC_IDLE": "20ms"}
 
@@ -73,7 +74,7 @@ def test_the_listening_thread_does_not_keep_a_process_alive():
 @pytest.mark.parametrize(
     ("code", "env"),
     [
-        ("for _ in range(200):\n with epochalloc.epoch(): kept.append(bytes(1 << 18))", {}),
+        (LEAK, {}),
         ("kept += [b'x' * (20 << 20) for _ in range(3)]", {"EPOCHALLOC_LIMIT": "80M"}),
     ],
     ids=["leaking", "near its limit"],
