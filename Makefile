@@ -77,18 +77,26 @@ side_by_side = $(MAKE) --no-print-directory --keep-going --output-sync=target \
 # the long ones first, and then clang-tidy's many short jobs, which fill the gaps.
 setup = $(stamps)/dev $(stamps)/package $(stamps)/fuzz $(suites_venv)/package.stamp \
   $(native)/compile_commands.json
-checks = test-python test-native test-suites-quick test-sanitizers test-fuzz-quick lint-python \
-  $(native_lints)
+checks = test-python-hook test-python-rest test-native test-suites-quick test-sanitizers \
+  test-fuzz-quick lint-python $(native_lints)
 
 test-all: setup += $(vllm_venv)/package.stamp
 test-all: heavy_checks = test-integrations
 test test-all:
 	.ci/install-system-packages demo bench test suites
 	@+$(side_by_side) $(setup)
-	@+$(side_by_side) $(heavy_checks) $(checks)
+	@+$(side_by_side) $(heavy_checks) $(checks) TIDY_NODES=20000
 
 test-python: $(stamps)/dev $(stamps)/package
 	$(python) -m pytest $(ARGS)
+
+# In two jobs, so that the longest check does not outlast all the others.
+.PHONY: test-python-hook test-python-rest
+test-python-hook: $(stamps)/dev $(stamps)/package
+	$(python) -m pytest tests/python_hook $(ARGS)
+
+test-python-rest: $(stamps)/dev $(stamps)/package
+	$(python) -m pytest --ignore=tests/python_hook $(ARGS)
 
 test-integrations: $(vllm_venv)/package.stamp
 	$(vllm_venv)/bin/python -m pytest tests/python_hook/integrations/heavy $(ARGS)
@@ -111,6 +119,9 @@ $(native)/compile_commands.json: $(stamps)/dev CMakeLists.txt \
 FILES = $(native_sources)
 # From version 21 on it skips system headers, which makes it several times faster.
 CLANG_TIDY ?= $(shell command -v clang-tidy-22 || echo clang-tidy)
+# How far the analyzer follows each function. `make test` saves five minutes by a tenth of this.
+TIDY_NODES = 225000
+tidy_depth = $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES))
 # A header is checked with each source that includes it.
 tidy_jobs := $(addprefix tidy/,$(filter %.c %.cpp,$(FILES)))
 native_lints := lint-layout $(tidy_jobs)
@@ -130,7 +141,7 @@ lint-layout: $(stamps)/dev
 	@echo clang-format; clang-format --dry-run -Werror $(FILES)
 
 $(tidy_jobs): tidy/%: $(native)/compile_commands.json
-	@echo clang-tidy $*; $(CLANG_TIDY) -quiet -p $(native) $*
+	@echo clang-tidy $*; $(CLANG_TIDY) -quiet $(tidy_depth) -p $(native) $*
 
 format: $(stamps)/dev
 	$(python) -m ruff check --fix-only

@@ -90,7 +90,9 @@ void walk_and_publish() {
   }
   if (!take_snapshot(work.get()->snapshot)) return;
   host::measure();
-  work.get()->is_leaking = judge(work.get()->snapshot, 0).verdict == EPOCHALLOC_VERDICT_LEAK;
+  const epochalloc_verdict verdict = judge(work.get()->snapshot, 0).verdict;
+  work.get()->is_leaking =
+      verdict == EPOCHALLOC_VERDICT_LEAK || verdict == EPOCHALLOC_VERDICT_FILLING;
   if (offered->while_paused(walk_in_pause, work.get())) take_snapshot(work.get()->snapshot);
 }
 

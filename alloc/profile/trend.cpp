@@ -12,7 +12,7 @@ constexpr uint64_t kLeastWorkNs = 500 * kMillisecondNs;
 constexpr uint64_t kWaitForEpochsNs = 60 * kSecondNs;
 constexpr uint64_t kShortestNarrowWindowNs = 300 * kSecondNs;
 constexpr double kSlowingEnd = 0.9;
-constexpr ptrdiff_t kFewestToothPoints = 8;
+constexpr ptrdiff_t kFewestToothPoints = 12;
 constexpr ptrdiff_t kLongestDip = 2;
 constexpr uint64_t kFewestToothEpochs = 32;
 constexpr uint64_t kShortestToothNs = 2 * kSecondNs;
@@ -133,7 +133,18 @@ std::optional<Tooth> find_tooth(const Window& window) {
     };
     const bool falls = 2 * (high[1].low_live_bytes - low->low_live_bytes) < height &&
                        4 * (high[1].epochs - high->epochs) <= climb.epochs;
-    if (falls && 4 * std::count_if(low, high, is_halfway) >= high - low) {
+    // Noise also climbs now and then, but it goes down as far as it goes up on the way.
+    int64_t dips = 0;
+    for (const Point* point = low; point < high; ++point) {
+      dips += std::max<int64_t>(point[0].low_live_bytes - point[1].low_live_bytes, 0);
+    }
+    const auto is_rise = [](const Point& point) {
+      return (&point)[1].low_live_bytes > point.low_live_bytes;
+    };
+    const bool is_even = high - low >= 2 * kFewestToothPoints
+                             ? 3 * std::count_if(low, high, is_rise) >= 2 * (high - low)
+                             : 32 * dips <= height;
+    if (falls && is_even && 4 * std::count_if(low, high, is_halfway) >= high - low) {
       tallest = {low->low_live_bytes, high->low_live_bytes, climb};
     }
   }

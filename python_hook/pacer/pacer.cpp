@@ -198,6 +198,7 @@ int prepare() {
 }
 
 const char* why_off() {
+  if (epochalloc_enabled() == 0) return "EPOCHALLOC_DISABLE is set";
   if (epochalloc_private_wants_pacer() == 0) return "EPOCHALLOC_PACER is off";
   if (kIsFreeThreaded) return "a free-threaded build's objects are not in epochalloc's ledger";
   if (!is_in_main_interpreter() || state == State::kUnprepared) {

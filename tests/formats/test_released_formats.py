@@ -67,6 +67,17 @@ def test_diagnose_reads_a_snapshot(snapshot):
     assert "worker.py:9" in run(*COMMAND, "diagnose", snapshot).stdout
 
 
+def test_a_snapshot_of_version_2_has_its_holder_and_its_later_figures(tmp_path):
+    path = tmp_path / "version-2.snapshot"
+    path.write_bytes(gzip.decompress((FOLDER / "version-2.snapshot.gz").read_bytes()))
+    diagnosis = json.loads(run(*COMMAND, "diagnose", "--json", "--holders", path).stdout)
+    assert diagnosis["verdict"] == "leak"
+    assert diagnosis["holders"][0]["path"] == "__main__.CACHE[...] -> bytes"
+    stats = json.loads(run(*COMMAND, "stats", "--json", path).stdout)
+    assert stats["collections"] > 0
+    assert stats["proportional_bytes"] >= stats["private_bytes"] > 60_000_000
+
+
 @pytest.mark.parametrize("kind", ["snapshot", "recording"])
 def test_report_reads_all_of_a_file(request, tmp_path, kind):
     page = tmp_path / "page.html"

@@ -28,6 +28,7 @@ from tests.support.processes import ROOT
 # It is kept, so that a failing input fails again.
 ORIGINAL = ROOT / "build" / "fuzz" / "original.snapshot"
 CHECKSUM_OFFSET, SERIAL_OFFSET, SNAPSHOT_OFFSET = 24, 32, 40
+QUESTION_BYTES = 8  # after the slots
 WORD_MASK = 2**64 - 1
 MOST_EDITS = 16
 ODD_VALUES = [
@@ -63,7 +64,7 @@ def original_slot():
         links = Path(f"/proc/{process.pid}/fd").iterdir()
         (slots,) = (link.read_bytes() for link in links if str(link.readlink()) == MEMFD_LINK)
     ORIGINAL.parent.mkdir(parents=True, exist_ok=True)
-    ORIGINAL.write_bytes(slots[: len(slots) // 2])
+    ORIGINAL.write_bytes(slots[: (len(slots) - QUESTION_BYTES) // 2])
     return ORIGINAL.read_bytes()
 
 

@@ -55,7 +55,7 @@ def test_it_starts_when_the_hook_is_installed_after_the_first_epoch():
         ({"EPOCHALLOC_PACER": "0"}, "EPOCHALLOC_PACER"),
         ({"EPOCHALLOC_PACER": ' "Off" '}, "EPOCHALLOC_PACER"),
         ({"PYTHONMALLOC": "pymalloc"}, "hook"),
-        ({"EPOCHALLOC_DISABLE": "1"}, "hook"),
+        ({"EPOCHALLOC_DISABLE": "1"}, "EPOCHALLOC_DISABLE"),
     ],
 )
 def test_when_it_is_off_it_says_why_and_touches_nothing(env, words):
