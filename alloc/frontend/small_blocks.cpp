@@ -299,11 +299,14 @@ void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {
   if (parts_with_any) pool_.put(spans, fates, returns);
 
   thread.owned_count = 1;
-  thread.acquired_pages = 0;
+  thread.acquired_pages = thread.kept_pages = 0;
   for (size_t index = 0; index < spans.size(); ++index) {
     const OwnedSpan owned = spans[index];
     if (fates[index] == SpanPool::kKept) {
-      if (owned.is_slab) pointer_to<Slab>(owned.span)->owned_index = thread.owned_count;
+      if (owned.is_slab) {
+        pointer_to<Slab>(owned.span)->owned_index = thread.owned_count;
+        thread.kept_pages += count_bits(pointer_to<Slab>(owned.span)->pages_held);
+      }
       thread.owned[thread.owned_count++] = owned;
     } else if (fates[index] == SpanPool::kEmpty && !owned.is_slab) {
       // Only now is its header out of the pool's list.

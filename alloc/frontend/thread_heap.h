@@ -75,8 +75,9 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   RunCache runs;
   size_t owned_count = 1;  // the first entry is unused
   size_t acquired_pages = 0;
-  size_t overflows = 0;  // hand-overs past a cap, since the last end of an epoch
-  bool bumping = false;  // some bin bumps, or has a spare block
+  size_t kept_pages = 0;  // of the slabs that were current at the last hand-over
+  size_t overflows = 0;   // hand-overs past a cap, since the last end of an epoch
+  bool bumping = false;   // some bin bumps, or has a spare block
   OwnedSpan owned[kMostOwned] = {};
 
   // For the owner alone.

@@ -13,10 +13,15 @@ constexpr uint64_t kBarrierBySleepingNs = 10 * kMillisecondNs;
 constexpr uint64_t kLongestForkWaitNs = kSecondNs;
 // Less is left with a sleeper, or a program that polls would have demand each time that it woke.
 constexpr size_t kSleepersPages = pages_for(256 * kKiB);
+// Current spans alone can be over 1 MiB for each thread. Taking them up again takes microseconds.
+constexpr size_t kMostOwnedPagesOfAll = pages_for(6 * kMiB);
 constexpr size_t kEarlyHeaps = 2;
 
 bool is_closed(const ThreadHeap& thread) { return thread.in_use && !thread.is_open(); }
 bool is_busy(const ThreadHeap& thread) { return thread.busy.load(std::memory_order_acquire); }
+size_t owned_pages(const ThreadHeap& thread) {
+  return peek(thread.acquired_pages) + peek(thread.kept_pages);
+}
 
 void close(ThreadHeap& thread) {
   thread.size_limit.store(0, std::memory_order_relaxed);
@@ -108,6 +113,11 @@ size_t ThreadRegistry::collect(const ThreadHeap* own, Which which) {
   const Guard guard(lock_);
   bool any_closed = false;
   size_t at_work = 0;
+  size_t all_owned_pages = 0;
+  for_each([&](const ThreadHeap& thread) {
+    if (thread.in_use) all_owned_pages += owned_pages(thread);
+  });
+  const bool crowded = all_owned_pages > kMostOwnedPagesOfAll;
   for_each([&](ThreadHeap& thread) {
     if (&thread == own || !thread.in_use) return;
     bool holds_enough = thread.holds_pages.get();
@@ -115,9 +125,10 @@ size_t ThreadRegistry::collect(const ThreadHeap* own, Which which) {
       const uint64_t refills = thread.refills.get();
       if (std::exchange(thread.refills_at_sweep, refills) != refills) {
         ++at_work;
-        return;
+        if (!crowded) return;
       }
-      holds_enough = peek(thread.acquired_pages) + thread.runs.pages() >= kSleepersPages;
+      const size_t span_pages = crowded ? owned_pages(thread) : peek(thread.acquired_pages);
+      holds_enough = span_pages + thread.runs.pages() >= kSleepersPages;
     }
     if (!holds_enough && thread.inbox.empty()) return;
     close(thread);
@@ -130,7 +141,7 @@ size_t ThreadRegistry::collect(const ThreadHeap* own, Which which) {
     if (!is_closed(thread)) return;
     // With a call under way, a signal handler may have stopped it while it holds a pool's lock.
     if (synchronised && !is_busy(thread) && thread.calls.get() == 0) {
-      which == Which::kSleepers ? blocks_.trim(thread) : blocks_.flush(thread);
+      which == Which::kSleepers && !crowded ? blocks_.trim(thread) : blocks_.flush(thread);
     }
     reopen(thread);
   });

@@ -26,7 +26,9 @@ class ThreadRegistry {
   enum class Which : uint8_t {
     kAll,
     kAllIfQuick,  // not where the kernel offers no barrier, and it would take a short sleep
-    kSleepers,  // those that have had no refill since the last time; they keep their current spans
+    // Those that have had no refill since the last time; they keep their current spans. Where
+    // threads own much between them, each that owns much gives up all of it, asleep or not.
+    kSleepers,
   };
   // Takes the pages of heaps other than `own` whose threads are not in the allocator right now.
   // For kSleepers, it returns how many threads are at work.

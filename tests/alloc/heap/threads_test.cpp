@@ -132,6 +132,32 @@ TEST(SharedPages, WhatOneThreadFreedServesAnother) {
   EXPECT_LE(heap.os.resident_bytes(), 12 * kMiB);
 }
 
+// Each tick finds every thread at work on blocks of every size. Returns what they then hold.
+size_t held_by_threads_of_all_sizes(size_t count) {
+  TestHeap heap;
+  heap.wake();
+  std::vector<ThreadHeap*> threads(count);
+  for (ThreadHeap*& thread : threads) thread = heap.new_thread();
+  Blocks survivors;
+  for (int tick = 0; tick < 3; ++tick) {
+    for (ThreadHeap* thread : threads) {
+      survivors.push_back(heap.make(100, Domain::kMalloc, thread));
+      for (const SizeClass& sizes : kSizeClasses) {
+        heap.free(heap.allocate({.size = sizes.bytes}, thread), thread);
+      }
+      heap.free(heap.allocate({.size = 20 * kKiB}, thread), thread);
+    }
+    heap.work(250 * kMillisecondNs);
+  }
+  EXPECT_TRUE(all_intact(survivors));
+  return heap.ledger().fragmented_bytes;
+}
+
+TEST(SharedPages, ManyThreadsAtWorkDoNotEachKeepASlabOfEverySize) {
+  EXPECT_GE(held_by_threads_of_all_sizes(2), 2 * kMiB);
+  EXPECT_LE(held_by_threads_of_all_sizes(32), kMiB);
+}
+
 TEST(Fork, AThreadCanExitWhileTheHeapIsLockedAndLosesNothing) {
   TestHeap heap;
   ThreadHeap* own = heap.new_thread();
