@@ -15,7 +15,7 @@ void Retention::configure(const Settings& settings) {
 
 void Retention::update() {
   const uint64_t now_ns = os_.now_ns();
-  if (is_fixed() || now_ns < updated_ns_.get() + kShortestIntervalNs) return;
+  if (keeps_nothing() || now_ns < updated_ns_.get() + kShortestIntervalNs) return;
   const std::unique_lock guard(lock_, std::try_to_lock);
   if (!guard) return;
 
@@ -26,16 +26,18 @@ void Retention::update() {
   const uint64_t used_ns = minus_or_zero(cpu_ns, std::exchange(cpu_ns_, cpu_ns));
   const uint64_t busy_ns = cpu_ns == 0 ? passed_ns : std::min(passed_ns, used_ns);
   updated_ns_.set(now_ns);
-  busy_ns_.add(busy_ns);
 
   const uint64_t total_ns = pages_.total(&PagePool::spent_ns);
   const uint64_t spent_ns = total_ns - std::exchange(spent_ns_, total_ns);
   const float fading =
       allowance_.advance(static_cast<float>(busy_ns), static_cast<float>(spent_ns), share_.get());
+  // A fixed budget is not the rule's to cut, only to divide.
   const Budgets budgets =
       choose_budgets({pages_.pool(kSmallPool).costs(fading), pages_.pool(kLargePool).costs(fading)},
-                     allowance_.nanoseconds());
+                     is_fixed() ? 0 : allowance_.nanoseconds(), fixed_pages_.get());
   for (size_t pool = 0; pool < kPoolCount; ++pool) budget_pages_[pool].set(budgets[pool]);
+  if (is_fixed()) return;
+  busy_ns_.add(busy_ns);
   within_means_.set(!allowance_.is_deep_in_debt());
 }
 

@@ -25,9 +25,16 @@ class Retention {
 
   // What a pool may keep cached. Without `budgeted`, only the floor counts.
   size_t keep_pages(size_t pool, bool budgeted) const {
-    const size_t small = own_pages(kSmallPool, budgeted);
+    // Of a figure for both, small pages have first call, since they cost more to fault in again.
+    // Only what the rule has given large ones of a fixed budget comes before that.
+    const size_t claimed =
+        is_fixed()
+            ? std::min({budget_pages_[kLargePool].get(), pages_.pool(kLargePool).releasable_pages(),
+                        minus_or_zero(shared_pages(), floor_pages_.get())})
+            : 0;
+    const size_t small =
+        std::min(own_pages(kSmallPool, budgeted), minus_or_zero(shared_pages(), claimed));
     if (pool == kSmallPool) return small;
-    // Of a figure for both, small pages have first call: they cost more to fault in again.
     const size_t taken = std::min(small, pages_.pool(kSmallPool).releasable_pages());
     return std::min(own_pages(kLargePool, budgeted),
                     shared_pages() - std::min(taken, shared_pages()));

@@ -33,6 +33,16 @@ TEST(Rule, SpendsTheAllowanceWhereMemoryIsCheapestToGetBack) {
   EXPECT_EQ(budgets, (Budgets{64 * kMiBPages, kMiBPages / 2}));
 }
 
+TEST(Rule, DoesNotSpendItsWholeAllowanceOnSavingAMiBOrTwo) {
+  // Releasing all of either would just fit.
+  const auto budget_for = [](size_t mib) {
+    const float page_price_ns = 1e7F / static_cast<float>(mib * kMiBPages);
+    return choose_budgets({repeating(mib * kMiBPages, 11, page_price_ns), {}}, 1e8)[0];
+  };
+  EXPECT_EQ(budget_for(3), 3 * kMiBPages);
+  EXPECT_EQ(budget_for(5), kMiBPages / 2);
+}
+
 TEST(Rule, AnOverspendShrinksTheAllowanceUntilItIsPaidBack) {
   Allowance thrifty;
   Allowance indebted;
@@ -159,6 +169,16 @@ TEST(Bounds, LargePagesGetWhatSmallOnesLeaveOfAFixedBudget) {
   heap.serve(8 * kMiB, 64 * kKiB);
   heap.serve(16 * kMiB, 2 * kMiB);
   EXPECT_GE(heap.heap.pages().pool(kSmallPool).releasable_pages(), 7 * kMiBPages);
+  EXPECT_EQ(heap.ledger().cached_bytes, 12 * kMiB);
+}
+
+TEST(Bounds, SmallPagesFromOneBurstDoNotKeepAFixedBudgetFromLargeOnesThatRecur) {
+  TestHeap heap(retaining(12 * kMiB));
+  heap.serve(16 * kMiB, 64 * kKiB);
+  for (int count = 0; count < 3; ++count) heap.serve(8 * kMiB, 2 * kMiB);
+  const Costs before = heap.costs();
+  for (int count = 0; count < 10; ++count) heap.serve(8 * kMiB, 2 * kMiB);
+  EXPECT_EQ((heap.costs() - before).refaulted_bytes, 0U);
   EXPECT_EQ(heap.ledger().cached_bytes, 12 * kMiB);
 }
 
