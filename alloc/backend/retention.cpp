@@ -32,9 +32,9 @@ void Retention::update() {
   const float fading =
       allowance_.advance(static_cast<float>(busy_ns), static_cast<float>(spent_ns), share_.get());
   // A fixed budget is not the rule's to cut, only to divide.
-  const Budgets budgets =
-      choose_budgets({pages_.pool(kSmallPool).costs(fading), pages_.pool(kLargePool).costs(fading)},
-                     is_fixed() ? 0 : allowance_.nanoseconds(), fixed_pages_.get());
+  const Budgets budgets = choose_budgets(
+      {pages_.pool(kSmallPool).costs(fading), pages_.pool(kLargePool).costs(fading)},
+      is_fixed() ? 0 : allowance_.nanoseconds(), pages_.used_pages(), fixed_pages_.get());
   for (size_t pool = 0; pool < kPoolCount; ++pool) budget_pages_[pool].set(budgets[pool]);
   if (is_fixed()) return;
   busy_ns_.add(busy_ns);

@@ -92,13 +92,16 @@ struct PoolCosts {
   float page_price_ns = 0;  // to release a page and fault it in again
 };
 
-// The whole allowance must buy at least this much, so a budget is never cut at a dearer rate.
-inline constexpr float kLeastBoughtPages = pages_for(4 * kMiB);
+// What the whole allowance must buy, to be worth spending. No budget is cut at a dearer rate.
+constexpr size_t pages_worth_buying(size_t used_pages) {
+  return std::clamp(used_pages / 8, pages_for(4 * kMiB), pages_for(32 * kMiB));
+}
 
 // Starts from the least, and raises whichever budget saves the most time for its memory. It stops
 // early once they come to `most_pages`.
 inline Budgets choose_budgets(const std::array<PoolCosts, kPoolCount>& pools, float allowance_ns,
-                              size_t most_pages = SIZE_MAX) {
+                              size_t used_pages = 0, size_t most_pages = SIZE_MAX) {
+  const float dearest_page_ns = allowance_ns / static_cast<float>(pages_worth_buying(used_pages));
   std::array<size_t, kPoolCount> rungs{};
   const auto cost_ns = [&](size_t pool, size_t steps_up) {
     return pools[pool].curve.refaults(rungs[pool] + steps_up) * pools[pool].page_price_ns;
@@ -112,7 +115,7 @@ inline Budgets choose_budgets(const std::array<PoolCosts, kPoolCount>& pools, fl
   while (kRungPages[rungs[0]] + kRungPages[rungs[1]] < static_cast<float>(most_pages)) {
     const size_t best = saving_per_page(1) > saving_per_page(0) ? 1 : 0;
     const bool fits = cost_ns(0, 0) + cost_ns(1, 0) <= allowance_ns;
-    if (fits && saving_per_page(best) * kLeastBoughtPages <= allowance_ns) break;
+    if (fits && saving_per_page(best) <= dearest_page_ns) break;
     ++rungs[best];
   }
   return {static_cast<size_t>(kRungPages[rungs[0]]), static_cast<size_t>(kRungPages[rungs[1]])};

@@ -57,7 +57,7 @@ Policy priced_rule(Prices prices, float share, float memory_ns) {
                                   message.peak[pool] - message.end[pool]);
       pools[pool].curve.fade(fading);
     }
-    return choose_budgets(pools, allowance.nanoseconds());
+    return choose_budgets(pools, allowance.nanoseconds(), message.end[0] + message.end[1]);
   };
 }
 

@@ -33,14 +33,18 @@ TEST(Rule, SpendsTheAllowanceWhereMemoryIsCheapestToGetBack) {
   EXPECT_EQ(budgets, (Budgets{64 * kMiBPages, kMiBPages / 2}));
 }
 
-TEST(Rule, DoesNotSpendItsWholeAllowanceOnSavingAMiBOrTwo) {
-  // Releasing all of either would just fit.
-  const auto budget_for = [](size_t mib) {
+TEST(Rule, DoesNotSpendItsWholeAllowanceOnASmallSaving) {
+  // Releasing all of each would just fit.
+  const auto budget_for = [](size_t mib, size_t used_mib) {
     const float page_price_ns = 1e7F / static_cast<float>(mib * kMiBPages);
-    return choose_budgets({repeating(mib * kMiBPages, 11, page_price_ns), {}}, 1e8)[0];
+    return choose_budgets({repeating(mib * kMiBPages, 11, page_price_ns), {}}, 1e8,
+                          used_mib * kMiBPages)[0];
   };
-  EXPECT_EQ(budget_for(3), 3 * kMiBPages);
-  EXPECT_EQ(budget_for(5), kMiBPages / 2);
+  EXPECT_EQ(budget_for(3, 0), 3 * kMiBPages);
+  EXPECT_EQ(budget_for(5, 0), kMiBPages / 2);
+  EXPECT_EQ(budget_for(14, 128), 14 * kMiBPages);
+  EXPECT_EQ(budget_for(20, 128), kMiBPages / 2);
+  EXPECT_EQ(budget_for(40, 100'000), kMiBPages / 2);
 }
 
 TEST(Rule, AnOverspendShrinksTheAllowanceUntilItIsPaidBack) {
