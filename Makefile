@@ -124,7 +124,7 @@ TIDY_NODES = 225000
 tidy_depth = $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES))
 # A header is checked with each source that includes it.
 tidy_jobs := $(addprefix tidy/,$(filter %.c %.cpp,$(FILES)))
-native_lints := lint-layout $(tidy_jobs)
+native_lints := lint-layout lint-clang $(tidy_jobs)
 .PHONY: $(native_lints)
 
 lint: lint-python lint-native
@@ -139,6 +139,13 @@ lint-native:
 
 lint-layout: $(stamps)/dev
 	@echo clang-format; clang-format --dry-run -Werror $(FILES)
+
+# The system's Clang may be far older than clang-tidy. The fuzzers' build tries it on the core.
+hook_sources = $(filter python_hook/%.cpp torch_hook/takeover/%.cpp,$(FILES))
+lint-clang: $(stamps)/dev
+	@echo clang++; echo $(hook_sources) | xargs -r clang++ -std=c++20 -fsyntax-only -Werror -I. \
+	  $(addprefix -I,$(wildcard */include)) \
+	  -isystem "$$($(python) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
 $(tidy_jobs): tidy/%: $(native)/compile_commands.json
 	@echo clang-tidy $*; $(CLANG_TIDY) -quiet $(tidy_depth) -p $(native) $*

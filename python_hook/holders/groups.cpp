@@ -26,7 +26,8 @@ Cycle cycle_of(Forest& forest, const Root& root) {
   }
   const std::span types(cycle.types, cycle.count);
   std::ranges::reverse(types);
-  std::ranges::rotate(types, std::ranges::min_element(types, {}, name_of));
+  // NOLINTNEXTLINE(modernize-use-ranges): Clang 14 cannot compile the subrange that it returns
+  std::rotate(types.begin(), std::ranges::min_element(types, {}, name_of), types.end());
   return cycle;
 }
 
