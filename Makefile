@@ -10,6 +10,7 @@ python := $(VENV)/bin/python
 stamps := $(VENV)/stamps
 wheel_folder := $(VENV)/wheel
 native := build/native
+lint := build/lint
 vllm_venv := $(VENV)/vllm-$(VLLM)
 files = $(shell find $(wildcard $(1)) -name __pycache__ -prune -o $(2) -print)
 # Folders are listed too, so that removing a file counts as a change.
@@ -76,7 +77,7 @@ side_by_side = $(MAKE) --no-print-directory --keep-going --output-sync=target \
 # make starts whatever is ready first. With all set up beforehand, the checks start in this order:
 # the long ones first, and then clang-tidy's many short jobs, which fill the gaps.
 setup = $(stamps)/dev $(stamps)/package $(stamps)/fuzz $(suites_venv)/package.stamp \
-  $(native)/compile_commands.json
+  $(native)/compile_commands.json $(lint)/compile_commands.json
 checks = test-python-hook test-python-rest test-native test-suites-quick test-sanitizers \
   test-fuzz-quick lint-python $(native_lints)
 
@@ -107,9 +108,13 @@ native: $(native)/compile_commands.json
 test-native: native
 	ctest --test-dir $(native) --output-on-failure --no-tests=error -j $(JOBS)
 
-$(native)/compile_commands.json: $(stamps)/dev CMakeLists.txt \
+# Headers are most of each file's time, so the tests' builds compile a target as one file.
+# clang-tidy needs the files apart.
+unity := -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0
+$(native)/compile_commands.json: options = $(unity)
+$(native)/compile_commands.json $(lint)/compile_commands.json: $(stamps)/dev CMakeLists.txt \
   $(call files,alloc bench python_hook tests torch_hook,-regex '.*\(CMakeLists.txt\|\.cmake\)')
-	cmake -S . -B $(native) -G Ninja -DPython_EXECUTABLE="$(abspath $(python))" \
+	cmake -S . -B $(@D) -G Ninja -DPython_EXECUTABLE="$(abspath $(python))" $(options) \
 	  -DEPOCHALLOC_WERROR=ON -DEPOCHALLOC_BUILD_TESTS=ON -DEPOCHALLOC_BUILD_BENCHMARKS=ON \
 	  -DEPOCHALLOC_BUILD_EXTENSION=ON --log-level=WARNING
 	@touch $@
@@ -147,8 +152,8 @@ lint-clang: $(stamps)/dev
 	  $(addprefix -I,$(wildcard */include)) \
 	  -isystem "$$($(python) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
 
-$(tidy_jobs): tidy/%: $(native)/compile_commands.json
-	@echo clang-tidy $*; $(CLANG_TIDY) -quiet $(tidy_depth) -p $(native) $*
+$(tidy_jobs): tidy/%: $(lint)/compile_commands.json
+	@echo clang-tidy $*; $(CLANG_TIDY) -quiet $(tidy_depth) -p $(lint) $*
 
 format: $(stamps)/dev
 	$(python) -m ruff check --fix-only

@@ -7,7 +7,7 @@ namespace epochalloc {
 namespace {
 
 // The most that exists twice during a copy, and that is unmapped between looks at the clock.
-constexpr size_t kStepBytes = 8 * kMiB;
+constexpr size_t kMappingStepBytes = 8 * kMiB;
 
 }  // namespace
 
@@ -47,7 +47,7 @@ Address Mappings::copy_from(Extent run, size_t bytes, bool& run_is_clean) {
   if (start == 0) return 0;
   for (size_t done = 0; done < run.bytes;) {
     const Address from = run.start + done;
-    const Extent step{from, std::min(round_up(from + 1, kStepBytes), run.end()) - from};
+    const Extent step{from, std::min(round_up(from + 1, kMappingStepBytes), run.end()) - from};
     std::memcpy(pointer_to(start + done), pointer_to(step.start), step.bytes);
     const Address first = round_up(step.start, os_.page_bytes());
     const Address end = round_down(step.end(), os_.page_bytes());
@@ -97,14 +97,14 @@ size_t Mappings::release(uint64_t deadline_ns) {
 
 Extent Mappings::take_step() {
   Freed* freed = freed_.load();
-  while (freed != nullptr && freed->bytes <= kStepBytes &&
+  while (freed != nullptr && freed->bytes <= kMappingStepBytes &&
          !freed_.compare_exchange_weak(freed, freed->next)) {
   }
   if (freed == nullptr) return {};
   Extent step{address_of(freed), freed->bytes};
-  if (step.bytes > kStepBytes) {
-    freed->bytes -= kStepBytes;
-    step = {step.end() - kStepBytes, kStepBytes};
+  if (step.bytes > kMappingStepBytes) {
+    freed->bytes -= kMappingStepBytes;
+    step = {step.end() - kMappingStepBytes, kMappingStepBytes};
   } else if (!map_.tag(step.start).empty()) {
     map_.set_vacated(step.start);
     map_.set_tag(step.start, {});

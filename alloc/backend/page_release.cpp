@@ -8,9 +8,6 @@
 namespace epochalloc {
 namespace {
 
-// Cheapest first, both to release and to fault in again.
-enum class Pass : uint8_t { kWholeChunks, kLoosePages, kHugePagesToSplit };
-
 // Keeps a batch to a few milliseconds, so that a deadline can be met.
 constexpr size_t kMostPagesPerBatch = pages_for(16 * kMiB);
 // Below this, a range's tags are too few to be worth a second system call.
@@ -23,6 +20,9 @@ constexpr size_t kFewestPagesToUnmap = pages_for(16 * kMiB);
 // reverse of the order in which pages are taken.
 class PagePool::Release {
  public:
+  // Cheapest first, both to release and to fault in again.
+  enum class Pass : uint8_t { kWholeChunks, kLoosePages, kHugePagesToSplit };
+
   Release(PagePool& pool, Pass pass, size_t keep_pages)
       : pool_(pool), batch_(pool.in_flight_), pass_(pass), keep_pages_(keep_pages) {}
 
@@ -193,7 +193,8 @@ size_t PagePool::release(ReleaseLimits limits) {
   const uint64_t start_cpu_ns = os_.thread_cpu_ns();
   retry_refused();
   size_t released = 0;
-  for (const Pass pass : {Pass::kWholeChunks, Pass::kLoosePages, Pass::kHugePagesToSplit}) {
+  for (const Release::Pass pass : {Release::Pass::kWholeChunks, Release::Pass::kLoosePages,
+                                   Release::Pass::kHugePagesToSplit}) {
     Release batches(*this, pass, limits.keep_pages);
     while (os_.now_ns() < limits.deadline_ns && batches.pick()) {
       batches.advise();

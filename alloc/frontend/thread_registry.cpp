@@ -23,6 +23,16 @@ size_t owned_pages(const ThreadHeap& thread) {
   return peek(thread.acquired_pages) + peek(thread.kept_pages);
 }
 
+size_t takeable_pages(const ThreadHeap& thread, bool with_current_spans) {
+  const size_t span_pages = with_current_spans ? owned_pages(thread) : peek(thread.acquired_pages);
+  return span_pages + thread.runs.pages();
+}
+
+bool has_refilled_since_sweep(ThreadHeap& thread) {
+  const uint64_t refills = thread.refills.get();
+  return std::exchange(thread.refills_at_sweep, refills) != refills;
+}
+
 void close(ThreadHeap& thread) {
   thread.size_limit.store(0, std::memory_order_relaxed);
   thread.identity.store(0, std::memory_order_relaxed);
@@ -109,26 +119,25 @@ bool ThreadRegistry::synchronise(bool may_sleep) {
   return may_sleep;
 }
 
+bool ThreadRegistry::is_crowded() const {
+  size_t pages = 0;
+  for_each([&](const ThreadHeap& thread) { pages += thread.in_use ? owned_pages(thread) : 0; });
+  return pages > kMostOwnedPagesOfAll;
+}
+
 size_t ThreadRegistry::collect(const ThreadHeap* own, Which which) {
   const Guard guard(lock_);
   bool any_closed = false;
   size_t at_work = 0;
-  size_t all_owned_pages = 0;
-  for_each([&](const ThreadHeap& thread) {
-    if (thread.in_use) all_owned_pages += owned_pages(thread);
-  });
-  const bool crowded = all_owned_pages > kMostOwnedPagesOfAll;
+  const bool crowded = is_crowded();
   for_each([&](ThreadHeap& thread) {
     if (&thread == own || !thread.in_use) return;
     bool holds_enough = thread.holds_pages.get();
     if (which == Which::kSleepers) {
-      const uint64_t refills = thread.refills.get();
-      if (std::exchange(thread.refills_at_sweep, refills) != refills) {
-        ++at_work;
-        if (!crowded) return;
-      }
-      const size_t span_pages = crowded ? owned_pages(thread) : peek(thread.acquired_pages);
-      holds_enough = span_pages + thread.runs.pages() >= kSleepersPages;
+      const bool has_worked = has_refilled_since_sweep(thread);
+      at_work += has_worked;
+      if (has_worked && !crowded) return;
+      holds_enough = takeable_pages(thread, crowded) >= kSleepersPages;
     }
     if (!holds_enough && thread.inbox.empty()) return;
     close(thread);

@@ -61,6 +61,7 @@ class ThreadRegistry {
   void unlock_after_fork(bool in_child);
 
  private:
+  bool is_crowded() const;
   bool synchronise(bool may_sleep);
   void reopen(ThreadHeap& thread);
   void make_spare(ThreadHeap& thread);

@@ -8,8 +8,8 @@ namespace epochalloc::profile {
 namespace {
 
 constexpr uint64_t kLeastFaultBytes = 4 * kMiB;
-constexpr uint64_t kWaitPerCost = 1000;
-constexpr uint64_t kLongestWaitNs = 10 * kSecondNs;
+constexpr uint64_t kWaitPerScanCost = 1000;
+constexpr uint64_t kLongestCopyScanWaitNs = 10 * kSecondNs;
 
 uint8_t copied_eighths(const PageTable& table, Address block, size_t size) {
   if (size <= PageTable::page_bytes()) return table.at(block).is_private() ? 8 : 0;
@@ -69,7 +69,8 @@ void CopyWatch::scan(Sampler& sampler, Os& os) {
   }
   copying.inherited_bytes = inherited_bytes;
   copying.copied_bytes = copied_bytes;
-  next_scan_ns_ = start_ns + std::min((os.now_ns() - start_ns) * kWaitPerCost, kLongestWaitNs);
+  next_scan_ns_ =
+      start_ns + std::min((os.now_ns() - start_ns) * kWaitPerScanCost, kLongestCopyScanWaitNs);
 }
 
 }  // namespace epochalloc::profile

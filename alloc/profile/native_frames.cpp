@@ -13,8 +13,8 @@ namespace epochalloc::profile {
 namespace {
 
 constexpr int kMostSteps = 40;
-constexpr std::string_view kLibraries[] = {"/libc.so", "/libstdc++.so", "/libc++.so",
-                                           "/libc++abi.so", "/libc10.so"};
+constexpr std::string_view kRuntimeLibraries[] = {"/libc.so", "/libstdc++.so", "/libc++.so",
+                                                  "/libc++abi.so", "/libc10.so"};
 
 constinit char program_path[256] = {};  // written before any module can be found
 
@@ -29,8 +29,8 @@ bool add_frame(CallStack& stack, Address return_address) {
   if (!find_module(call, found)) return false;
   const std::string_view path = *found.link->l_name != '\0' ? found.link->l_name : program_path;
   if (contains(path, "/libepochalloc")) return true;
-  const bool in_library =
-      std::ranges::any_of(kLibraries, [&](std::string_view part) { return contains(path, part); });
+  const bool in_library = std::ranges::any_of(
+      kRuntimeLibraries, [&](std::string_view part) { return contains(path, part); });
   if (stack.has_room(in_library)) {
     stack.add({path, "", static_cast<uint32_t>(call - found.link->l_addr)}, in_library);
   }

@@ -200,7 +200,7 @@ PyObject* install_torch_hook(PyObject* /*module*/, PyObject* /*unused*/) {
   return Py_BuildValue("z", active ? nullptr : reason);
 }
 
-PyMethodDef functions[] = {
+PyMethodDef module_functions[] = {
     {"purge", purge, METH_NOARGS,
      "purge()\n--\n\nReleases all cached memory to the system, and returns the bytes released."},
     {"read_stats", read_stats, METH_NOARGS, nullptr},
@@ -239,7 +239,7 @@ void release(void* module) { Py_XDECREF(state_of(static_cast<PyObject*>(module))
 constexpr int kMultipleInterpretersSlot = 3;
 constexpr uintptr_t kOwnGilSupported = 2;
 
-PyModuleDef_Slot slots[] = {
+PyModuleDef_Slot module_slots[] = {
     {kMultipleInterpretersSlot, reinterpret_cast<void*>(kOwnGilSupported)},
 #ifdef Py_GIL_DISABLED
     {Py_mod_gil, Py_MOD_GIL_NOT_USED},
@@ -251,7 +251,7 @@ PyModuleDef_Slot slots[] = {
 // Versions before 3.12 refuse the first slot.
 PyModuleDef_Slot* slots_for_this_version() {
   const long minor_version = std::strtol(Py_GetVersion() + std::strlen("3."), nullptr, 10);
-  return minor_version >= 12 ? slots : slots + 1;
+  return minor_version >= 12 ? module_slots : module_slots + 1;
 }
 
 PyModuleDef definition = {
@@ -259,7 +259,7 @@ PyModuleDef definition = {
     .m_name = "epochalloc._native",
     .m_doc = nullptr,
     .m_size = sizeof(ModuleState),
-    .m_methods = functions,
+    .m_methods = module_functions,
     .m_slots = slots_for_this_version(),
     .m_traverse = nullptr,
     .m_clear = nullptr,

@@ -20,19 +20,19 @@ PyObject* call_unbound(PyObject* /*self*/, PyObject* arguments, PyObject* keywor
   return result;
 }
 
-PyType_Slot slots[] = {
+PyType_Slot method_slots[] = {
     {Py_tp_descr_get, reinterpret_cast<void*>(bind)},
     {Py_tp_call, reinterpret_cast<void*>(call_unbound)},
     {},
 };
 
-PyType_Spec spec = {"epochalloc._native.SelfMethod", sizeof(PyObject), 0,
-                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, slots};
+PyType_Spec method_spec = {"epochalloc._native.SelfMethod", sizeof(PyObject), 0,
+                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, method_slots};
 
 }  // namespace
 
 PyObject* make_self_method() {
-  PyObject* type = PyType_FromSpec(&spec);
+  PyObject* type = PyType_FromSpec(&method_spec);
   if (type == nullptr) return nullptr;
   PyObject* method = PyObject_CallNoArgs(type);
   Py_DecRef(type);

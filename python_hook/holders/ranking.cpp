@@ -100,7 +100,9 @@ class Ranking {
   }
 
   void insert(Candidate candidate) {
-    candidate.score = score(candidate.bytes);
+    // A library that takes its working buffers, as MKL does, grows once and is not to blame.
+    const bool may_be_scratch = candidate.last == kNoGroup && !is_leaking_;
+    candidate.score = may_be_scratch ? candidate.bytes.live : score(candidate.bytes);
     candidate.bytes.growth = growth_in(candidate.bytes);
     for (Candidate& listed : best_) {
       if (candidate.score > listed.score) std::swap(candidate, listed);

@@ -19,7 +19,7 @@ enum class Pymalloc : uint8_t { kUndecided, kIn, kOut };
 constinit std::atomic<Pymalloc> pymalloc{Pymalloc::kUndecided};
 
 // What CPython had before the hook. Written before the hook is set.
-constinit ArenaAllocator replaced = {};
+constinit ArenaAllocator replaced_arenas = {};
 
 bool decide(Pymalloc wanted) {
   Pymalloc found = Pymalloc::kUndecided;
@@ -29,14 +29,14 @@ bool decide(Pymalloc wanted) {
 void* hook_allocate(void* /*context*/, size_t size) {
   if (size < kSmallestArenaBytes) return process::allocate<Domain::kPython>(size);
   if (decide(Pymalloc::kIn)) return process::allocate_aligned(Domain::kPython, size, kPoolBytes);
-  return replaced.allocate(replaced.context, size);
+  return replaced_arenas.allocate(replaced_arenas.context, size);
 }
 
 void hook_free(void* /*context*/, void* block, size_t size) {
   if (process::owns(block)) {
     process::deallocate<Domain::kPython>(block, [](void* /*never*/) {});
   } else {
-    replaced.free(replaced.context, block, size);
+    replaced_arenas.free(replaced_arenas.context, block, size);
   }
 }
 
@@ -45,12 +45,12 @@ void hook_free(void* /*context*/, void* block, size_t size) {
 void set_arena_hook(const CPython& python) {
   // Arenas outlive a restart, after which CPython would munmap a part of the heap to free one.
   if (python.may_forget_hooks()) keep_pymalloc_out();
-  replaced = python.arena_allocator();
+  replaced_arenas = python.arena_allocator();
   // Free goes first, for the same reason as in set_block_hooks.
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  python.set_arena_allocator({replaced.context, replaced.allocate, hook_free});
+  python.set_arena_allocator({replaced_arenas.context, replaced_arenas.allocate, hook_free});
   std::atomic_thread_fence(std::memory_order_seq_cst);
-  python.set_arena_allocator({replaced.context, hook_allocate, hook_free});
+  python.set_arena_allocator({replaced_arenas.context, hook_allocate, hook_free});
 }
 
 bool keep_pymalloc_out() { return decide(Pymalloc::kOut); }

@@ -43,11 +43,6 @@ set_source_files_properties(api/from_c.c PROPERTIES COMPILE_OPTIONS "-std=c99;-p
 target_link_libraries(process_test PRIVATE test_process)
 add_test(NAME process COMMAND process_test --gtest_brief=1)
 
-# GoogleTest's headers are most of each file's time. clang-tidy needs the files apart.
-option(EPOCHALLOC_UNITY_TESTS "Compile each of the core's test programs as one file" OFF)
-set_target_properties(test_heap heap_test process_test PROPERTIES
-  UNITY_BUILD ${EPOCHALLOC_UNITY_TESTS} UNITY_BUILD_BATCH_SIZE 0)
-
 add_subdirectory(override)
 add_subdirectory(compat)
 add_subdirectory(profile)

@@ -5,7 +5,7 @@
 # $(call build_core_tests,FOLDER,FLAGS)
 define build_core_tests
 cmake -S . -B build/$(1) -G Ninja -DEPOCHALLOC_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=None -DEPOCHALLOC_ASSERTIONS=ON \
-  -DEPOCHALLOC_UNITY_TESTS=ON -DCMAKE_CXX_FLAGS='-O1 -g1 $(2)' -DCMAKE_C_FLAGS='-O1 -g1 $(2)' --log-level=WARNING
+  $(unity) -DCMAKE_CXX_FLAGS='-O1 -g1 $(2)' -DCMAKE_C_FLAGS='-O1 -g1 $(2)' --log-level=WARNING
 cmake --build build/$(1) -j $(JOBS) --target heap_test process_test
 endef
 

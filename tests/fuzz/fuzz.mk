@@ -8,7 +8,7 @@ fuzz_names := operations published settings
 
 fuzzers:
 	.ci/install-system-packages demo test
-	CC=clang CXX=clang++ cmake -S . -B build/fuzz -G Ninja -DEPOCHALLOC_BUILD_TESTS=ON -DEPOCHALLOC_UNITY_TESTS=ON \
+	CC=clang CXX=clang++ cmake -S . -B build/fuzz -G Ninja -DEPOCHALLOC_BUILD_TESTS=ON $(unity) \
 	  -DEPOCHALLOC_ASSERTIONS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='$(fuzz_flags)' --log-level=WARNING
 	cmake --build build/fuzz -j $(JOBS) --target $(fuzz_names:%=%_fuzzer)
 

@@ -1,4 +1,7 @@
 // What a message costs in locks, system calls and refaults.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "tests/alloc/support/test_heap.h"
 
 namespace epochalloc::test {
@@ -78,7 +81,18 @@ TEST(Flood, ItsTemporariesTakeNoRoom) {
   EXPECT_LE(heap.ledger().fragmented_bytes, 256 * kKiB);
 }
 
+// Linux before 5.14 refuses the advice, and QEMU ignores it.
+bool kernel_faults_in_when_advised() {
+  const Extent page{Os().map(getpagesize()), static_cast<size_t>(getpagesize())};
+  constexpr int kPopulateWrite = 23;  // older headers lack it
+  madvise(pointer_to(page.start), page.bytes, kPopulateWrite);
+  const bool resident = resident_bytes_in(page) != 0;
+  Os().unmap(page);
+  return resident;
+}
+
 TEST(Helper, FaultsInAheadOfAFloodAndLeavesLittleOver) {
+  if (!kernel_faults_in_when_advised()) GTEST_SKIP() << "needs MADV_POPULATE_WRITE";
   TestHeap heap;
   heap.has_helper = true;
   const auto epoch = heap.begin_epoch();
@@ -96,6 +110,7 @@ TEST(Helper, FaultsInAheadOfAFloodAndLeavesLittleOver) {
 }
 
 TEST(Helper, FaultsInATensorTooLargeForItsThreadButNoCallocsBlock) {
+  if (!kernel_faults_in_when_advised()) GTEST_SKIP() << "needs MADV_POPULATE_WRITE";
   TestHeap heap;
   heap.has_helper = true;
   heap.wake();

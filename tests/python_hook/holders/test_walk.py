@@ -33,6 +33,20 @@ def test_growth_goes_to_the_leak_and_not_to_a_larger_cache_that_shares_its_line(
     assert cache["growth_bytes"] < 15 * MIB < 45 * MIB < cache["live_bytes"]
 
 
+def test_a_native_buffer_taken_once_does_not_outrank_a_larger_container():
+    code = """
+        import ctypes, time
+        table = [bytes(MIB) for _ in range(24)]
+        for number in range(200):
+            time.sleep(0.003)
+            with epochalloc.epoch():
+                if number == 120:
+                    ctypes.CDLL(None).malloc(6 * MIB)
+        report([holder.path for holder in epochalloc.diagnose(holders=True).holders[:2]])
+    """
+    assert observe(code, Mode.PRELOADED) == ["__main__.table[...] -> bytes", "held by native code"]
+
+
 def test_it_runs_no_code_and_writes_to_no_object():
     code = """
         import gc, os, sys
