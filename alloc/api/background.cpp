@@ -111,6 +111,7 @@ bool listen() {
       return true;
     }
     if (((asked & kStop) != 0 || is_last_thread()) && listening.exchange(false)) return false;
+    observe_at_rest();
     holders::poll();
   }
 }

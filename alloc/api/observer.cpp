@@ -154,6 +154,10 @@ void observe_in_background(bool is_last) {
   }
 }
 
+void observe_at_rest() {
+  if (recorder.has_unseen_copies()) record(Occasion::kResting);
+}
+
 void observe_rename(Attribution epoch) {
   const HeapCall call(existing_heap());
   sampler.relabel(epoch.key, labels.text(epoch.label));

@@ -73,6 +73,11 @@ bool Recorder::has_shrunk(Heap& heap) const {
          2 * used_pages(heap) + kLeastSwingPages < published_used_pages_.get();
 }
 
+bool Recorder::has_unseen_copies() {
+  const Guard guard(lock_);
+  return life_.published.kernel_bytes >= kBytesToPublish && copies_.is_due(0, true);
+}
+
 void Recorder::try_record(const Subject& subject, Occasion occasion) {
   if (!has_subject(subject.heap)) return;
   if (!is_in_malloc(occasion)) {

@@ -44,6 +44,8 @@ class Recorder {
   bool has_new_peak(Heap& heap) const;
   // Most of the heap has been freed, with no background thread to notice.
   bool has_shrunk(Heap& heap) const;
+  // A forked child copies pages just by reading objects, which need not wake the heap.
+  bool has_unseen_copies();
   bool has_chores() const { return has_chores_.get(); }
 
   // For a thread that allocates, it does nothing if another is at it.

@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -49,13 +50,15 @@ def service():
 def test_the_first_holder_is_the_guilty_one(service, leak):
     pid, get = service
     get("mend")
-    for _ in range(32):
+    for _ in range(64):
         get(leak)
+        # Any faster, and the sampler would pass over so many tensors that its estimate was rough.
+        time.sleep(0.025)
     outside = json.loads(command("diagnose", pid, "--holders", "--json").stdout)
     for diagnosis in (outside, get("diagnosis")):
         holder = diagnosis["holders"][0]
         assert holder["path"] == PATHS[leak]
-        assert holder["live_bytes"] == pytest.approx(32 << 20, rel=0.3)
+        assert holder["live_bytes"] == pytest.approx(64 << 20, rel=0.3)
         site = holder["site"]
         assert (site["file"], site["function"]) == (str(FOLDER / "service.py"), "encode")
         assert "-packages/" in holder["stack"][0]["file"]

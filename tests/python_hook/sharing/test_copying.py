@@ -8,7 +8,7 @@ import pytest
 from bench import memory
 from tests.python_hook.diagnosis.running import command, running
 from tests.python_hook.sharing.watching import rows_of
-from tests.support.child import MIB
+from tests.support.child import MIB, wait_until
 from tests.support.processes import Mode, observe, system_library
 
 TABLE = "import gc, os; table = [[str(n)] for n in range(500_000)]\n"
@@ -58,12 +58,31 @@ def test_a_child_that_collects_and_then_sleeps_is_seen_from_outside():
             with epochalloc.epoch():
                 gc.collect()
             print(os.getpid(), flush=True)
-        sys.stdin.read()
+            sys.stdin.read()
+        else:
+            os.wait()
     """
     with running(TABLE, then) as parent:
         child = int(parent.stdout.readline())
         assert json.loads(command("diagnose", child, "--json").stdout)["verdict"] == "copied"
         assert command("top", parent.pid).stdout.splitlines()[3].split()[-1] == "copied"
+
+
+def test_so_is_one_that_copies_while_its_heap_rests():
+    then = """
+        if os.fork() == 0:
+            own = [str(n) for n in range(200_000)]
+            print(os.getpid(), flush=True)
+            time.sleep(3)
+            for row in table:
+                row[0]
+            os.read(0, 1)
+        else:
+            os.wait()
+    """
+    with running(TABLE, then) as parent:
+        child = int(parent.stdout.readline())
+        wait_until(lambda: "copied: " in command("diagnose", child).stdout)
 
 
 def test_stats_follow_the_kernel():

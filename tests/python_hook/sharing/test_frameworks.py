@@ -8,6 +8,7 @@ import pytest
 from bench.prefork import sessions, table
 from tests.python_hook.diagnosis.running import command
 from tests.python_hook.sharing.watching import rows_of, total_in_metrics
+from tests.support.child import wait_until
 from tests.support.conda import with_packages
 from tests.support.processes import environment, preload_library
 
@@ -26,11 +27,16 @@ def test_loaders_workers_copy_next_to_nothing_of_a_shared_list(tmp_path):
 def test_without_that_they_are_said_to_copy_and_the_line_is_named():
     with sessions.loader(sys.executable, preloaded(1_000_000)) as found:
         pid, copied_bytes = found["copied"].popitem()
-        diagnosis = json.loads(command("diagnose", pid, "--json").stdout)
+
+        def once_it_has_caught_up():
+            diagnosis = json.loads(command("diagnose", pid, "--json").stdout)
+            return diagnosis["sites"][0]["growth_bytes"] > 0.6 * copied_bytes and diagnosis
+
+        diagnosis = wait_until(once_it_has_caught_up)
     site = diagnosis["sites"][0]
     assert (diagnosis["verdict"], site["file"]) == ("copied", table.__file__)
     assert site["source"].startswith("table = [")
-    assert site["growth_bytes"] == pytest.approx(copied_bytes, rel=0.5)
+    assert site["growth_bytes"] < 1.1 * copied_bytes
     assert diagnosis["growth_bytes_per_message"] > 0
     assert "epochalloc.share()" in diagnosis["advice"]
 
