@@ -47,7 +47,7 @@ class Retention {
   bool is_fixed() const { return fixed_pages_.get() != kNone; }
   bool keeps_nothing() const { return fixed_pages_.get() == 0; }
   // Then there is no time to spend on releases that the rule did not ask for.
-  bool is_overspent() const { return !within_means_.get(); }
+  bool is_overspent() const { return !is_fixed() && !within_means_.get(); }
   uint64_t busy_ns() const { return busy_ns_.get(); }
 
   // A thread that was lost in a fork may have held the lock.

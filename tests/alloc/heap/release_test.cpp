@@ -35,6 +35,22 @@ TEST_P(Ranges, EveryOsPageWithoutASurvivorIsReleased) {
   EXPECT_LE(heap.os.resident_bytes(), (survivors.size() + record_pages) * os_page_bytes);
 }
 
+// A message frees its large blocks, and then makes as much in small ones.
+size_t peak_of_a_change_in_size(const Settings& settings) {
+  TestHeap heap(settings);
+  const auto epoch = heap.begin_epoch();
+  heap.free_all(heap.make_many(32 * kMiB, kMiB));
+  heap.free_all(heap.make_many(32 * kMiB, 1000));
+  heap.end_epoch(epoch);
+  return heap.ledger().peak_resident_bytes;
+}
+
+TEST(Peak, CachedPagesAddToItOnlyWithinAFixedBudget) {
+  EXPECT_LE(peak_of_a_change_in_size(retaining(0)), 42 * kMiB);
+  EXPECT_LE(peak_of_a_change_in_size(retaining(4 * kMiB)), 42 * kMiB);
+  EXPECT_GE(peak_of_a_change_in_size(retaining(128 * kMiB)), 64 * kMiB);
+}
+
 // With small blocks and with large ones.
 class Budget : public testing::TestWithParam<size_t> {};
 INSTANTIATE_TEST_SUITE_P(, Budget, testing::Values(1000, 1'000'000));
