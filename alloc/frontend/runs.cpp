@@ -33,7 +33,8 @@ Grant Heap::take_pages(ThreadHeap& thread, PageRequest request) {
     scavenger_.make_room(&thread);
     grant = pages_.take(request);
   }
-  if (grant.has_clean) scavenger_.after_growth();
+  // Pages that the background thread has faulted in are growth too, though they are not clean.
+  if (grant.has_clean || pages_.pool(kSmallPool).pages_ahead() != 0) scavenger_.after_growth();
   return grant;
 }
 

@@ -135,9 +135,9 @@ void Scavenger::after_growth() {
     const Pause pause(*this, true);
     for (const size_t pool : {kLargePool, kSmallPool}) {
       const size_t excess = minus_or_zero(pages_.dirty_pages(), ceiling);
-      const size_t keep =
-          std::max({minus_or_zero(pages_.pool(pool).spare_pages(), excess), kChunkPages,
-                    retention_.keep_pages(pool, retention_.is_fixed())});
+      const size_t keep = std::max({minus_or_zero(pages_.pool(pool).spare_pages(), excess),
+                                    kChunkPages + ahead_pages(pool),
+                                    retention_.keep_pages(pool, retention_.is_fixed())});
       pages_.pool(pool).release({keep, pause.deadline_ns()});
     }
   }

@@ -36,19 +36,28 @@ TEST_P(Ranges, EveryOsPageWithoutASurvivorIsReleased) {
 }
 
 // A message frees its large blocks, and then makes as much in small ones.
-size_t peak_of_a_change_in_size(const Settings& settings) {
+size_t peak_of_a_change_in_size(const Settings& settings, bool has_helper = false) {
   TestHeap heap(settings);
+  heap.has_helper = has_helper;
+  heap.serve(8 * kMiB, kMiB);
+  heap.work(kSecondNs / 2);
   const auto epoch = heap.begin_epoch();
   heap.free_all(heap.make_many(32 * kMiB, kMiB));
   heap.free_all(heap.make_many(32 * kMiB, 1000));
+  const size_t resident_bytes = heap.os.resident_bytes();
   heap.end_epoch(epoch);
-  return heap.ledger().peak_resident_bytes;
+  return std::max<size_t>(resident_bytes, heap.ledger().peak_resident_bytes);
 }
 
 TEST(Peak, CachedPagesAddToItOnlyWithinAFixedBudget) {
   EXPECT_LE(peak_of_a_change_in_size(retaining(0)), 42 * kMiB);
   EXPECT_LE(peak_of_a_change_in_size(retaining(4 * kMiB)), 42 * kMiB);
   EXPECT_GE(peak_of_a_change_in_size(retaining(128 * kMiB)), 64 * kMiB);
+}
+
+TEST(Peak, IsTrimmedThoughAnotherThreadTakesTheFaults) {
+  EXPECT_LE(peak_of_a_change_in_size({}), 42 * kMiB);
+  EXPECT_LE(peak_of_a_change_in_size({}, true), 48 * kMiB);
 }
 
 // With small blocks and with large ones.
