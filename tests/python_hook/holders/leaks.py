@@ -14,6 +14,7 @@ import logging.handlers
 import queue
 import sys
 import threading
+import time
 import types
 import weakref
 
@@ -30,7 +31,19 @@ def leak(function):
     return function
 
 
+def slowly(count, per_sample):
+    """A range that waits after each `per_sample` numbers.
+
+    The sampler thins out above 500 samples a second, and might then miss a whole leak.
+    """
+    for number in range(count):
+        if number % per_sample == 0:
+            time.sleep(0.003)
+        yield number
+
+
 def payload():
+    time.sleep(0.003)  # as above
     return SECRET.encode() * 60_000
 
 
@@ -83,7 +96,7 @@ def table():
 
 @leak
 def small_records():
-    return keep([{"id": number, "name": str(number) * 9} for number in range(40_000)])
+    return keep([{"id": number, "name": str(number) * 9} for number in slowly(40_000, 500)])
 
 
 @leak
@@ -138,8 +151,8 @@ def default_argument():
 @leak
 def linked_list():
     head = None
-    for _ in range(25_000):
-        head = Box(bytes(400), head)
+    for _ in slowly(25_000, 200):
+        head = Box(bytes(1000), head)
     return keep(head)
 
 
@@ -155,7 +168,7 @@ def stream():
 
 @leak
 def numbers():
-    return keep([array.array("d", bytes(400_000)) for _ in range(COUNT)])
+    return keep([array.array("d", bytes(400_000)) for _ in slowly(COUNT, 1)])
 
 
 @leak
@@ -297,7 +310,7 @@ def lost_reference():
 def lost_blocks():
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
-    blocks = [libc.malloc(400_000) for _ in range(COUNT)]
+    blocks = [libc.malloc(400_000) for _ in slowly(COUNT, 1)]
     holder = first()
     for block in blocks:
         libc.free(ctypes.c_void_p(block))

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import time
 
 import epochalloc
 
@@ -15,25 +16,32 @@ KEPT = None
 torch.set_num_threads(1)
 
 
+def slowly():
+    """The sampler thins out above 500 samples a second, and might then miss a whole leak."""
+    for number in range(COUNT):
+        time.sleep(0.005)
+        yield number
+
+
 def tensors():
-    return [torch.ones(1 << 18) for _ in range(COUNT)]
+    return [torch.ones(1 << 18) for _ in slowly()]
 
 
 def views():
-    return {number: torch.ones(384, 1024)[0] for number in range(COUNT)}
+    return {number: torch.ones(384, 1024)[0] for number in slowly()}
 
 
 def graph():
     layer = torch.nn.Linear(512, 512)
     total = torch.zeros(())
-    for _ in range(COUNT):
+    for _ in slowly():
         total = total + layer(torch.ones(256, 512)).tanh().mean()
     return total
 
 
 def losses():
     layer = torch.nn.Linear(512, 512)
-    return [layer(torch.ones(256, 512)).tanh().mean() for _ in range(COUNT)]
+    return [layer(torch.ones(256, 512)).tanh().mean() for _ in slowly()]
 
 
 def storages():
@@ -45,16 +53,16 @@ def arrays_of_tensors():
 
 
 def arrays():
-    return [np.ones(1 << 17) for _ in range(COUNT)]
+    return [np.ones(1 << 17) for _ in slowly()]
 
 
 def array_views():
-    return [np.ones(1 << 17)[100:110] for _ in range(COUNT)]
+    return [np.ones(1 << 17)[100:110] for _ in slowly()]
 
 
 def object_array():
     table = np.empty(COUNT, dtype=object)
-    for index in range(COUNT):
+    for index in slowly():
         table[index] = {"pixels": bytes(1 << 20)}
     return table
 

@@ -14,7 +14,7 @@ FOLDER = Path(__file__).parent
 # A star stands for what differs between versions.
 PATHS = {
     "table": "__main__.KEPT[...] -> bytes",
-    "small_records": "__main__.KEPT[...] -> *",
+    "small_records": "__main__.KEPT[...]* -> *",
     "attribute": "__main__.KEPT.contents[...].contents -> bytes",
     "instance_dict": "__main__.KEPT.extra[...].contents -> bytes",
     "slot": "__main__.KEPT.größe[...] -> bytes",
