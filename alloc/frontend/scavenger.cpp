@@ -183,10 +183,15 @@ void Scavenger::end_epoch(ThreadHeap* own) {
   }
 }
 
-size_t Scavenger::release_all(ThreadHeap* own) {
+// Returns the pages that were in freed mappings.
+size_t Scavenger::gather(ThreadHeap* own) {
   flush_own(own);
   threads_.collect(own, ThreadRegistry::Which::kAll);
-  size_t released = pages_.mappings().release(UINT64_MAX);
+  return pages_.mappings().release(UINT64_MAX);
+}
+
+size_t Scavenger::release_all(ThreadHeap* own) {
+  size_t released = gather(own);
   for (const size_t pool : {kSmallPool, kLargePool}) {
     pages_.pool(pool).retry_refused();
     released += pages_.pool(pool).release(
@@ -202,9 +207,11 @@ size_t Scavenger::purge(ThreadHeap* own) {
   return released * kPageBytes;
 }
 
+// The kernel refuses by what is mapped, and not by what is resident, so the rest of the cache
+// stays.
 void Scavenger::make_room(ThreadHeap* own) {
   const Pause pause(*this, false);
-  release_all(own);
+  gather(own);
   pages_.unmap_unused_regions();
 }
 

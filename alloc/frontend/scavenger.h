@@ -41,7 +41,7 @@ class Scavenger {
   void flush_own(ThreadHeap* own);
   // Releases all that it can, and returns the bytes.
   size_t purge(ThreadHeap* own);
-  // For an allocation that has failed: purges, and gives back empty regions.
+  // For an allocation that has failed: takes what threads hold, and unmaps all that is empty.
   void make_room(ThreadHeap* own);
 
   bool wants_waking() const { return wants_waking_.get(); }
@@ -92,6 +92,7 @@ class Scavenger {
   bool defer_to_open_epoch();
   void release_after_free();
   size_t release_excess(uint64_t deadline_ns, bool spares_ahead = true);
+  size_t gather(ThreadHeap* own);
   size_t release_all(ThreadHeap* own);
   void trim_at_epoch_end(ThreadHeap& own);
   void release_unneeded(uint64_t now_ns);

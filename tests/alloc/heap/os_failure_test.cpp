@@ -119,6 +119,18 @@ TEST(Exhaustion, WhatOnePoolHasFreedServesTheOther) {
   }
 }
 
+TEST(Exhaustion, ARefusedRequestDoesNotCostTheCache) {
+  TestHeap heap(retaining(kGiB));
+  const Block survivor = heap.make(kMiB);
+  heap.serve(64 * kMiB, kMiB);
+  const size_t cached_bytes = heap.ledger().cached_bytes;
+  ASSERT_GE(cached_bytes, 60 * kMiB);
+  heap.os.fails = [](Call call) { return call == Call::kReserve; };
+  EXPECT_EQ(heap.allocate({.size = 100 * kGiB}), nullptr);
+  EXPECT_GE(heap.ledger().cached_bytes, cached_bytes);
+  heap.free(survivor.data);
+}
+
 TEST(LimitedAddressSpace, IsGivenBackForTheProgramsOwnMappings) {
   TestHeap heap;
   heap.os.limits_address_space = true;
