@@ -57,7 +57,7 @@ bool PagePool::wants_huge(PageRequest request) const {
   // A virtual machine may hand its free huge pages to its host, and pay dearly to get them back.
   // That is worth it once for memory that cycles: what was released a moment ago is still at hand.
   const Price& small = prices_.populate.page_ns() != 0 ? prices_.populate : prices_.touch;
-  return turnover_.is_cycling() || prices_.new_huge.page_ns() <= small.page_ns() ||
+  return reuses_huge() || prices_.new_huge.page_ns() <= small.page_ns() ||
          small_since_huge_ >= kPagesBetweenTrials + 4 * request.pages;
 }
 
@@ -84,7 +84,7 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request, bool hu
     for (size_t index = first_chunk; index < end_chunk; ++index) region.chunk(index).huge = true;
     region.mark_dirty(chunks);
     faults.huge = region.extent_of(chunks);
-    faults.reuses_huge = turnover_.is_cycling();
+    faults.reuses_huge = reuses_huge();
     clean.end = std::max(clean.first, chunks.first);
   } else if (!holds_large_ && is_dense(request)) {
     const size_t ahead = std::min(fault_streak_.get() / kAheadDivisor, kMostPagesAhead);

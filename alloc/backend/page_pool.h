@@ -161,6 +161,8 @@ class alignas(kCacheLineBytes) PagePool {
   Grant finish(Place place, Grant grant, const Faults& faults, Touch touch);
 
   bool is_dense(PageRequest request) const;
+  // The small pool's huge pages are mostly split round survivors, and so never come back whole.
+  bool reuses_huge() const { return holds_large_ && turnover_.is_cycling(); }
   bool wants_huge(PageRequest request) const;
   Faults plan_faults(Place place, PageRequest request, bool huge_works);
   void fault_in(const Faults& faults, Address run_start, Touch touch);

@@ -142,5 +142,15 @@ TEST(HugePages, AreLeftAloneForGrowthWhereNewOnesProveDearer) {
   }
 }
 
+TEST(HugePages, AreLeftAloneThereForSmallBlocksThatComeAndGoToo) {
+  for (const bool dear : {false, true}) {
+    TestHeap heap(retaining(0));
+    heap.os.offers_huge_pages = true;
+    if (dear) heap.os.huge_fault_page_ns = 3 * heap.os.fault_page_ns;
+    for (int message = 0; message < 10; ++message) heap.serve(24 * kMiB, 4000);
+    EXPECT_EQ(heap.os.huge_page_faults() > 16, !dear) << heap.os.huge_page_faults();
+  }
+}
+
 }  // namespace
 }  // namespace epochalloc::test
