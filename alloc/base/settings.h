@@ -15,7 +15,7 @@ struct Settings {
   std::optional<uint64_t> retain_bytes;         // a fixed budget; none: the retention rule
   std::optional<uint64_t> idle_ns = kSecondNs;  // none: no background thread
   std::optional<uint64_t> limit_bytes;          // none: the cgroup's; 0: there is no limit
-  double release_share = 0.08;                  // of busy time, that giving memory back may cost
+  double release_share = 0.06;                  // of busy time, that giving memory back may cost
   uint64_t holders_pause_ns = 5 * kSecondNs;
   HoldersMode holders = HoldersMode::kAsk;
   bool huge_pages = true;
