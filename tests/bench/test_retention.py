@@ -29,7 +29,7 @@ def test_only_the_rule_keeps_its_share_under_bursts(tmp_path):
         lines += [f"{number * 10**7} {peak} 0 0", f"{number * 10**7} 0 0 1"]
     (trace := tmp_path / "bursts.trace").write_text("\n".join(lines))
     table = cells(run_bench("retention", trace).stdout)
-    assert 5 < table["the rule"][1] < 11
+    assert 4 < table["the rule"][1] < 8
     assert table["median"][1] > 40
 
 
