@@ -21,11 +21,12 @@ constinit Relaxed<uint64_t> proportional_bytes;
 void measure() {
   const std::unique_lock guard(measuring, std::try_to_lock);
   const uint64_t start_ns = os.now_ns();
-  if (!guard || !share.allows(start_ns)) return;
+  // While another thread measures, the last figures serve. Before the first there are none.
+  if (guard ? !share.allows(start_ns) : proportional_bytes.get() != 0) return;
   const profile::Footprint found = profile::measure_footprint(0);
   private_bytes.set(found.private_bytes);
   proportional_bytes.set(found.proportional_bytes);
-  share.charge(start_ns, os.now_ns() - start_ns);
+  if (guard) share.charge(start_ns, os.now_ns() - start_ns);
 }
 
 void describe(epochalloc_stats& stats) {

@@ -88,15 +88,38 @@ def test_so_is_one_that_copies_while_its_heap_rests():
 def test_stats_follow_the_kernel():
     before, after = in_child("""
         from bench.memory import proportional_bytes
+        from tests.support.child import wait_until
         def look():
             stats = epochalloc.stats()
             return stats.private_bytes, stats.proportional_bytes / proportional_bytes("self")
         before = look()
         gc.collect()
-        report([before, look()])
+        # The figures are repeated while another thread measures, or the time for that is spent.
+        after = wait_until(lambda: (now := look())[1] > 0.95 and now)
+        report([before, after])
     """)
     assert before[0] < 8 * MIB < 30 * MIB < after[0]
     assert (before[1], after[1]) == pytest.approx((1, 1), rel=0.05)
+
+
+def test_threads_that_ask_at_once_in_a_new_child_all_get_figures():
+    code = """
+        import ctypes
+        from concurrent.futures import ThreadPoolExecutor
+        from tests.alloc.hazards.worker import in_child
+
+        def ask(_):
+            # ctypes drops the GIL, so that this one overlaps the other threads' calls.
+            ctypes.CDLL(None).epochalloc_get_stats((ctypes.c_uint64 * 512)(4096))
+            return epochalloc.stats().proportional_bytes
+
+        def least():
+            with ThreadPoolExecutor(4) as pool:
+                return min(pool.map(ask, range(4)))
+
+        report(min(in_child(least) for _ in range(10)))
+    """
+    assert observe(TABLE + textwrap.dedent(code), Mode.PRELOADED) > MIB
 
 
 def test_a_large_familys_estimate_adds_up_however_unevenly_it_has_copied():
