@@ -9,6 +9,7 @@ from tests.support.processes import Mode, observe
 def test_a_child_that_makes_python_objects_copies_little(mode):
     code = """
         import gc
+        import epochalloc
         from tests.alloc.hazards.worker import in_child
 
         def private_bytes():
@@ -20,6 +21,7 @@ def test_a_child_that_makes_python_objects_copies_little(mode):
             for request in range(200):
                 words = [f"{request:08}{n:08}" for n in range(4000)]
                 kept[request % 50 * 40 : request % 50 * 40 + 40] = words[::100]
+            epochalloc.purge()  # cached pages are private too, but no copies
             return private_bytes() - before
 
         vocabulary = [f"{n:016}" for n in range(900_000)][::3]
