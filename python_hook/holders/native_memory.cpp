@@ -99,9 +99,11 @@ void NativeMemory::sweep(Filter is_due) {
 void NativeMemory::scan_owner(NodeId owner) {
   const Address object = forest_.nodes[owner].object;
   const TypeFacts facts = forest_.types.of(object);
-  const Block body{object, 0,    owner,
-                   0,      true, facts.kind == Kind::kTensor || facts.kind == Kind::kStorage,
-                   false};
+  const Block body{.start = object,
+                   .owner = owner,
+                   .is_small = true,
+                   .is_tensors = facts.kind == Kind::kTensor || facts.kind == Kind::kStorage,
+                   .leads_to_data = facts.kind == Kind::kFile};
   if (facts.kind == Kind::kArray) follow(field(object, kArrayData), body);
   const std::span words(pointer_to<const Address>(object), facts.native_bytes / kWordBytes);
   for (size_t index = kHeaderBytes / kWordBytes; index < words.size(); ++index) {
@@ -137,7 +139,7 @@ bool NativeMemory::follow(Address word, const Block& from) {
   if (!could_be_pointer(word)) return false;
   if (forest_.is_seen(word)) return true;
   if (unreached_.contains(word)) {
-    if (unreached_.is_kept(word)) forest_.reach(word, from.owner);
+    if (unreached_.has_outside_reference(word)) forest_.reach(word, from.owner);
     return true;
   }
   Block next = from;
@@ -159,8 +161,8 @@ bool NativeMemory::follow(Address word, const Block& from) {
   const bool is_pythons = info->domain == Domain::kPython;
   if (is_pythons && is_known_object(start, info->usable_bytes)) return true;
   if (tag.sampled()) forest_.claim_around(word, from.owner, next.distance);
-  // Storage and text hold no pointers, but for whatever was there before.
-  const bool is_data = info->domain == Domain::kTorch ||
+  // Storage, text and a file's buffer hold no pointers, but for whatever was there before.
+  const bool is_data = from.leads_to_data || info->domain == Domain::kTorch ||
                        (is_pythons && info->is_small() && word == start && is_text(word));
   if (!is_data && forest_.see(word)) {
     next.bytes = static_cast<uint32_t>(std::min<size_t>(start + info->usable_bytes - word, kGiB));

@@ -24,13 +24,14 @@ class NativeMemory {
 
  private:
   struct Block {
-    Address start;
-    uint32_t bytes;
-    NodeId owner;
-    uint8_t distance;
-    bool is_small;    // in a slab or a bump page of the heap's
-    bool is_tensors;  // so its pointers into glibc's heap are worth their system calls
-    bool is_done;
+    Address start = 0;
+    uint32_t bytes = 0;
+    NodeId owner = kNoNode;
+    uint8_t distance = 0;
+    bool is_small = false;    // in a slab or a bump page of the heap's
+    bool is_tensors = false;  // so its pointers into glibc's heap are worth their system calls
+    bool leads_to_data = false;
+    bool is_done = false;
   };
 
   template <class Filter>

@@ -22,6 +22,7 @@ enum class Kind : uint8_t {
   kTraceback,
   kTask,
   kThreadLocal,
+  kFile,
   kContextNode,
   kArray,
   kTensor,

@@ -11,9 +11,10 @@ class Unreached {
   // is held by native code, as is all that it leads to. The rest are garbage.
   explicit Unreached(Forest& forest);
 
-  // These take any address. The second is true only of an object.
+  // It takes any address.
   bool contains(Address address) const { return find(address) != nullptr; }
-  bool is_kept(Address address) const;
+  // Of one that it contains. If not, a pointer to it in native memory is stale or borrowed.
+  bool has_outside_reference(Address object) const;
 
   // Each new root's first object is on a cycle.
   void spread_through_garbage();
@@ -33,7 +34,7 @@ class Unreached {
   Entry* find(Address address) const;
   void list_objects();
   void list_ring(Address head);
-  bool has_outside_reference(Address object) const;
+  bool is_kept(Address address) const;
   // Calls `mark(entry)` on all that `start` leads to, and goes on from those for which it is true.
   template <class Mark>
   bool flood(Address start, Mark mark);

@@ -12,6 +12,7 @@ import json
 import logging
 import logging.handlers
 import queue
+import struct
 import sys
 import threading
 import time
@@ -295,15 +296,41 @@ def frozen_garbage():
     return holder
 
 
-@leak
-def lost_reference():
+def lose_box(decoy):
+    """Loses a reference to a box, and keeps what `decoy(box)` returns."""
     lost = ctypes.py_object(Box(payloads()))
-    address = id(lost.value)
+    address, kept = id(lost.value), decoy(lost.value)
     ctypes.pythonapi.Py_IncRef(lost)
     del lost
-    holder = first()
+    holder = keep(kept)
     ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(address))
     return holder
+
+
+@leak
+def lost_reference():
+    return lose_box(lambda box: None)
+
+
+@leak
+def uncounted_pointer():
+    return lose_box(lambda box: (ctypes.c_void_p * 8)(id(box.contents)))
+
+
+@leak
+def address_in_file():
+    def read_address(box):
+        file = io.BufferedReader(io.BytesIO(struct.pack("P", id(box))))
+        file.read(1)
+        file.raw.truncate(0)
+        return file
+
+    return lose_box(read_address)
+
+
+@leak
+def open_files():
+    return keep([io.BufferedReader(io.BytesIO(), 400_000) for _ in slowly(COUNT, 1)])
 
 
 @leak

@@ -40,6 +40,9 @@ PATHS = {
     "garbage": "cyclic garbage (Request -> partial -> Request) -> Request.body -> bytes",
     "frozen_garbage": "cyclic garbage (Request -> partial -> Request) -> Request.body -> bytes",
     "lost_reference": "held by native code -> Box.contents[...] -> bytes",
+    "uncounted_pointer": "held by native code -> Box.contents[...] -> bytes",
+    "address_in_file": "held by native code -> Box.contents[...] -> bytes",
+    "open_files": "__main__.KEPT[...] -> BufferedReader",
     "lost_blocks": "held by native code",
 }
 TENSOR_PATHS = {
