@@ -31,7 +31,7 @@ bool override_is_loaded() { return &epochalloc_private_next != nullptr; }
 
 Fork kind_of_fork(const ThreadHeap* own) {
   if (this_thread.calls_without_heap != 0 ||
-      (own != nullptr && (own->busy.load() || own->calls.get() != 0))) {
+      (own != nullptr && (own->busy.load() != 0 || own->calls.get() != 0))) {
     return Fork::kInterrupting;
   }
   const bool alone = &__libc_single_threaded != nullptr && __libc_single_threaded != 0;

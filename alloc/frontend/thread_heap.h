@@ -57,13 +57,14 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   static constexpr size_t kMostAcquiredPages = pages_for(1 * kMiB);
   static constexpr size_t kMostOwned = 2 + kBinCount + kMostAcquiredPages;
 
-  std::atomic<bool> busy{false};
-  Relaxed<uint32_t> calls;            // slow paths under way, which may be outside `busy`
+  // A whole word, because storing a byte made malloc and free an eighth slower on AMD's Zen 3.
+  std::atomic<uint64_t> busy{0};
   std::atomic<size_t> size_limit{0};  // the fast path serves sizes below it
   std::atomic<Address> identity{0};   // its own address
   int64_t bytes_until_sample = 0;     // the fast path gives way once this would go negative
   // Allocated less freed, by the threads that have had this heap. Any thread may read it.
   int64_t live_bytes[kDomainCount] = {};
+  Relaxed<uint32_t> calls;  // slow paths under way, which may be outside `busy`
   SlotSize slot_sizes[kBinCount] = {};
 
   // What the handshake guards.
@@ -105,11 +106,11 @@ struct alignas(kCacheLineBytes) ThreadHeap {
 
   // Unless what it then reads is 0, the owner may use the heap until leave().
   EPOCHALLOC_INLINE ThreadHeap& enter() {
-    busy.store(true, std::memory_order_relaxed);
+    busy.store(1, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
     return *this;
   }
-  EPOCHALLOC_INLINE void leave() { busy.store(false, std::memory_order_release); }
+  EPOCHALLOC_INLINE void leave() { busy.store(0, std::memory_order_release); }
   bool is_open() const { return size_limit.load(std::memory_order_acquire) != 0; }
   int64_t unreported_live_bytes() const {
     return live_bytes[0] + live_bytes[1] + live_bytes[2] - reported_live_bytes;

@@ -18,7 +18,7 @@ constexpr size_t kMostOwnedPagesOfAll = pages_for(6 * kMiB);
 constexpr size_t kEarlyHeaps = 2;
 
 bool is_closed(const ThreadHeap& thread) { return thread.in_use && !thread.is_open(); }
-bool is_busy(const ThreadHeap& thread) { return thread.busy.load(std::memory_order_acquire); }
+bool is_busy(const ThreadHeap& thread) { return thread.busy.load(std::memory_order_acquire) != 0; }
 size_t owned_pages(const ThreadHeap& thread) {
   return peek(thread.acquired_pages) + peek(thread.kept_pages);
 }
