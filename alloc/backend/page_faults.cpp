@@ -19,7 +19,7 @@ constexpr size_t kAheadDivisor = 8;
 constexpr size_t kMostPagesAhead = 64;
 constexpr size_t kFewestPagesToPopulate = 4;
 // Until then a new slab, of which one block may be all that is wanted, is left to fault by itself.
-constexpr size_t kStreakToPopulate = 32;
+constexpr size_t kSmallStreakToPopulate = pages_for(1 * kMiB);
 // An unwatched program may only be starting: it makes a slab of every size, and fills few of them.
 constexpr size_t kUnwatchedStreakToPopulate = pages_for(4 * kMiB);
 // Larger runs are left to the threads that fill them, which keeps those parallel and NUMA-local.
@@ -91,9 +91,8 @@ PagePool::Faults PagePool::plan_faults(Place place, PageRequest request, bool hu
     const size_t limit = std::min(range.end + ahead, round_up(range.end, kChunkPages));
     clean.end = next_set(range.end, limit, region.dirty_words());
   }
-  const bool in_earnest =
-      fault_streak_.get() + request.pages >=
-      (holds_large_ || watched_.get() ? kStreakToPopulate : kUnwatchedStreakToPopulate);
+  const size_t small_streak = watched_.get() ? kSmallStreakToPopulate : kUnwatchedStreakToPopulate;
+  const bool in_earnest = holds_large_ || fault_streak_.get() + request.pages >= small_streak;
   if (in_earnest && is_dense(request) && clean.count() >= kFewestPagesToPopulate &&
       clean.count() <= kMostPagesToPopulate) {
     faults.populate = region.extent_of(clean);
