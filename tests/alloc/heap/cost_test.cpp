@@ -91,6 +91,17 @@ bool kernel_faults_in_when_advised() {
   return resident;
 }
 
+TEST(Faults, SpareTheSlotsOfAFewNewSlabsThatNobodyHasWritten) {
+  if (!kernel_faults_in_when_advised()) GTEST_SKIP() << "needs MADV_POPULATE_WRITE";
+  TestHeap heap;
+  heap.wake();
+  heap.make(16);
+  const size_t before = heap.os.resident_bytes();
+  size_t written = 0;
+  for (size_t size = 2 * kKiB; size <= 8 * kKiB; size += size / 8) written += heap.make(size).size;
+  EXPECT_LE(heap.os.resident_bytes() - before, 3 * written);
+}
+
 TEST(Helper, FaultsInAheadOfAFloodAndLeavesLittleOver) {
   if (!kernel_faults_in_when_advised()) GTEST_SKIP() << "needs MADV_POPULATE_WRITE";
   TestHeap heap;
