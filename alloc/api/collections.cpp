@@ -33,7 +33,7 @@ int epochalloc_private_wants_pacer() noexcept { return settings().pacer ? 1 : 0;
 
 epochalloc_private_gauge epochalloc_private_read_gauge() noexcept {
   return {static_cast<uint64_t>(std::max<int64_t>(heap.rough_live_bytes(existing_heap()), 0)),
-          heap.pages().pool(kSmallPool).used_pages() * kPageBytes, host::headroom_bytes()};
+          heap.pages().pool(kSmallPool).used_pages() * kPageBytes, host::least_headroom_bytes()};
 }
 
 void epochalloc_private_set_alarm(void (*bell)(), uint64_t step_bytes) noexcept {

@@ -74,7 +74,9 @@ void walk_in_pause(void* context) {
   work.walk.pause_ns = work.walk.time_ns - start_ns;
   keep_walk(work.walk);
   walked_live_bytes.set(live_bytes());
-  walked_until_ns.set(work.walk.time_ns + work.walk.pause_ns * kWaitPerPause);
+  // A pause far over its bound is one in which the process was stopped.
+  const uint64_t cost_ns = std::min(work.walk.pause_ns, settings().holders_pause_ns + kSecondNs);
+  walked_until_ns.set(work.walk.time_ns + cost_ns * kWaitPerPause);
   walked_near_limit.set(is_near_limit());
 }
 

@@ -34,13 +34,15 @@ bool look_at_ucx(bool may_scan) {
   return true;
 }
 
+size_t used_bytes() { return heap.pages().used_pages() * kPageBytes; }
+
 // False if it was not the time.
 bool look_at_limit() {
   if (!limit.is_due(coarse_now_ns())) return false;
   const std::unique_lock guard(looking, std::try_to_lock);
   if (!guard) return false;
   limit.look(os, settings().limit_bytes,
-             heap.pages().total(&PagePool::releasable_pages) * kPageBytes);
+             {used_bytes(), heap.pages().total(&PagePool::releasable_pages) * kPageBytes});
   heap.scavenger().retention().set_ceiling(limit.allowance_bytes().value_or(SIZE_MAX) / kPageBytes);
   // With no ticks, only an epoch can notice that the rest of the cgroup has grown.
   if (!settings().idle_ns && limit.limit_bytes() != 0) follows_epochs.set(true);
@@ -106,6 +108,8 @@ void before_tick() {
 bool settle() { return other.purge_when_idle(other_keeps(kOtherKeepsAtLeastBytes)); }
 
 size_t headroom_bytes() { return limit.allowance_bytes().value_or(SIZE_MAX); }
+
+size_t least_headroom_bytes() { return limit.least_headroom_bytes(used_bytes()); }
 
 size_t purge() {
   if (!other.is_attached() || !enabled()) return 0;

@@ -24,6 +24,8 @@ bool settle();
 
 // How far the heap could grow, as last measured, before the limit is near. SIZE_MAX with no limit.
 size_t headroom_bytes();
+// The same, less what the heap has taken since, touched or not.
+size_t least_headroom_bytes();
 
 // Purges the other malloc, and returns the bytes released.
 size_t purge();

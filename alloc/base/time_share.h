@@ -7,6 +7,12 @@
 
 namespace epochalloc {
 
+// What seems to have cost more than a minute's wait was probably done while the process was
+// stopped.
+constexpr uint64_t wait_after_ns(uint64_t cost_ns, uint64_t parts) {
+  return std::min(cost_ns * parts, 60 * kSecondNs);
+}
+
 class TimeShare {
  public:
   // One part in `parts`. Time that goes unused is saved up, for at most `memory_ns`.
@@ -16,7 +22,8 @@ class TimeShare {
   bool allows(uint64_t now_ns) const { return now_ns >= next_ns_; }
 
   void charge(uint64_t start_ns, uint64_t cost_ns) {
-    next_ns_ = std::max(next_ns_, minus_or_zero(start_ns, memory_ns_)) + cost_ns * parts_;
+    next_ns_ =
+        std::max(next_ns_, minus_or_zero(start_ns, memory_ns_)) + wait_after_ns(cost_ns, parts_);
   }
 
  private:

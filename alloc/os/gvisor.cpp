@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "alloc/base/time_share.h"
 #include "alloc/os/files.h"
 #include "alloc/os/lines.h"
 
@@ -64,7 +65,7 @@ size_t GvisorFileBytes::get(uint64_t (*now_ns)(), std::string_view root) {
         sum_fields(path_of(root, "/proc/self/smaps").data(), {"Rss", "Anonymous"});
     bytes_.set(minus_or_zero(resident, anonymous));
     next_reading_ns_.store(std::max(due_ns, start_ns - kSavedNs) +
-                           (now_ns() + kSavedNs - start_ns) * kTimeParts);
+                           wait_after_ns(now_ns() + kSavedNs - start_ns, kTimeParts));
   }
   return bytes_.get();
 }

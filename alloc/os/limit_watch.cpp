@@ -1,5 +1,7 @@
 #include "alloc/os/limit_watch.h"
 
+#include <utility>
+
 #include "alloc/os/files.h"
 #include "alloc/os/gvisor.h"
 
@@ -12,7 +14,7 @@ constexpr uint64_t kTimeParts = 100;
 
 }  // namespace
 
-void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, uint64_t cached_bytes,
+void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, HeapUse heap,
                       std::string_view root) {
   const uint64_t start_ns = os.now_ns();
   MemoryUse own{};
@@ -38,13 +40,16 @@ void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, uint64_t cached
   uint64_t allowed_bytes = UINT64_MAX;
   for (const MemoryUse use : uses) {
     lowest_bytes = std::min(lowest_bytes, use.limit_bytes);
-    allowed_bytes = std::min(allowed_bytes, cache_allowance(use, cached_bytes));
+    allowed_bytes = std::min(allowed_bytes, cache_allowance(use, heap.cached_bytes));
   }
   allowance_bytes_.set(allowed_bytes);
+  heap_used_bytes_.set(heap.used_bytes);
   limit_bytes_.set(uses.empty() ? 0 : lowest_bytes);
-  const uint64_t cost_ns = os.now_ns() - start_ns;
-  next_look_ns_.set(
-      start_ns + std::max(next_look_delay_ns(allowed_bytes, cached_bytes), cost_ns * kTimeParts));
+  // One slow look was probably preempted or throttled, and must not blind us to the limit.
+  const uint64_t took_ns = os.now_ns() - start_ns;
+  const uint64_t cost_ns = std::min(took_ns, std::exchange(last_cost_ns_, took_ns));
+  next_look_ns_.set(start_ns + std::max(next_look_delay_ns(allowed_bytes, heap.cached_bytes),
+                                        cost_ns * kTimeParts));
 }
 
 }  // namespace epochalloc

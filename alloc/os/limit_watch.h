@@ -9,6 +9,11 @@
 
 namespace epochalloc {
 
+struct HeapUse {
+  uint64_t used_bytes = 0;
+  uint64_t cached_bytes = 0;
+};
+
 // One thread at a time may look. Any may read the results.
 class LimitWatch {
  public:
@@ -16,8 +21,7 @@ class LimitWatch {
 
   // `own_limit` is held against this process alone. Without one, the cgroup's limits apply, read
   // from under `root`. Looking takes at most a hundredth of the time.
-  void look(Os& os, std::optional<uint64_t> own_limit, uint64_t cached_bytes,
-            std::string_view root = {});
+  void look(Os& os, std::optional<uint64_t> own_limit, HeapUse heap, std::string_view root = {});
 
   // The lowest limit, or 0.
   uint64_t limit_bytes() const { return limit_bytes_.get(); }
@@ -25,11 +29,20 @@ class LimitWatch {
   std::optional<size_t> allowance_bytes() const {
     return limit_bytes() != 0 ? std::optional(allowance_bytes_.get()) : std::nullopt;
   }
+  // The allowance, if all that the heap has taken since the look is resident. SIZE_MAX if there is
+  // no limit.
+  size_t least_headroom_bytes(uint64_t heap_used_bytes) const {
+    if (limit_bytes() == 0) return SIZE_MAX;
+    return minus_or_zero(allowance_bytes_.get(),
+                         minus_or_zero(heap_used_bytes, heap_used_bytes_.get()));
+  }
 
  private:
   Relaxed<uint64_t> next_look_ns_;
   Relaxed<uint64_t> limit_bytes_;
   Relaxed<uint64_t> allowance_bytes_;
+  Relaxed<uint64_t> heap_used_bytes_;
+  uint64_t last_cost_ns_ = 0;
   uint64_t next_locate_ns_ = 0;
   Cgroup cgroup_;
 };

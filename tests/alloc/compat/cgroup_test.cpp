@@ -163,7 +163,7 @@ TEST_F(CgroupTest, TheWatchFollowsTheTightestGroupAsItChanges) {
   const auto look = [&](std::optional<uint64_t> own_limit) {
     os.advance(60 * kSecondNs);
     EXPECT_TRUE(watch.is_due(os.now_ns()));
-    watch.look(os, own_limit, 100, root);
+    watch.look(os, own_limit, {.cached_bytes = 100}, root);
     EXPECT_FALSE(watch.is_due(os.now_ns()));
     return std::pair(watch.limit_bytes(), watch.allowance_bytes());
   };
@@ -181,12 +181,41 @@ TEST_F(CgroupTest, TheWatchFollowsTheTightestGroupAsItChanges) {
   EXPECT_THAT(look(1024 * kGiB), Pair(1024 * kGiB, testing::Optional(testing::Gt(800 * kGiB))));
 }
 
+TEST_F(CgroupTest, GrowthBetweenLooksComesOutOfTheHeadroom) {
+  test::FakeOs os(kPageBytes);
+  LimitWatch watch;
+  EXPECT_EQ(watch.least_headroom_bytes(200), SIZE_MAX);
+  join("0::/\n", mount_2());
+  limit_2("/cg", 1000, 300);
+  watch.look(os, {}, {.used_bytes = 200}, root);
+  EXPECT_EQ(watch.least_headroom_bytes(200), 550U);
+  EXPECT_EQ(watch.least_headroom_bytes(700), 50U);
+  EXPECT_EQ(watch.least_headroom_bytes(900), 0U);
+  EXPECT_EQ(watch.least_headroom_bytes(100), 550U);
+}
+
+TEST_F(CgroupTest, OneSlowLookDoesNotPutOffTheNextButTwoDo) {
+  struct SlowOs final : Os {
+    uint64_t now_ns() override { return time_ns += step_ns; }
+    uint64_t time_ns = 0;
+    uint64_t step_ns = 1;
+  } os;
+  LimitWatch watch;
+  watch.look(os, 1, {}, root);
+  os.step_ns = kSecondNs;
+  watch.look(os, 1, {}, root);
+  EXPECT_TRUE(watch.is_due(os.time_ns));
+  watch.look(os, 1, {}, root);
+  EXPECT_FALSE(watch.is_due(os.time_ns + 98 * kSecondNs));
+  EXPECT_TRUE(watch.is_due(os.time_ns + 99 * kSecondNs));
+}
+
 TEST_F(CgroupTest, UnderGvisorTheLimitIsTheSandboxsMemory) {
   test::FakeOs os(kPageBytes);
   LimitWatch watch;
   const auto look = [&] {
     os.advance(60 * kSecondNs);
-    watch.look(os, {}, 0, root);
+    watch.look(os, {}, {}, root);
     return std::pair(watch.limit_bytes() / kKiB, watch.allowance_bytes().value_or(0) / kKiB);
   };
   write("/proc/meminfo", "MemTotal:  1000 kB\nCached: 500 kB\nAnonPages:  200 kB\nShmem: 50 kB\n");

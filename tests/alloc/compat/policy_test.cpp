@@ -55,6 +55,12 @@ TEST(TimeShare, SavesUpOnlySoMuch) {
   EXPECT_EQ(spent_ns, 10 * kSecondNs / 50);
 }
 
+TEST(TimeShare, AnHourSpentStoppedIsNotPaidForFiftyTimes) {
+  TimeShare share(50, kSecondNs);
+  share.charge(1000 * kSecondNs, 3600 * kSecondNs);
+  EXPECT_TRUE(share.allows(4600 * kSecondNs));
+}
+
 TEST(UcxHooks, AreKnownByTheLibrarysName) {
   EXPECT_TRUE(maps_ucx_hooks("7f00-7f10 r-xp 00000000 08:01 12 /usr/lib/libucm.so.0.0.0"));
   EXPECT_TRUE(
