@@ -16,6 +16,10 @@ from epochalloc import epoch
 
 MIB = 1 << 20
 SCENARIOS = {}
+SETTINGS = {
+    # With these a release has no deadline, which a busy machine could make it miss.
+    "what_they_free_goes_back_in_the_same_step": {"EPOCHALLOC_RETAIN": 0, "EPOCHALLOC_IDLE": "off"},
+}
 
 
 def scenario(function):
@@ -110,8 +114,21 @@ def a_true_leak_is_searched_ever_more_rarely():
     assert 0 < len(started) < 60
 
 
+def make_the_next_collection_dear():
+    """It takes half a minute's share of the time, however fast the machine is."""
+    end = time.thread_time() + 0.3
+
+    def spin(*_):
+        while time.thread_time() < end:
+            pass
+
+    gc.collect()
+    gc.callbacks.append(spin)
+
+
 def leak_objects():
     gc.set_threshold(700)
+    make_the_next_collection_dear()
     kept, most_waiting = [], 0
     for _ in range(100):
         with epoch():
@@ -123,7 +140,7 @@ def leak_objects():
 @scenario
 def what_it_cannot_afford_is_left_to_the_interpreter():
     leak_objects()
-    assert epochalloc.stats().collections < 100
+    assert 0 < epochalloc.stats().collections < 100
 
 
 @scenario

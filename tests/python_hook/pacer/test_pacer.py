@@ -33,6 +33,7 @@ def interpreter(request, tmp_path_factory):
 @pytest.mark.parametrize("name", scenarios.SCENARIOS)
 def test_scenario(interpreter, name):
     python, env = interpreter
+    env = env | scenarios.SETTINGS.get(name, {})
     assert run(python, "-Wignore", scenarios.__file__, name, env=env).stderr == ""
 
 
