@@ -86,9 +86,7 @@ def test_so_is_one_that_copies_while_its_heap_rests():
 
 
 def test_stats_follow_the_kernel():
-    before, after = in_child("""
-        from bench.memory import proportional_bytes
-        from tests.support.child import wait_until
+    code = """
         def look():
             stats = epochalloc.stats()
             return stats.private_bytes, stats.proportional_bytes / proportional_bytes("self")
@@ -97,7 +95,8 @@ def test_stats_follow_the_kernel():
         # The figures are repeated while another thread measures, or the time for that is spent.
         after = wait_until(lambda: (now := look())[1] > 0.95 and now)
         report([before, after])
-    """)
+    """
+    before, after = in_child(code, before="from bench.memory import proportional_bytes")
     assert before[0] < 8 * MIB < 30 * MIB < after[0]
     assert (before[1], after[1]) == pytest.approx((1, 1), rel=0.05)
 
