@@ -30,15 +30,15 @@ def test_memory_freed_while_locked_goes_back_after_munlock(size, prompt):
         epochalloc.purge()
         assert munlockall() == 0
 
-        def resident_share():
-            return sum(map(is_resident, pages)) / len(pages)
+        def has_gone_back():
+            return sum(map(is_resident, pages)) < len(pages) / 4
 
         if {prompt == "purge"}:
             epochalloc.purge()
+            report(has_gone_back())
         else:
             for block in [written(size) for _ in blocks]:
                 free(block)
-            wait_until(lambda: resident_share() < 0.25, seconds=20)
-        report(resident_share())
+            report(wait_until(has_gone_back, seconds=20))
     """
-    assert observe(code, Mode.PRELOADED, env={"EPOCHALLOC_IDLE": "100ms"}) < 0.25
+    assert observe(code, Mode.PRELOADED, env={"EPOCHALLOC_IDLE": "100ms"})

@@ -122,15 +122,18 @@ def backlog():
 
 
 def scattered_survivors():
-    """One row in 30 of a single huge document stays."""
+    """One row in 30 of a single huge message stays."""
     kept = []
+    row = '{"name": "row number one", "scores": [1.5, 2.5]}'
+    document = f"[{','.join([row] * 500)}]"
     for number in itertools.count():
         yield
-        row = '{"name": "row number one", "scores": [1.5, 2.5]}'
-        document = f"[{','.join([row] * (400_000 if number == 2 else 100))}]"
-        rows = json.loads(document)  # the site
+        rows = []
+        for _ in range(800 if number == 2 else 1):
+            rows += json.loads(document)  # the site
+            time.sleep(0.002)  # or no sample might fall on a row that stays
         kept += rows[::30]
-        del rows, document
+        del rows
 
 
 def _direct_maps(flags):

@@ -13,7 +13,7 @@ import sys
 import threading
 import weakref
 
-from epochalloc import share
+from epochalloc import purge, share
 
 HAS_IMMORTALS = sys.version_info >= (3, 12)
 SCENARIOS = {}
@@ -67,7 +67,8 @@ def copied_mib(work):
     if (child := os.fork()) == 0:
         before = private_kib()
         work()
-        os._exit((private_kib() - before) // 1024)
+        purge()  # cached pages are private too, but no copies
+        os._exit(max(private_kib() - before, 0) // 1024)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
