@@ -2,12 +2,12 @@
 # A file includes only from its own layer and lower ones.
 epochalloc_add_to(core epochalloc_heap
   base/lock.cpp base/report.cpp base/settings.cpp base/values.cpp
-  os/files.cpp os/gvisor.cpp os/lines.cpp os/os.cpp
-  backend/mappings.cpp backend/page_faults.cpp backend/page_map.cpp backend/page_pool.cpp
-  backend/page_prefault.cpp backend/page_regions.cpp backend/page_release.cpp backend/region.cpp backend/retention.cpp
+  os/files.cpp os/gvisor.cpp os/huge_page_mode.cpp os/lines.cpp os/os.cpp
+  backend/huge_pages.cpp backend/mappings.cpp backend/page_map.cpp backend/page_pool.cpp
+  backend/page_regions.cpp backend/page_release.cpp backend/region.cpp
   frontend/checking.cpp frontend/heap.cpp frontend/ledger.cpp frontend/quarantine.cpp
   frontend/recount.cpp frontend/runs.cpp frontend/scavenger.cpp frontend/slab.cpp
-  frontend/small_blocks.cpp frontend/span_pool.cpp frontend/thread_registry.cpp)
+  frontend/small_blocks.cpp frontend/slab_pool.cpp frontend/thread_registry.cpp)
 
 epochalloc_add_to(core epochalloc_host
   os/cgroup.cpp os/limit_watch.cpp compat/other_malloc.cpp compat/other_malloc_watch.cpp

@@ -12,15 +12,6 @@ endfunction()
 add_micro_benchmark(bench_heap
   micro/blocks.cpp micro/epochs.cpp micro/messages.cpp micro/surroundings.cpp)
 
-add_library(retention_record MODULE retention/record.cpp)
-add_executable(retention_replay retention/replay.cpp)
-target_compile_options(retention_record PRIVATE -fno-builtin -fno-threadsafe-statics)
-foreach(target retention_record retention_replay)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
-  set_target_properties(${target} PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-endforeach()
-
 include(libtorch_worker/CpuTorch.cmake)
 if(TARGET cpu_torch)
   add_micro_benchmark(bench_tensors micro/tensors.cpp)

@@ -16,7 +16,6 @@
 #include "alloc/base/block_signals.h"
 #include "alloc/base/keep_errno.h"
 #include "alloc/base/wait.h"
-#include "alloc/os/files.h"
 
 namespace epochalloc::process::background {
 namespace {
@@ -30,6 +29,8 @@ constexpr uint64_t kLongestExitWaitNs = 2 * kSecondNs;
 // Python counts threads just after a fork, so chores alone start none for this long.
 constexpr uint64_t kQuietAfterForkNs = 100 * kMillisecondNs;
 
+// For looking at the memory limit and for questions, however long the idle time is.
+constexpr uint64_t kLongestSleepNs = 250 * kMillisecondNs;
 constexpr uint64_t kListeningPeriodNs = 500 * kMillisecondNs;
 
 constexpr pid_t kNoThread = 0;
@@ -43,7 +44,7 @@ constinit std::atomic<bool> listening;  // the heap is at rest; who clears this 
 constinit Relaxed<uint64_t> next_attempt_ns;  // 0 unless the last attempt to start it failed
 constinit Relaxed<uint64_t> quiet_until_ns;
 
-enum Request : uint32_t { kChores = 1, kStop = 2, kPrefault = 4, kWake = 8 };
+enum Request : uint32_t { kChores = 1, kStop = 2, kWake = 4 };
 constinit std::atomic<uint32_t> requests;
 
 void request(Request what) {
@@ -54,25 +55,20 @@ void request(Request what) {
 // False once there is nothing left to watch.
 bool tick(Scavenger& scavenger) {
   host::before_tick();
-  if (scavenger.tick()) return true;
+  if (os.now_ns() < scavenger.tick_due_ns() || scavenger.tick()) return true;
   if (host::settle()) return false;
   scavenger.wake();
-  heap.pages().set_helped(has_nearby_core());
   return true;
 }
 
 // True once the heap is at rest, and false if the thread is to stop.
 bool watch_heap() {
   Scavenger& scavenger = heap.scavenger();
-  heap.pages().set_helped(has_nearby_core());
   for (uint64_t ticked_ns = os.now_ns();;) {
-    const uint64_t due_ns = ticked_ns + scavenger.tick_interval_ns();
+    const uint64_t due_ns = std::min(ticked_ns + kLongestSleepNs, scavenger.tick_due_ns());
     futex_wait(requests, 0, minus_or_zero(due_ns, os.now_ns()));
     const uint32_t asked = requests.fetch_and(kStop);
     if ((asked & kStop) != 0) return false;
-    while ((asked & kPrefault) != 0 && heap.pages().prefault() && os.now_ns() < due_ns &&
-           (requests.load() & kStop) == 0) {
-    }
     const bool is_due = os.now_ns() >= due_ns;
     if (is_due || (asked & kChores) != 0) {
       host::do_chores();
@@ -101,7 +97,6 @@ bool is_last_thread() {
 // Nothing but a signal could start a thread in a worker that is blocked, so this one stays to hear
 // questions. True once the heap is awake again.
 bool listen() {
-  heap.pages().set_helped(false);
   listening.store(true);
   while (true) {
     futex_wait(requests, 0, kListeningPeriodNs);
@@ -121,7 +116,6 @@ void* run(void* /*unused*/) {
   prctl(PR_SET_NAME, "epochalloc-idle", 0, 0, 0);
   while (watch_heap() && holders::wants_listener() && listen()) {
   }
-  heap.pages().set_helped(false);
   ticking.store(false);
   return nullptr;
 }
@@ -198,8 +192,6 @@ void request_chores(const void* caller) {
   request(kChores);
   if (heap.scavenger().at_rest() && os.now_ns() >= quiet_until_ns.get()) start(caller);
 }
-
-void request_prefault() { request(kPrefault); }
 
 bool is_available() { return settings().idle_ns && next_attempt_ns.get() == 0; }
 

@@ -1,4 +1,4 @@
-// The thread that releases the cache once the program goes quiet, and does the chores that are too
+// The thread that is the timer of the release rule, and does the chores that are too
 // slow for malloc. Any thread has side effects: Python warns at fork, and unshare(2) fails. So it
 // exists only while the heap is awake, or someone could ask for holders.
 #pragma once
@@ -11,8 +11,6 @@ namespace epochalloc::process::background {
 void start(const void* caller);
 // The same, and has the thread look for chores at once.
 void request_chores(const void* caller);
-// For when the page heap wants help, which it does only while the thread runs.
-void request_prefault();
 // False if threads are turned off or refused. Chores then fall to whoever finds them.
 bool is_available();
 // Whether it should be started only to hear questions, as after a fork.

@@ -10,9 +10,6 @@
 namespace epochalloc::process {
 namespace {
 
-// Freeing a block this large may take longer than a pause is allowed to, and libc owns none.
-constexpr size_t kPagesToNeedBackground = pages_for(64 * kMiB);
-
 void follow_growth(const void* caller) {
   if (heap.scavenger().has_grown()) host::after_growth(caller);
 }
@@ -22,7 +19,6 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
     errno = ENOMEM;
     return nullptr;
   }
-  if (heap.pages().wants_help()) background::request_prefault();
   growth_alarm.look(heap.rough_live_bytes(nullptr));
   observe_allocation(*thread, made);
   if (heap.scavenger().wants_waking()) [[unlikely]] {
@@ -31,32 +27,28 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
   return made.block;
 }
 
-void deallocate_in_call(ThreadHeap* thread, void* block, Tag tag, const void* caller) {
+void deallocate_in_call(ThreadHeap* thread, void* block, Tag tag) {
   if (tag.sampled()) forget_sample(block);
-  const Domain domain = tag.kind() == Tag::Kind::kSlab ? domain_of_bin(tag.bin()) : Domain::kPython;
-  if (try_free(*fast_heap, domain, tag.with_sampled(false), block)) return;
-  const bool is_run = tag.kind() == Tag::Kind::kRun || tag.kind() == Tag::Kind::kMapping;
-  if (is_run && tag.run_pages() >= kPagesToNeedBackground && heap.scavenger().at_rest()) {
-    background::start(caller);
-  }
+  const bool is_small = tag.kind() == Tag::Kind::kSlab;
+  if (is_small && try_free(*fast_heap, domain_of_bin(tag.bin()), tag.with_sampled(false), block)) return;
   heap.deallocate(thread, block);
-  if (is_run) observe_release();
+  if (!is_small) observe_release();
 }
 
-[[gnu::noinline]] void deallocate_in_full(void* block, Tag tag, const void* caller) {
-  if (has_earned_heap()) return deallocate_in_call(OwnHeap().get(), block, tag, caller);
-  deallocate_in_call(HeapCall(nullptr).get(), block, tag, caller);
+[[gnu::noinline]] void deallocate_in_full(void* block, Tag tag) {
+  if (may_wait_to_free()) return deallocate_in_call(OwnHeap(Need::kFree).get(), block, tag);
+  deallocate_in_call(HeapCall(nullptr).get(), block, tag);
 }
 
 }  // namespace
 
 void* allocate_slowly(size_t size, Domain domain, size_t alignment, const void* caller) {
-  if (void* block = heap.try_refill(*fast_heap, domain, size)) return block;
+  if (void* block = heap.try_refill(*fast_heap, domain, size, alignment)) return block;
   return allocate_slowly({domain, size, alignment}, caller);
 }
 
 [[gnu::noinline]] void* allocate_slowly(BlockRequest request, const void* caller) {
-  const OwnHeap own;
+  const OwnHeap own(Need::kAllocate);
   if (own.get() == nullptr && !enabled()) return system_allocate(request);
   follow_growth(caller);
   void* block = own.get() != nullptr ? heap.allocate(*own.get(), request) : nullptr;
@@ -64,13 +56,13 @@ void* allocate_slowly(size_t size, Domain domain, size_t alignment, const void* 
 }
 
 void* reallocate_slowly(void* block, size_t size, const void* caller) {
-  const OwnHeap own;
+  const OwnHeap own(Need::kAllocate);
   if (own.get() == nullptr && !enabled()) {
     // The block is from before the settings could be read.
     void* moved = system_allocate({.size = size});
     if (moved == nullptr) return nullptr;
     __builtin_memcpy(moved, block, std::min(size, usable_size(block)));
-    deallocate_slowly(block, nullptr, caller);
+    deallocate_slowly(block, nullptr);
     return moved;
   }
   if (tables.map.tag(address_of(block)).sampled()) forget_sample(block);
@@ -79,11 +71,11 @@ void* reallocate_slowly(void* block, size_t size, const void* caller) {
   return finish(own.get(), {resized, size, caller, true});
 }
 
-void deallocate_slowly(void* block, ForeignFree foreign, const void* caller) {
+void deallocate_slowly(void* block, ForeignFree foreign) {
   if (block == nullptr) return;
   const Tag tag = tables.map.tag(address_of(block));
-  if (heap.try_cache_run(*fast_heap, tag, block)) return;
-  if (owns(block)) return deallocate_in_full(block, tag, caller);
+  if (heap.try_pass_on(*fast_heap, tag, block)) return;
+  if (owns(block)) return deallocate_in_full(block, tag);
   expect_foreign(block);
   foreign(block);
 }
@@ -91,7 +83,7 @@ void deallocate_slowly(void* block, ForeignFree foreign, const void* caller) {
 void expect_foreign(const void* block) {
   // Only a run can have been freed with so little left of it, and runs start on a page.
   const Address address = address_of(block);
-  if (address % kPageBytes == 0 && tables.map.was_vacated(address) && !is_mapped(address)) {
+  if (address % kPageBytes == 0 && tables.map.was_own(address) && !is_mapped(address)) {
     stop_on_misuse("double free", block);
   }
 }

@@ -18,7 +18,7 @@ using namespace epochalloc::process;
 namespace {
 
 epochalloc_epoch begin_epoch(epochalloc_label label, uint64_t flags) {
-  const OwnHeap own;
+  const OwnHeap own(Need::kEpoch);
   if (own.get() == nullptr) return {};
   const auto id = static_cast<LabelId>(std::min<epochalloc_label>(label, Labels::kOverflow));
   return std::bit_cast<epochalloc_epoch>(own.get()->epochs.begin(id, flags));
@@ -47,7 +47,7 @@ epochalloc_epoch epochalloc_private_epoch_begin_marked(epochalloc_label label,
 void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
   if (epoch == nullptr || epoch->opaque[0] == 0) return;
   OpenEpochs::end(std::bit_cast<OpenEpochs::Handle>(std::exchange(*epoch, {})));
-  const OwnHeap own;
+  const OwnHeap own(Need::kEpoch);
   if (own.get() != nullptr) {
     own.get()->epochs_ended.add(1);
     profile::count_epoch(*own.get());

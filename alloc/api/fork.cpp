@@ -20,11 +20,7 @@ void _IO_list_resetlock();
 namespace epochalloc::process {
 namespace {
 
-enum class Fork : uint8_t {
-  kAmongThreads,
-  kAlone,        // as in glibc, a lone thread leaves the heap unlocked
-  kInterrupting  // from a signal handler, in the middle of a call that will go on afterwards
-};
+using Fork = Heap::Fork;
 constinit Relaxed<Fork> current_fork;  // background::forbid() keeps other forks out
 
 bool override_is_loaded() { return &epochalloc_private_next != nullptr; }
@@ -45,18 +41,16 @@ void before_fork() {
   host::before_fork(fork == Fork::kInterrupting);
   // fork takes this lock next. Its holder may be waiting for a stream whose holder is in malloc.
   if (override_is_loaded()) _IO_list_lock();
-  if (fork == Fork::kAmongThreads) lock_observer_for_fork();
-  if (fork != Fork::kInterrupting) heap.lock_for_fork(existing_heap(), fork == Fork::kAlone);
+  if (fork != Fork::kAlone) lock_observer_for_fork();
+  heap.lock_for_fork(existing_heap(), fork);
 }
 
 void after_fork(bool in_child) {
   const Fork fork = current_fork.get();
-  if (in_child) heap.forget_lost_threads();
-  if (fork != Fork::kInterrupting) {
-    heap.unlock_after_fork(existing_heap(), in_child, fork == Fork::kAlone);
-  }
+  heap.unlock_after_fork(existing_heap(), fork, in_child);
+  if (in_child) forget_lost_threads();
   if (in_child) restart_observer_in_child();
-  if (fork == Fork::kAmongThreads) unlock_observer_after_fork();
+  if (fork != Fork::kAlone) unlock_observer_after_fork();
   if (override_is_loaded()) in_child ? _IO_list_resetlock() : _IO_list_unlock();
   host::after_fork(in_child);
   background::allow(in_child);

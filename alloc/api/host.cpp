@@ -30,7 +30,7 @@ bool look_at_ucx(bool may_scan) {
   const std::unique_lock guard(looking, std::try_to_lock);
   if (!guard || !ucx.is_due(calls)) return true;
   if (!ucx.look(calls, os.now_ns(), may_scan)) return false;
-  heap.scavenger().retention().set_floor(pages_for(ucx.floor_bytes()));
+  heap.scavenger().set_floor(pages_for(ucx.floor_bytes()));
   return true;
 }
 
@@ -43,7 +43,7 @@ bool look_at_limit() {
   if (!guard) return false;
   limit.look(os, settings().limit_bytes,
              {used_bytes(), heap.pages().total(&PagePool::releasable_pages) * kPageBytes});
-  heap.scavenger().retention().set_ceiling(limit.allowance_bytes().value_or(SIZE_MAX) / kPageBytes);
+  heap.scavenger().set_ceiling(limit.allowance_bytes().value_or(SIZE_MAX) / kPageBytes);
   // With no ticks, only an epoch can notice that the rest of the cgroup has grown.
   if (!settings().idle_ns && limit.limit_bytes() != 0) follows_epochs.set(true);
   return true;
@@ -101,7 +101,7 @@ void after_epoch() {
 void do_chores() { look_at_ucx(true); }
 
 void before_tick() {
-  look_at_limit();
+  if (look_at_limit()) heap.scavenger().release_over_ceiling();
   other.purge_if_due(other_keeps_while_working());
 }
 

@@ -20,7 +20,13 @@ constinit ThreadHeap closed_heap;
 
 namespace {
 
-constexpr uint8_t kFreesToEarnHeap = 64;
+// So many threads keep a heap from their first allocation. Any other must first make this many
+// calls, each of which costs it some tens of nanoseconds more.
+constexpr size_t kThreadsWithoutLoans = 8;
+constexpr uint16_t kLoansToEarnHeap = 4096;
+constexpr uint16_t kExitingFreesWithoutWait = 64;
+
+constinit Relaxed<size_t> threads_with_heap;
 
 constinit Settings current_settings;
 constinit std::atomic<bool> settings_are_read{false};
@@ -49,13 +55,12 @@ void load_settings() {
 void retire_own_heap(void* /*heap*/) {
   const HeapCall call(nullptr);
   this_thread.exiting = true;
-  this_thread.frees_without_heap = 0;
+  this_thread.loans = 0;
   ThreadHeap* thread = std::exchange(this_thread.heap, nullptr);
   fast_heap = &closed_heap;
-  if (thread != nullptr && heap.threads().retire_unless_forking(*thread)) {
-    heap.scavenger().stop_deferring();
-    heap.scavenger().after_free();
-  }
+  if (thread == nullptr) return;
+  threads_with_heap.add_shared(SIZE_MAX);
+  if (heap.threads().retire(*thread)) heap.scavenger().after_free();
 }
 
 [[gnu::destructor]] void verify_at_exit() {
@@ -92,29 +97,38 @@ bool is_primary() {
          first.dli_fbase == own.dli_fbase;
 }
 
-bool has_earned_heap() {
-  if (existing_heap() != nullptr || this_thread.frees_without_heap == kFreesToEarnHeap) return true;
-  ++this_thread.frees_without_heap;
+bool may_wait_to_free() {
+  if (!this_thread.exiting || this_thread.loans >= kExitingFreesWithoutWait) return true;
+  ++this_thread.loans;
   return false;
 }
 
+void forget_lost_threads() { threads_with_heap.set(existing_heap() != nullptr ? 1 : 0); }
+
 void OwnHeap::Loan::repay() const {
   const HeapCall call(nullptr);
-  heap.threads().retire(*thread);
-  heap.scavenger().after_free();
+  this_thread.heap = nullptr;
+  heap.threads().put_back(*thread);
 }
 
-ThreadHeap* OwnHeap::obtain() {
+ThreadHeap* OwnHeap::obtain(Need need) {
   const KeepErrno keep;
   const HeapCall call(nullptr);
   ThreadHeap* thread = enabled() ? heap.threads().acquire() : nullptr;
   if (thread == nullptr) return nullptr;
   pthread_once(&exit_key_once,
                [] { has_exit_key = pthread_key_create(&exit_key, retire_own_heap) == 0; });
-  // A thread that kept a heap from before the settings could be read would never read them.
-  if (this_thread.exiting || !has_exit_key || !libc_has_started.get()) return loan_.thread = thread;
-  // In this order, because setting a key may allocate.
   this_thread.heap = thread;
+  // Libc also frees for threads whose exit handlers have run, so a few frees must earn no heap.
+  const bool has_earned = need == Need::kEpoch || this_thread.loans == kLoansToEarnHeap ||
+                          (need == Need::kAllocate && threads_with_heap.get() < kThreadsWithoutLoans);
+  // A thread that kept a heap from before the settings could be read would never read them.
+  if (!has_earned || this_thread.exiting || !has_exit_key || !libc_has_started.get()) {
+    if (this_thread.loans < kLoansToEarnHeap) ++this_thread.loans;
+    return loan_.thread = thread;
+  }
+  threads_with_heap.add_shared(1);
+  // Setting a key may allocate, so the thread has its heap by now.
   if (!heap.checking()) fast_heap = thread;
   pthread_setspecific(exit_key, thread);
   return thread;

@@ -22,7 +22,7 @@ epochalloc_stats own_stats();
 
 struct ThreadState {
   ThreadHeap* heap = nullptr;  // the fast path has it too, unless the heap is checking
-  uint8_t frees_without_heap = 0;
+  uint16_t loans = 0;          // calls for which it has borrowed a heap
   bool exiting = false;
   uint8_t calls_without_heap = 0;
 };
@@ -31,9 +31,10 @@ struct ThreadState {
 extern constinit ThreadHeap closed_heap;
 
 inline ThreadHeap* existing_heap() { return this_thread.heap; }
-// For a thread that is freeing: it gains a heap only after many frees, because libc also frees
-// for threads whose exit handlers have already run. One that is exiting borrows one instead.
-bool has_earned_heap();
+// False for the first few frees of a thread that is exiting, which a fork handler may be joining.
+bool may_wait_to_free();
+// In a forked child, whose other threads have gone.
+void forget_lost_threads();
 
 // Marks a scope that may take a lock. Other threads leave the heap alone meanwhile, and a signal
 // handler that forks can tell that it has interrupted one.
@@ -67,10 +68,13 @@ class HeapCall {
   ThreadHeap* thread_;
 };
 
-// A call on the thread's own heap, made on first use. An exiting thread borrows one for the scope.
+enum class Need : uint8_t { kAllocate, kFree, kEpoch };
+
+// A call on the thread's own heap. A thread that has none borrows a spare one for the scope, so that
+// many threads which allocate little share a few heaps. It keeps the heap once it has earned one.
 class OwnHeap {
  public:
-  OwnHeap() : call_(existing_heap() != nullptr ? existing_heap() : obtain()) {}
+  explicit OwnHeap(Need need) : call_(existing_heap() != nullptr ? existing_heap() : obtain(need)) {}
 
   // Null if epochalloc is disabled, or memory is exhausted.
   ThreadHeap* get() const { return call_.get(); }
@@ -90,7 +94,7 @@ class OwnHeap {
     ThreadHeap* thread = nullptr;
   };
 
-  ThreadHeap* obtain();
+  ThreadHeap* obtain(Need need);
 
   Loan loan_;  // outlives the call
   HeapCall call_;

@@ -1,123 +1,66 @@
 #include "alloc/backend/mappings.h"
 
-#include <cstring>
-#include <new>
-
 namespace epochalloc {
 namespace {
 
-// The most that exists twice during a copy, and that is unmapped between looks at the clock.
-constexpr size_t kMappingStepBytes = 8 * kMiB;
+// A smaller mapping would have too little of itself in whole chunks.
+constexpr size_t kLeastHugeBytes = 2 * kChunkBytes;
 
 }  // namespace
 
-template <class Move>
-Address Mappings::cover(Move move) {
-  const Address leaf = map_.take_spare_leaf(os_);
-  if (leaf == 0) return 0;
-  const Address start = move();
-  map_.cover_with(leaf, start, os_);
+// One more OS page is readable, because vector kernels may read a little past a block.
+size_t Mappings::mapped_bytes(size_t block_bytes) const {
+  return round_up(block_bytes + 1, os_.page_bytes());
+}
+
+Address Mappings::create(size_t bytes, size_t alignment, bool zeroed) {
+  // A table from calloc is often sparse, and a host set to "always" needs no advice.
+  const bool may_be_huge =
+      bytes >= kLeastHugeBytes && !zeroed && huge_pages_.mode() == HugePageMode::kOnAdvice;
+  const bool is_huge = may_be_huge && huge_pages_.suit(bytes);
+  const size_t length = mapped_bytes(bytes);
+  const Extent mapping{os_.map_block(length, std::max(alignment, is_huge ? kChunkBytes : 0)), length};
+  if (mapping.start == 0) return 0;
+  if (!map_.cover({mapping.start, 1}, os_)) {
+    os_.unmap(mapping);
+    return 0;
+  }
+  map_.note_own(mapping.start);
+  if (is_huge) os_.advise_huge(mapping, true);
+  if (may_be_huge) huge_pages_.watch({mapping.start, bytes}, is_huge ? bytes : 0);
+  count_.add_shared(1);
+  used_pages_.add_shared(bytes / kPageBytes);
+  return mapping.start;
+}
+
+Address Mappings::resize(Extent block, size_t bytes) {
+  const Extent old{block.start, mapped_bytes(block.bytes)};
+  Address start = old.start;
+  if (block.bytes >= kLeastHugeBytes) huge_pages_.judge_before_release(block);
+  if (mapped_bytes(bytes) < old.bytes) {
+    os_.unmap({old.start + mapped_bytes(bytes), old.bytes - mapped_bytes(bytes)});
+  } else if (mapped_bytes(bytes) > old.bytes) {
+    // The new part would inherit the advice, and there is no evidence for that part.
+    if (block.bytes >= kLeastHugeBytes && os_.huge_page_mode() == HugePageMode::kOnAdvice) {
+      os_.advise_huge(old, false);
+    }
+    const Address leaf = map_.take_spare_leaf(os_);
+    if (leaf == 0) return 0;
+    start = os_.remap(old, mapped_bytes(bytes));
+    map_.cover_with(leaf, start, os_);
+    if (start == 0) return 0;
+    map_.note_own(start);
+  }
+  used_pages_.add_shared(bytes / kPageBytes - block.bytes / kPageBytes);
   return start;
 }
 
-Address Mappings::create_from(Extent run, size_t bytes, bool& run_is_clean) {
-  os_.end_huge_pages(run);
-  const bool is_whole_pages = (run.start | run.bytes) % os_.page_bytes() == 0;
-  const Address start = cover([&] {
-    const Address moved = is_whole_pages ? move_from(run, bytes) : 0;
-    run_is_clean = is_whole_pages;
-    return moved != 0 ? moved : copy_from(run, bytes, run_is_clean);
-  });
-  if (start != 0) used_pages_.add_shared(bytes / kPageBytes);
-  return start;
-}
-
-// Kernels before 5.7 refuse, as does any where the run spans mappings that it cannot merge.
-Address Mappings::move_from(Extent run, size_t bytes) {
-  const Extent moved{os_.move_out(run), run.bytes};
-  if (moved.start == 0) return 0;
-  if (const Address grown = os_.remap(moved, bytes)) return grown;
-  std::memcpy(pointer_to(run.start), pointer_to(moved.start), run.bytes);
-  os_.unmap(moved);
-  return 0;
-}
-
-Address Mappings::copy_from(Extent run, size_t bytes, bool& run_is_clean) {
-  const Address start = os_.map(bytes);
-  if (start == 0) return 0;
-  for (size_t done = 0; done < run.bytes;) {
-    const Address from = run.start + done;
-    const Extent step{from, std::min(round_up(from + 1, kMappingStepBytes), run.end()) - from};
-    std::memcpy(pointer_to(start + done), pointer_to(step.start), step.bytes);
-    const Address first = round_up(step.start, os_.page_bytes());
-    const Address end = round_down(step.end(), os_.page_bytes());
-    if (first < end && !os_.release({first, end - first})) run_is_clean = false;
-    done += step.bytes;
-  }
-  return start;
-}
-
-Address Mappings::grow(Extent block, size_t bytes) {
-  const Address start = cover([&] {
-    if (const Address moved = os_.remap(block, bytes)) return moved;
-    // Advice or a lock on a part of the block splits its mapping, and the kernel then refuses.
-    bool unused = false;
-    const Address copy = copy_from(block, bytes, unused);
-    if (copy != 0) os_.unmap(block);
-    return copy;
-  });
-  if (start == 0) return 0;
-  if (start != block.start) map_.set_vacated(block.start);
-  used_pages_.add_shared((bytes - block.bytes) / kPageBytes);
-  return start;
-}
-
-void Mappings::free(Extent extent) {
-  used_pages_.add_shared(0 - extent.bytes / kPageBytes);
-  freed_pages_.add_shared(extent.bytes / kPageBytes);
-  auto* freed = new (pointer_to(extent.start)) Freed{freed_.load(), extent.bytes};
-  while (!freed_.compare_exchange_weak(freed->next, freed)) {
-  }
-}
-
-// Only the thread that is releasing takes from the list, and it takes off one step at a time, so a
-// child that is forked meanwhile loses no more than that.
-size_t Mappings::release(uint64_t deadline_ns) {
-  size_t released_bytes = 0;
-  while (freed_pages() != 0 && os_.now_ns() < deadline_ns && releaser_.begin(os_, deadline_ns)) {
-    const Extent step = take_step();
-    if (step.bytes != 0) os_.unmap(step);
-    freed_pages_.add_shared(0 - step.bytes / kPageBytes);
-    releaser_.end();
-    if (step.bytes == 0) break;
-    released_bytes += step.bytes;
-  }
-  return released_bytes / kPageBytes;
-}
-
-Extent Mappings::take_step() {
-  Freed* freed = freed_.load();
-  while (freed != nullptr && freed->bytes <= kMappingStepBytes &&
-         !freed_.compare_exchange_weak(freed, freed->next)) {
-  }
-  if (freed == nullptr) return {};
-  Extent step{address_of(freed), freed->bytes};
-  if (step.bytes > kMappingStepBytes) {
-    freed->bytes -= kMappingStepBytes;
-    step = {step.end() - kMappingStepBytes, kMappingStepBytes};
-  } else if (!map_.tag(step.start).empty()) {
-    map_.set_vacated(step.start);
-    map_.set_tag(step.start, {});
-  }
-  return step;
-}
-
-void Mappings::orphan_release() {
-  if (!releaser_.take_from_lost_thread()) return;
-  size_t bytes = 0;
-  for (const Freed* freed = freed_.load(); freed != nullptr; freed = freed->next)
-    bytes += freed->bytes;
-  freed_pages_.set(bytes / kPageBytes);
+void Mappings::free(Extent block) {
+  if (block.bytes >= kLeastHugeBytes) huge_pages_.judge_before_release(block);
+  os_.unmap({block.start, mapped_bytes(block.bytes)});
+  if (block.bytes < kMostThresholdBytes) threshold_bytes_.raise_to(block.bytes + 1);
+  count_.add_shared(SIZE_MAX);
+  used_pages_.add_shared(0 - block.bytes / kPageBytes);
 }
 
 }  // namespace epochalloc

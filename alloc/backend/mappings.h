@@ -1,52 +1,50 @@
-// Blocks with a mapping of their own. A large block that has to move in order to grow gets one, and
-// from then on the kernel moves its page tables, so it is never copied and never exists twice.
+// Blocks with a mapping of their own, which is unmapped when they are freed.
+//
+// These are the blocks that glibc would map, and programs rely on what follows from that: they are
+// zero and not resident at first, they grow without a copy, their address space is free again at
+// once, and no mprotect, mlock, mbind or madvise outlives them.
 #pragma once
 
+#include "alloc/backend/huge_pages.h"
 #include "alloc/backend/page_map.h"
-#include "alloc/backend/releaser.h"
 
 namespace epochalloc {
 
-// Extents are whole OS pages. The caller tags a block's first page, which the map always covers.
+// A block is whole pages. The caller tags the first of them, which the map always covers.
 class Mappings {
  public:
-  constexpr Mappings(Os& os, PageMap& map) : os_(os), map_(map) {}
+  // As in glibc, the threshold starts at the least and rises past each mapped block that is freed,
+  // so that sizes which come and go are cached in the pools.
+  static constexpr size_t kLeastThresholdBytes = 128 * kKiB;
+  static constexpr size_t kMostThresholdBytes = 32 * kMiB;
 
-  // Each returns 0 on failure, with the block as it was.
+  constexpr Mappings(Os& os, PageMap& map) : os_(os), map_(map), huge_pages_(os) {}
 
-  // A mapping of `bytes` with the contents of `run`, whose own pages may have been released.
-  Address create_from(Extent run, size_t bytes, bool& run_is_clean);
-  Address grow(Extent block, size_t bytes);
+  bool suit(size_t bytes) const {
+    return bytes >= kMostThresholdBytes ||
+           (bytes >= threshold_bytes_.get() && count_.get() < kMostMappings);
+  }
 
-  // Sets aside a block, or its tail, for release() to unmap. It makes no system call.
-  void free(Extent extent);
-  // Returns the pages unmapped.
-  size_t release(uint64_t deadline_ns);
-  // In a child, whose releasing thread may have been lost.
-  void orphan_release();
+  // These two return 0 on failure. The block is then as it was.
+  Address create(size_t bytes, size_t alignment, bool zeroed);
+  Address resize(Extent block, size_t bytes);
+  void free(Extent block);
 
   size_t used_pages() const { return used_pages_.get(); }
-  size_t freed_pages() const { return freed_pages_.get(); }
+  HugePages& huge_pages() { return huge_pages_; }
 
  private:
-  // At the start of an extent that has been set aside.
-  struct Freed {
-    Freed* next;
-    size_t bytes;
-  };
+  // The kernel allows a process 65,530, and the program needs some.
+  static constexpr size_t kMostMappings = 16'384;
 
-  template <class Move>
-  Address cover(Move move);
-  Address move_from(Extent run, size_t bytes);
-  Address copy_from(Extent run, size_t bytes, bool& run_is_clean);
-  Extent take_step();
+  size_t mapped_bytes(size_t block_bytes) const;
 
   Os& os_;
   PageMap& map_;
-  std::atomic<Freed*> freed_{nullptr};
-  Releaser releaser_;
+  HugePages huge_pages_;
+  Relaxed<size_t> threshold_bytes_{kLeastThresholdBytes};
+  Relaxed<size_t> count_;
   Relaxed<size_t> used_pages_;
-  Relaxed<size_t> freed_pages_;
 };
 
 }  // namespace epochalloc

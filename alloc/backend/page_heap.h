@@ -11,6 +11,7 @@ namespace epochalloc {
 
 inline constexpr size_t kSmallPool = 0;
 inline constexpr size_t kLargePool = 1;
+inline constexpr size_t kPoolCount = 2;
 
 class PageHeap {
  public:
@@ -29,18 +30,9 @@ class PageHeap {
   }
   Mappings& mappings() { return mappings_; }
 
-  Grant take(PageRequest request) {
-    return pools_[request.pages >= kLargePages ? kLargePool : kSmallPool].take(request);
-  }
+  PagePool& pool_for(size_t pages) { return pools_[pages >= kLargePages ? kLargePool : kSmallPool]; }
   // The pages' tags are already empty.
   void give(Extent run) { pools_[pool_at(run.start)].give({&run, 1}); }
-
-  void set_helped(bool helped) {
-    for (PagePool& pool : pools_) pool.set_helped(helped);
-  }
-  bool wants_help() const { return total(&PagePool::wants_help) != 0; }
-  // Does a little of what the pools have asked for. False once there is no more.
-  bool prefault() { return pools_[kLargePool].prefault() || pools_[kSmallPool].prefault(); }
 
   void unmap_unused_regions() {
     for (PagePool& pool : pools_) pool.unmap_unused_regions();
@@ -55,12 +47,9 @@ class PageHeap {
     return total([&](const PagePool& pool) { return (pool.counters().*counter).get(); });
   }
   size_t used_pages() const { return total(&PagePool::used_pages) + mappings_.used_pages(); }
-  size_t dirty_pages() const {
-    return total(&PagePool::dirty_pages) + mappings_.used_pages() + mappings_.freed_pages();
-  }
+  size_t dirty_pages() const { return total(&PagePool::dirty_pages) + mappings_.used_pages(); }
   size_t cached_pages() const {
-    return total(&PagePool::releasable_pages) + total(&PagePool::pages_being_released) +
-           mappings_.freed_pages();
+    return total(&PagePool::releasable_pages) + total(&PagePool::pages_being_released);
   }
 
  private:

@@ -30,14 +30,14 @@ void PageMap::cover_with(Address spare_leaf, Address address, Os& os) {
   if (const Address other = spare_leaf_.exchange(spare_leaf)) os.unmap({other, sizeof(Leaf)});
 }
 
-void PageMap::set_vacated(Address address) {
-  find_leaf(address)->vacated[chunk_index(address)].set(true);
+void PageMap::note_own(Address address) {
+  find_leaf(address)->was_own[chunk_index(address)].set(true);
 }
 
 void PageMap::set_region(Extent extent, Region* region) {
   for (Address chunk = extent.start; chunk < extent.end(); chunk += kChunkBytes) {
     find_leaf(chunk)->regions[chunk_index(chunk)].set(region);
-    if (region == nullptr) set_vacated(chunk);
+    note_own(chunk);
   }
 }
 

@@ -30,10 +30,10 @@ class PageMap {
     return leaf == nullptr ? nullptr : leaf->regions[chunk_index(address)].get();
   }
 
-  // Whether the heap has ever unmapped anything there.
-  bool was_vacated(Address address) const {
+  // Whether that chunk has ever been in a region, or held the start of a block's own mapping.
+  bool was_own(Address address) const {
     const Leaf* leaf = find_leaf(address);
-    return leaf != nullptr && leaf->vacated[chunk_index(address)].get();
+    return leaf != nullptr && leaf->was_own[chunk_index(address)].get();
   }
 
   // The caller owns the page, or a live block on it.
@@ -56,7 +56,7 @@ class PageMap {
   // hand it in afterwards, with 0 if nothing came of it.
   Address take_spare_leaf(Os& os);
   void cover_with(Address spare_leaf, Address address, Os& os);
-  void set_vacated(Address address);
+  void note_own(Address address);
   // `extent` is covered, and is whole chunks.
   void set_region(Extent extent, Region* region);
   // Gives back the memory under the tags of whole chunks, all of which are empty.
@@ -71,7 +71,7 @@ class PageMap {
   struct Leaf {
     Relaxed<uint64_t> tags[kLeafSpan / kPageBytes];
     Relaxed<Region*> regions[kLeafSpan / kChunkBytes];
-    Relaxed<bool> vacated[kLeafSpan / kChunkBytes];
+    Relaxed<bool> was_own[kLeafSpan / kChunkBytes];
   };
 
   static size_t page_index(Address address) { return address % kLeafSpan / kPageBytes; }

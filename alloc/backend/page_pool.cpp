@@ -3,47 +3,45 @@
 #include <algorithm>
 
 namespace epochalloc {
+namespace {
+
+// For the estimate in the stats: what faulting in 4 KiB typically costs in a virtual machine.
+constexpr uint64_t kSmallFaultNs = 2000;
+constexpr uint64_t kHugeFaultNs = 250;
+
+}  // namespace
 
 Grant PagePool::take(PageRequest request) {
-  std::optional<bool> huge_works;
+  std::optional<bool> huge;
+  if (!holds_large_) huge = false;
   while (true) {
     std::unique_lock guard(lock_);
     Place place = find(View::kCached, request);
     if (place.region == nullptr) {
       if (request.cached_only) return {};
-      if (wants_huge(request)) {
-        if (!huge_works) {
-          guard.unlock();
-          huge_works = os_.has_huge_pages();
-          continue;
-        }
-        if (*huge_works) place = find(View::kCheap, request);
+      if (!huge) {
+        guard.unlock();
+        huge = huge_pages_.suit(request.pages * kPageBytes);
+        continue;
       }
+      if (*huge) place = find(View::kCheap, request);
       if (place.region == nullptr) place = find(View::kFree, request);
     }
-    if (place.region != nullptr) {
-      Faults faults;
-      const Grant grant = occupy(place, request, huge_works.value_or(false), faults);
-      guard.unlock();
-      return finish(place, grant, faults, request.touch);
-    }
+    if (place.region != nullptr) return occupy(guard, place, request.most_runs, huge == true);
     guard.unlock();
     if (!add_region(request)) return {};
   }
 }
 
-Grant PagePool::extend(Region& region, Address run_end, PageRequest request) {
-  const Place place{&region, {region.page_of(run_end), region.page_of(run_end) + request.pages}};
+Grant PagePool::extend(Region& region, Address run_end, size_t pages) {
+  const Place place{&region, {region.page_of(run_end), region.page_of(run_end) + pages}};
   if (place.range.end > region.page_count()) return {};
-  const bool huge_works = request.pages >= kChunkPages / 2 && os_.has_huge_pages();
+  const bool huge = pages >= kChunkPages && huge_pages_.suit(pages * kPageBytes);
   std::unique_lock guard(lock_);
   if (next_set(place.range.first, place.range.end, region.used_words()) != place.range.end) {
     return {};
   }
-  Faults faults;
-  const Grant grant = occupy(place, request, huge_works, faults);
-  guard.unlock();
-  return finish(place, grant, faults, request.touch);
+  return occupy(guard, place, 1, huge);
 }
 
 std::optional<size_t> PagePool::clean_pages_after(Region& region, Address run_end, size_t pages) {
@@ -59,15 +57,13 @@ void PagePool::give(std::span<const Extent> runs) {
   for (const Extent run : runs) {
     Region& region = *map_.region(run.start);
     EPOCHALLOC_ASSERT(region.holds_large() == holds_large_ && map_.tag(run.start).empty());
-    region.mark_free(region.range_of(run));
+    region.give(region.range_of(run));
   }
 }
 
-void PagePool::give_clean(Extent run) {
-  Region& region = *map_.region(run.start);
+void PagePool::age(size_t ticks) {
   const PoolGuard guard(lock_);
-  region.mark_clean(region.range_of(run));
-  region.mark_free(region.range_of(run));
+  tally_.tick += ticks;
 }
 
 PagePool::Place PagePool::find(View view, PageRequest request) const {
@@ -82,87 +78,81 @@ PagePool::Place PagePool::find(View view, PageRequest request) const {
   return {};
 }
 
-Grant PagePool::occupy(Place place, PageRequest request, bool huge_works, Faults& faults) {
+// It drops the lock.
+Grant PagePool::occupy(std::unique_lock<PoolLock>& guard, Place place, size_t most_runs, bool huge) {
   Region& region = *place.region;
   PageRange range = place.range;
+  const size_t pages = range.count();
   Grant grant{.start = region.extent_of(range).start, .stale = region.extent_of(range)};
   grant.has_clean = next_clear(range.first, range.end, region.dirty_words()) != range.end;
-  const size_t cached_before = tally_.cached.get();
+  PageRange huge_chunks;
   if (grant.has_clean) {
     const size_t stale_first = next_set(range.first, range.end, region.dirty_words());
     const size_t stale_end = past_last_set(stale_first, range.end, region.dirty_words());
     grant.stale = region.extent_of({stale_first, stale_end});
-    grant.stale_has_clean = next_clear(stale_first, stale_end, region.dirty_words()) != stale_end;
-    faults = plan_faults(place, request, huge_works);
-    // Cached pages that were too scattered to serve count as needed, so the rule sees churn.
-    cycle_high_.set(std::max(cycle_high_.get(), used_pages() + tally_.cached.get()));
-  }
-  if (request.most_runs > 1) {
+    huge_chunks = mark_faulted(place, huge);
+  } else if (most_runs > 1) {
     // Staying within the chunk keeps to what the first run's commit covers.
-    const size_t limit =
-        std::min(range.first + request.most_runs * request.pages, round_up(range.end, kChunkPages));
-    grant.runs =
-        (next_clear(range.end, limit, region.cached_words()) - range.first) / request.pages;
-    range.end = range.first + grant.runs * request.pages;
+    const size_t limit = std::min(range.first + most_runs * pages, round_up(range.end, kChunkPages));
+    grant.runs = (next_clear(range.end, limit, region.cached_words()) - range.first) / pages;
+    range.end = range.first + grant.runs * pages;
   }
-  region.mark_used(range);
-  take_count_.add(1);
-  cycle_high_.set(std::max(cycle_high_.get(), used_pages()));
-  peak_used_pages_.set(std::max(peak_used_pages(), used_pages()));
-  pages_ahead_.set(std::min(minus_or_zero(pages_ahead() + tally_.cached.get(), cached_before),
-                            kLongestLeadPages + kChunkPages));
-  ask_for_help(place, request, faults);
-  low_water_pages_ = std::min(low_water_pages_, releasable_pages());
+  region.take(range);
+  // The rest of the last huge page is held until it has been advised, so that no release overtakes
+  // the advice.
+  const PageRange rest{range.end, std::max(range.end, huge_chunks.end)};
+  if (!rest.empty()) region.mark_used(rest);
+  counters_.taken_pages.add(range.count());
   refused_pages_.set(std::min(refused_pages_.get(), releasable_pages()));
+  set_tagged(region.chunk(range.first / kChunkPages), true);
+  set_tagged(region.chunk((range.end - pages) / kChunkPages), true);
+  // The program may advise huge pages on a run this long, as numpy does.
+  if (pages >= kChunkPages) region.mark_huge(range);
+  guard.unlock();
 
-  const size_t first_chunk = range.first / kChunkPages;
-  const size_t last_run_chunk = (range.end - request.pages) / kChunkPages;
-  set_tagged(region.chunk(first_chunk), true);
-  set_tagged(region.chunk(last_run_chunk), true);
-  if (request.pages >= kChunkPages) {
-    // The program may advise huge pages on a run this long, as numpy does.
-    for (size_t index = first_chunk; index * kChunkPages < range.end; ++index) {
-      region.chunk(index).huge = true;
-    }
+  const bool committed = commit_through(region, range.end);
+  if (committed && grant.has_clean && holds_large_) {
+    choose_page_size(region.extent_of(range), region.extent_of(huge_chunks));
   }
-  return grant;
+  if (committed && rest.empty()) return grant;
+  guard.lock();
+  if (!committed) region.give(range);
+  if (!rest.empty()) region.give_to_keep(rest);
+  return committed ? grant : Grant{};
 }
 
-// Even cached pages may need committing: another thread may be about to fault them in ahead.
-Grant PagePool::finish(Place place, Grant grant, const Faults& faults, Touch touch) {
-  if (!commit_through(*place.region, place.range.end)) {
-    const Extent taken{grant.start, grant.runs * place.range.count() * kPageBytes};
-    give({&taken, 1});
-    return {};
+// Marks a run dirty. With `huge`, it returns the clean chunks under the run, which become dirty too.
+PageRange PagePool::mark_faulted(Place place, bool huge) {
+  Region& region = *place.region;
+  size_t first = place.range.first / kChunkPages;
+  size_t end = huge ? round_up(place.range.end, kChunkPages) / kChunkPages : first;
+  while (first < end && !region.chunk(first).is_clean()) ++first;
+  while (first < end && !region.chunk(end - 1).is_clean()) --end;
+  const PageRange chunks = first < end ? PageRange{first * kChunkPages, end * kChunkPages} : PageRange{};
+  const size_t dirty_before = dirty_pages();
+  region.mark_dirty(place.range);
+  region.mark_dirty(chunks);
+  region.mark_huge(chunks);
+
+  const size_t faulted = dirty_pages() - dirty_before;
+  const size_t refaulted = std::min(
+      faulted, minus_or_zero(counters_.released_pages.get(), counters_.refaulted_pages.get()));
+  counters_.faulted_pages.add(faulted);
+  counters_.refaulted_pages.add(refaulted);
+  counters_.refault_ns.add(refaulted * (chunks.empty() ? kSmallFaultNs : kHugeFaultNs));
+  return chunks;
+}
+
+void PagePool::choose_page_size(Extent run, Extent huge_chunks) {
+  if (huge_chunks.bytes != 0) os_.advise_huge(huge_chunks, true);
+  huge_pages_.watch(run, huge_chunks.bytes);
+  // Where the host gives huge pages unasked, a block gets those that it would get from glibc: every
+  // chunk that lies within it, but not the one in which it starts.
+  const Address first = round_up(run.start + 1, kChunkBytes);
+  const Address end = round_down(run.end(), kChunkBytes);
+  if (huge_chunks.bytes == 0 && first < end && huge_pages_.mode() == HugePageMode::kAlways) {
+    os_.advise_huge({first, end - first}, true);
   }
-  if (grant.has_clean) fault_in(faults, grant.start, touch);
-  return grant;
-}
-
-bool PagePool::close_cycle() {
-  if (cycle_high_.get() == cycle_start_.get() && fall_in_cycle() == 0) return false;
-  const PoolGuard guard(lock_);
-  curve_.add_cycle(cycle_high_.get() - cycle_start_.get(), fall_in_cycle());
-  cycle_start_.set(used_pages());
-  cycle_high_.set(used_pages());
-  return true;
-}
-
-void PagePool::restart_cycles() {
-  close_cycle();
-  const PoolGuard guard(lock_);
-  curve_.drop_kept();
-}
-
-PoolCosts PagePool::costs(float fading) {
-  const PoolGuard guard(lock_);
-  curve_.fade(fading);
-  return {curve_, prices_.refault.page_ns() + prices_.release.page_ns()};
-}
-
-size_t PagePool::take_low_water() {
-  const PoolGuard guard(lock_);
-  return std::min(std::exchange(low_water_pages_, releasable_pages()), releasable_pages());
 }
 
 void PagePool::recount() const {
@@ -171,8 +161,8 @@ void PagePool::recount() const {
     region->recount(found);
   }
   for ([[maybe_unused]] const auto figure :
-       {&PageTally::used, &PageTally::dirty, &PageTally::cached, &PageTally::releasable,
-        &PageTally::pinned_chunks}) {
+       {&PageTally::used, &PageTally::dirty, &PageTally::releasable, &PageTally::used_once,
+        &PageTally::unused_bytes}) {
     EPOCHALLOC_ASSERT((found.*figure).get() == (tally_.*figure).get());
   }
 }

@@ -8,12 +8,16 @@ namespace epochalloc {
 namespace {
 
 // Regions double up to a limit, so that there are few to search and small processes stay small.
-constexpr size_t kFirstSmallSpan = 64 * kMiB;
-constexpr size_t kFirstLargeSpan = 256 * kMiB;
+constexpr size_t kFirstSmallSpan = 32 * kMiB;
+constexpr size_t kFirstLargeSpan = 64 * kMiB;
 constexpr size_t kLargestUsualSpan = kGiB;
-// RLIMIT_AS counts reservations, so under it the heap reserves little more than it uses.
-constexpr size_t kLimitedSpan = 8 * kMiB;
-constexpr size_t kLimitedGrowthDivisor = 16;
+
+// A limit on address space counts what is only reserved. These are the shares of such a limit that
+// may be in one region, in a pool's empty regions, and in the large pool. Once that pool is full,
+// large blocks get mappings of their own, which take no more than they need.
+constexpr size_t kRegionDivisor = 256;
+constexpr size_t kUnusedDivisor = 64;
+constexpr size_t kLargePoolDivisor = 16;
 
 }  // namespace
 
@@ -34,12 +38,13 @@ bool PagePool::add_region(PageRequest request) {
       round_up((request.pages + request.alignment_pages - 1) * kPageBytes, kChunkBytes);
   const size_t usual_bytes = std::clamp(
       reserved_bytes_.get(), holds_large_ ? kFirstLargeSpan : kFirstSmallSpan, kLargestUsualSpan);
-  const size_t limited_bytes =
-      std::max(kLimitedSpan, round_up(reserved_bytes_.get() / kLimitedGrowthDivisor, kChunkBytes));
-  // Twice the need leaves a block of any size room to grow in place.
-  const size_t wanted_bytes = os_.address_space_is_limited()
-                                  ? std::max(needed_bytes, limited_bytes)
-                                  : std::max(2 * needed_bytes, usual_bytes);
+  const size_t limit_bytes = os_.address_space_limit();
+  most_unused_bytes_.set(limit_bytes / kUnusedDivisor);
+  if (holds_large_ && reserved_bytes_.get() + needed_bytes > limit_bytes / kLargePoolDivisor) {
+    return false;
+  }
+  const size_t wanted_bytes = std::max(
+      needed_bytes, std::min(usual_bytes, round_up(limit_bytes / kRegionDivisor, kChunkBytes)));
   Region* region = map_region(wanted_bytes, needed_bytes);
   if (region == nullptr && wanted_bytes > needed_bytes) {
     region = map_region(needed_bytes, needed_bytes);
@@ -52,6 +57,7 @@ bool PagePool::add_region(PageRequest request) {
   while (*link != nullptr) link = &(*link)->next;
   *link = region;
   reserved_bytes_.add(region->span().bytes);
+  tally_.unused_bytes.add(region->span().bytes);
   metadata_bytes_.add(kPageBytes);
   return true;
 }
@@ -76,7 +82,7 @@ Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
 
 void PagePool::unmap_unused_regions() {
   // A region that another thread is releasing pages from does not look empty until that is done.
-  if (!begin_release(UINT64_MAX)) return;
+  if (!begin_release(true)) return;
   Region* unused = nullptr;
   {
     const PoolGuard guard(lock_);
@@ -93,6 +99,7 @@ void PagePool::unmap_unused_regions() {
       }
       map_.set_region(region->span(), nullptr);
       reserved_bytes_.subtract(region->span().bytes);
+      tally_.unused_bytes.subtract(region->span().bytes);
       metadata_bytes_.subtract(kPageBytes);
       *link = region->next;
       region->next = unused;
@@ -103,6 +110,7 @@ void PagePool::unmap_unused_regions() {
     const Extent span = unused->span();
     const Extent record{address_of(unused), Region::record_bytes(span.bytes)};
     unused = unused->next;
+    huge_pages_.judge_before_release(span);
     // The tags go first: once the span is unmapped, another region may take its place.
     map_.release_tags(span, os_);
     os_.unmap({span.start, span.bytes + os_.page_bytes()});

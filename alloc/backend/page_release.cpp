@@ -8,11 +8,10 @@
 namespace epochalloc {
 namespace {
 
-// Keeps a batch to a few milliseconds, so that a deadline can be met.
+// The pages of a batch are out of the program's reach until all of them have been released.
 constexpr size_t kMostPagesPerBatch = pages_for(16 * kMiB);
 // Below this, a range's tags are too few to be worth a second system call.
 constexpr size_t kFewestPagesToUntag = 4 * kChunkPages;
-constexpr size_t kFewestPagesToUnmap = pages_for(16 * kMiB);
 
 }  // namespace
 
@@ -23,34 +22,37 @@ class PagePool::Release {
   // Cheapest first, both to release and to fault in again.
   enum class Pass : uint8_t { kWholeChunks, kLoosePages, kHugePagesToSplit };
 
-  Release(PagePool& pool, Pass pass, size_t keep_pages)
-      : pool_(pool), batch_(pool.in_flight_), pass_(pass), keep_pages_(keep_pages) {}
+  Release(PagePool& pool, Pass pass, Cached which, size_t& wanted_pages)
+      : pool_(pool), batch_(pool.in_flight_), pass_(pass), which_(which), wanted_pages_(wanted_pages) {}
 
   // False when the pass has nothing more to give.
   bool pick() {
-    if (excess() == 0) return false;
+    if (wanted_pages_ == 0) return false;
     const PoolGuard guard(pool_.lock_);
     while (true) {
       if (end_page_ == 0 && !step_to_older_region()) return false;
       pick_in_region();
       if (batch_.count > 0) return true;
-      if (excess() == 0) return false;
+      if (wanted_pages_ == 0) return false;
     }
   }
 
   void advise() {
     for (InFlight::Item& item : std::span(batch_.items, batch_.count)) {
       const Extent extent = region_->extent_of(item.range);
+      if (pool_.holds_large_) pool_.huge_pages_.judge_before_release(extent);
       if (!item.huge_chunks.empty()) {
         pool_.os_.advise_huge(region_->extent_of(item.huge_chunks), false);
         if (!item.whole_chunks) pool_.os_.split_huge(region_->extent_of(item.split_range).start);
       }
       item.released = pool_.os_.release(extent);
       if (drops_tags(item)) pool_.map_.release_tags(extent, pool_.os_);
+      if (item.released) continue;
       // Whole chunks that fail are tried again, and counted, as loose pages.
-      if (!item.released && !item.whole_chunks) pool_.refused_pages_.add(item.cached_pages);
+      if (item.whole_chunks) wanted_pages_ += item.cached_pages;
+      if (!item.whole_chunks && which_ == Cached::kAll) pool_.refused_pages_.add(item.cached_pages);
     }
-    pool_.counters_.release_calls.add(batch_.count);
+    pool_.counters_.release_calls.add_shared(batch_.count);
   }
 
   static bool drops_tags(const InFlight::Item& item) {
@@ -58,9 +60,13 @@ class PagePool::Release {
   }
 
  private:
-  size_t excess() const { return minus_or_zero(pool_.spare_pages(), keep_pages_); }
+  uint64_t vacant_word(size_t index) const { return region_->vacant_word(which_, index); }
+  bool is_vacant(PageRange range) const {
+    const auto vacant = [this](size_t index) { return vacant_word(index); };
+    return next_clear(range.first, range.end, vacant) == range.end;
+  }
   bool wants_more() const {
-    return excess() > 0 && batch_.count < std::size(batch_.items) &&
+    return wanted_pages_ > 0 && batch_.count < std::size(batch_.items) &&
            batch_.cached_pages.get() < kMostPagesPerBatch;
   }
 
@@ -80,35 +86,36 @@ class PagePool::Release {
           region_->past_last_cached_chunk(round_up(end_page_, kChunkPages) / kChunkPages);
       end_page_ = std::min(end_page_, end_chunk * kChunkPages);
       if (end_chunk == 0) return;
-      const size_t first_page = (end_chunk - 1) * kChunkPages;
+      const PageRange whole{(end_chunk - 1) * kChunkPages, end_chunk * kChunkPages};
       const Chunk& chunk = region_->chunk(end_chunk - 1);
+      size_t next_end = whole.first;
       if (pass_ == Pass::kWholeChunks) {
         // Advising all of it, clean pages too, lets the kernel free its page table.
-        if (chunk.used_pages == 0 && (chunk.huge || chunk.cached_pages <= excess())) {
-          add({first_page, first_page + kChunkPages}, true);
-        }
-        end_page_ = first_page;
-      } else if (chunk.huge == (pass_ == Pass::kHugePagesToSplit) || end_page_ % kChunkPages != 0) {
+        if ((chunk.huge || chunk.cached_pages <= wanted_pages_) && is_vacant(whole)) add(whole, true);
+      } else if (chunk.huge == (pass_ == Pass::kHugePagesToSplit) || end_page_ != whole.end) {
         // A chunk that the last batch stopped in is finished, though it is no longer huge.
-        end_page_ = pick_runs({first_page, end_page_});
-      } else {
-        end_page_ = first_page;
+        if (chunk.huge && which_ == Cached::kUsedOnce) {
+          // Splitting a huge page costs more than faulting one in, so its free part waits to expire.
+          region_->mark_reused(whole);
+        } else {
+          next_end = pick_runs({whole.first, end_page_});
+        }
       }
+      end_page_ = next_end;
     }
   }
 
   // Picks from the top of `within`, part of one chunk, and returns how far down it got.
   size_t pick_runs(PageRange within) {
-    const auto vacant = region_->vacant_words();
-    const auto taken = [&](size_t index) { return ~vacant(index); };
-    const auto cached = [&](size_t index) { return vacant(index) & region_->dirty_words()(index); };
+    const auto taken = [&](size_t index) { return ~vacant_word(index); };
+    const auto cached = [&](size_t index) { return vacant_word(index) & region_->dirty_words()(index); };
     const size_t os_page_pages = pool_.os_.page_bytes() / kPageBytes;
     while (wants_more()) {
       const size_t end = past_last_set(within.first, within.end, cached);
       if (end == within.first) return end;
       // Clean pages between cached ones ride along, which makes one call of several.
       const size_t first = next_set(past_last_set(within.first, end, taken), end, cached);
-      within.end = std::max(first, minus_or_zero(end, round_up(excess(), os_page_pages)));
+      within.end = std::max(first, minus_or_zero(end, round_up(wanted_pages_, os_page_pages)));
       add({within.end, end}, false);
     }
     return within.end;
@@ -120,6 +127,7 @@ class PagePool::Release {
     const size_t cached_pages = region_->count_dirty(range);
     batch_.pages.add(range.count());
     batch_.cached_pages.add(cached_pages);
+    wanted_pages_ = minus_or_zero(wanted_pages_, cached_pages);
     region_->mark_used(range);
 
     // A huge page that must be split starts a new item, since the split comes first.
@@ -140,22 +148,21 @@ class PagePool::Release {
   PagePool& pool_;
   InFlight& batch_;
   const Pass pass_;
-  const size_t keep_pages_;
+  const Cached which_;
+  size_t& wanted_pages_;
   Region* region_ = nullptr;
   size_t end_page_ = 0;
 };
 
-bool PagePool::begin_release(uint64_t deadline_ns) {
-  waiting_releases_.add_shared(1);
-  const bool begun = releaser_.begin(os_, deadline_ns);
-  waiting_releases_.add_shared(-1);
-  if (begun && in_flight_.count != 0) land_release();
-  return begun;
+bool PagePool::begin_release(bool waits) {
+  if (!releaser_.begin(os_, waits)) return false;
+  if (in_flight_.count != 0) land_release();
+  return true;
 }
 
-void PagePool::orphan_release() {
-  releaser_.take_from_lost_thread();
-  waiting_releases_.set(0);
+void PagePool::after_fork_in_child() {
+  releaser_.free_from_lost_thread();
+  huge_pages_.after_fork_in_child();
 }
 
 // Returns the cached pages that have gone.
@@ -166,12 +173,10 @@ size_t PagePool::land_release() {
   for (const InFlight::Item& item : std::span(in_flight_.items, in_flight_.count)) {
     if (item.released) region.mark_clean(item.range);
     if (item.released) released += item.cached_pages;
-    region.mark_free(item.range);
+    // What the kernel refuses is not offered again until it expires.
+    item.released || item.whole_chunks ? region.mark_free(item.range) : region.give_to_keep(item.range);
     // A huge page that the kernel would not release whole must still be split.
-    for (size_t page = item.huge_chunks.first; !item.released && page < item.huge_chunks.end;
-         page += kChunkPages) {
-      region.chunk(page / kChunkPages).huge = true;
-    }
+    if (!item.released) region.mark_huge(item.huge_chunks);
     if (!Release::drops_tags(item)) continue;
     for (size_t page = item.range.first; page < item.range.end; page += kChunkPages) {
       set_tagged(region.chunk(page / kChunkPages), false);
@@ -180,40 +185,37 @@ size_t PagePool::land_release() {
   in_flight_.count = 0;
   in_flight_.pages.set(0);
   in_flight_.cached_pages.set(0);
-  turnover_.released(released);
+  counters_.released_pages.add(released);
   return released;
 }
 
-size_t PagePool::release(ReleaseLimits limits) {
-  if (spare_pages() + pages_being_released() <= limits.keep_pages ||
-      !begin_release(limits.waits || prefaulting_.get() ? limits.deadline_ns : 0)) {
-    return 0;
-  }
+size_t PagePool::release(ReleaseRequest request) {
+  if (request.most_pages == 0 || !begin_release(request.waits)) return 0;
   const uint64_t start_ns = os_.now_ns();
-  const uint64_t start_cpu_ns = os_.thread_cpu_ns();
-  retry_refused();
+  size_t wanted_pages = std::min(request.most_pages, releasable_pages());
+  // Refused pages are met again on the way, and must not stand in for those that can go.
+  if (request.which == Cached::kAll) {
+    wanted_pages += refused_pages_.get();
+    retry_refused();
+  }
   size_t released = 0;
   for (const Release::Pass pass : {Release::Pass::kWholeChunks, Release::Pass::kLoosePages,
                                    Release::Pass::kHugePagesToSplit}) {
-    Release batches(*this, pass, limits.keep_pages);
-    while (os_.now_ns() < limits.deadline_ns && batches.pick()) {
+    for (Release batches(*this, pass, request.which, wanted_pages); batches.pick();) {
       batches.advise();
       released += land_release();
     }
   }
-  const uint64_t cpu_ns = os_.thread_cpu_ns() - start_cpu_ns;
-  if (released != 0) {
-    prices_.release.add(static_cast<float>(cpu_ns) / static_cast<float>(released), released);
-  }
-  spent_ns_.add_shared(cpu_ns);
-  counters_.released_pages.add(released);
   counters_.release_ns.add(os_.now_ns() - start_ns);
-  pages_ahead_.set(std::min(pages_ahead(), releasable_pages()));
-  fault_streak_.set(0);
   releaser_.end();
-  // Under a limit, the program needs the address space back too, for stacks and mappings.
-  if (released >= kFewestPagesToUnmap && os_.address_space_is_limited()) unmap_unused_regions();
   return released;
+}
+
+bool PagePool::discard(Extent pages) {
+  if ((pages.start | pages.bytes) % os_.page_bytes() != 0) return false;
+  counters_.release_calls.add_shared(1);
+  os_.end_huge_pages(pages);
+  return os_.release(pages);
 }
 
 }  // namespace epochalloc

@@ -1,6 +1,7 @@
 #include "alloc/backend/region.h"
 
 #include <algorithm>
+#include <array>
 
 namespace epochalloc {
 namespace {
@@ -98,73 +99,127 @@ void Region::recount(PageTally& totals) const {
     size_t cached = 0;
     for (size_t word = 0; word < kWords; ++word) {
       cached += count_bits(chunk.dirty(word) & ~chunk.used(word));
+      const uint64_t kept = chunk.used(word) | (chunk.reused(word) & chunk.dirty(word));
       totals.releasable.add(count_bits(chunk.dirty(word) & whole_os_pages(~chunk.used(word))));
+      totals.used_once.add(count_bits(chunk.dirty(word) & whole_os_pages(~kept)));
     }
     EPOCHALLOC_ASSERT(chunk.used_pages == chunk.used.count() && chunk.cached_pages == cached);
     EPOCHALLOC_ASSERT(((candidates(View::kCached)[index / kWordBits] & bit(index)) != 0) ==
                       (cached != 0));
     totals.used.add(chunk.used_pages);
     totals.dirty.add(chunk.dirty.count());
-    totals.cached.add(cached);
-    totals.pinned_chunks.add(chunk.used_pages != 0 ? 1 : 0);
   }
+  if (unused()) totals.unused_bytes.add(span_.bytes);
+}
+
+// Applies edit_word(chunk, word, mask) over the range, and keeps every count in step with it.
+template <class Edit>
+void Region::edit(PageRange range, Edit edit_word) {
+  if (range.empty()) return;
+  const auto growth = [](uint64_t before, uint64_t after) -> size_t {
+    if (before == after) return 0;
+    // Each edit only sets bits or only clears them. A fall wraps round, and adds up correctly.
+    const size_t changed = (before ^ after) == kAllBits ? kWordBits : count_bits(before ^ after);
+    return after > before ? changed : 0 - changed;
+  };
+  if (unused()) tally_.unused_bytes.subtract(span_.bytes);
+  for_each_word(range.first, range.end, [&](size_t index, uint64_t mask) {
+    Chunk& chunk = chunks_[index / kWords];
+    const size_t word = index % kWords;
+    const auto read = [&] {
+      const uint64_t used = chunk.used(word);
+      const uint64_t dirty = chunk.dirty(word);
+      return std::array{used, dirty, dirty & ~used, dirty & whole_os_pages(~used),
+                        dirty & whole_os_pages(~used & ~(chunk.reused(word) & dirty))};
+    };
+    const auto [was_used, was_dirty, was_cached, was_releasable, was_used_once] = read();
+    edit_word(chunk, word, mask);
+    const auto [used, dirty, cached, releasable, used_once] = read();
+
+    const size_t more_used = growth(was_used, used);
+    used_pages_ += more_used;
+    tally_.used.add(more_used);
+    chunk.used_pages = static_cast<uint16_t>(chunk.used_pages + more_used);
+    chunk.cached_pages = static_cast<uint16_t>(chunk.cached_pages + growth(was_cached, cached));
+    tally_.dirty.add(growth(was_dirty, dirty));
+    tally_.releasable.add(growth(was_releasable, releasable));
+    tally_.used_once.add(growth(was_used_once, used_once));
+  });
+  if (unused()) tally_.unused_bytes.add(span_.bytes);
+  for (size_t index = range.first / kChunkPages; index * kChunkPages < range.end; ++index) {
+    note_change(index);
+  }
+}
+
+Chunk& Region::aged_chunk(size_t index) {
+  Chunk& chunk = chunks_[index];
+  chunk.tick = std::max(chunk.tick, minus_or_zero(tally_.tick, kTicksToExpire));
+  while (chunk.tick < tally_.tick) chunk.freed[++chunk.tick % kTicksToExpire] = {};
+  return chunk;
+}
+
+uint64_t Region::recent_word(size_t index) {
+  uint64_t recent = 0;
+  for (const auto& freed : aged_chunk(index / kWords).freed) recent |= freed(index % kWords);
+  return recent;
+}
+
+uint64_t Region::vacant_word(Cached which, size_t index) {
+  uint64_t kept = 0;
+  if (which == Cached::kUsedOnce) kept = chunks_[index / kWords].reused(index % kWords);
+  if (which == Cached::kExpired) kept = recent_word(index);
+  return whole_os_pages(~used_words()(index) & ~(kept & dirty_words()(index)));
+}
+
+void Region::take(PageRange range) {
+  mark_used(range);
+  for_each_word(range.first, range.end, [this](size_t index, uint64_t mask) {
+    uint64_t& reused = chunks_[index / kWords].reused.words[index % kWords];
+    reused = (reused & ~mask) | (recent_word(index) & mask);
+  });
+}
+
+void Region::give(PageRange range) {
+  for_each_word(range.first, range.end, [this](size_t index, uint64_t mask) {
+    aged_chunk(index / kWords).freed[tally_.tick % kTicksToExpire].words[index % kWords] |= mask;
+  });
+  mark_free(range);
+}
+
+void Region::give_to_keep(PageRange range) {
+  mark_reused(range);
+  give(range);
 }
 
 void Region::mark_used(PageRange range) {
   EPOCHALLOC_ASSERT(next_set(range.first, range.end, used_words()) == range.end);
-  edit(range, [](uint64_t& used, uint64_t& /*dirty*/, uint64_t mask) { used |= mask; });
+  edit(range, [](Chunk& chunk, size_t word, uint64_t mask) { chunk.used.words[word] |= mask; });
 }
 
 void Region::mark_free(PageRange range) {
   EPOCHALLOC_ASSERT(next_clear(range.first, range.end, used_words()) == range.end);
-  edit(range, [](uint64_t& used, uint64_t& /*dirty*/, uint64_t mask) { used &= ~mask; });
+  edit(range, [](Chunk& chunk, size_t word, uint64_t mask) { chunk.used.words[word] &= ~mask; });
   forget_failed_searches();
+}
+
+void Region::mark_reused(PageRange range) {
+  edit(range, [](Chunk& chunk, size_t word, uint64_t mask) { chunk.reused.words[word] |= mask; });
+}
+
+void Region::mark_huge(PageRange range) {
+  for (size_t index = range.first / kChunkPages; index * kChunkPages < range.end; ++index) {
+    chunks_[index].huge = true;
+  }
 }
 
 void Region::mark_dirty(PageRange range) {
   edit({round_down(range.first, os_page_pages_), round_up(range.end, os_page_pages_)},
-       [](uint64_t& /*used*/, uint64_t& dirty, uint64_t mask) { dirty |= mask; });
+       [](Chunk& chunk, size_t word, uint64_t mask) { chunk.dirty.words[word] |= mask; });
   forget_failed_searches();
 }
 
 void Region::mark_clean(PageRange range) {
-  edit(range, [](uint64_t& /*used*/, uint64_t& dirty, uint64_t mask) { dirty &= ~mask; });
-}
-
-// Applies edit_words(used, dirty, mask) over the range, and keeps every count in step with it.
-template <class Edit>
-void Region::edit(PageRange range, Edit edit_words) {
-  const auto growth = [](uint64_t before, uint64_t after) -> size_t {
-    if (before == after) return 0;
-    // Each edit only sets bits or only clears them. A fall wraps round, and adds up correctly.
-    const size_t changed = count_bits(before ^ after);
-    return after > before ? changed : 0 - changed;
-  };
-  for_each_word(range.first, range.end, [&](size_t index, uint64_t mask) {
-    Chunk& chunk = chunks_[index / kWords];
-    uint64_t& used = chunk.used.words[index % kWords];
-    uint64_t& dirty = chunk.dirty.words[index % kWords];
-    const uint64_t was_used = used;
-    const uint64_t was_dirty = dirty;
-    edit_words(used, dirty, mask);
-
-    const size_t more_used = growth(was_used, used);
-    const size_t more_cached = growth(was_dirty & ~was_used, dirty & ~used);
-    used_pages_ += more_used;
-    tally_.used.add(more_used);
-    if (chunk.used_pages == 0) tally_.pinned_chunks.add(1);
-    chunk.used_pages = static_cast<uint16_t>(chunk.used_pages + more_used);
-    if (chunk.used_pages == 0) tally_.pinned_chunks.subtract(1);
-    chunk.cached_pages = static_cast<uint16_t>(chunk.cached_pages + more_cached);
-    tally_.dirty.add(growth(was_dirty, dirty));
-    tally_.cached.add(more_cached);
-    tally_.releasable.add(os_page_pages_ == 1 ? more_cached
-                                              : growth(was_dirty & whole_os_pages(~was_used),
-                                                       dirty & whole_os_pages(~used)));
-  });
-  for (size_t index = range.first / kChunkPages; index * kChunkPages < range.end; ++index) {
-    note_change(index);
-  }
+  edit(range, [](Chunk& chunk, size_t word, uint64_t mask) { chunk.dirty.words[word] &= ~mask; });
 }
 
 void Region::note_change(size_t chunk_index) {

@@ -19,6 +19,13 @@ enum class View : uint8_t {
 };
 inline constexpr size_t kViewCount = 3;
 
+// A page has been freed *recently* until the clock has ticked this many times.
+inline constexpr size_t kTicksToExpire = 4;
+
+// Which cached pages to release. A page is *reused* if it had been freed recently when it was last
+// taken, whether or not it was released in between. Any other has been *used once*.
+enum class Cached : uint8_t { kUsedOnce, kExpired, kAll };
+
 // Pages [first, end) of one region.
 struct PageRange {
   size_t first = 0;
@@ -32,9 +39,10 @@ struct PageRange {
 struct PageTally {
   Relaxed<size_t> used;
   Relaxed<size_t> dirty;
-  Relaxed<size_t> cached;
-  Relaxed<size_t> releasable;     // cached, and sharing an OS page with no used page
-  Relaxed<size_t> pinned_chunks;  // with a used page
+  Relaxed<size_t> releasable;    // cached, and sharing an OS page with no used page
+  Relaxed<size_t> used_once;     // releasable, and sharing it with no reused page either
+  Relaxed<size_t> unused_bytes;  // of the regions that have no used page
+  size_t tick = 0;
 };
 
 struct Chunk {
@@ -46,6 +54,9 @@ struct Chunk {
 
   Bitmap<kChunkPages> used;
   Bitmap<kChunkPages> dirty;
+  Bitmap<kChunkPages> reused;
+  Bitmap<kChunkPages> freed[kTicksToExpire];  // in each of the last ticks, as a ring
+  size_t tick;                                // at which the ring was last brought up to date
   Runs runs[kViewCount];  // lets a search skip the chunk; valid where `runs_known` has the bit
   uint16_t used_pages;
   uint16_t cached_pages;
@@ -82,8 +93,16 @@ class Region {
   // One past the highest chunk below `end` that has a cached page; 0 if none has.
   size_t past_last_cached_chunk(size_t end) const;
 
+  // For the program's use of pages, which these record.
+  void take(PageRange range);
+  void give(PageRange range);
+  // For pages that are to stay cached until they expire.
+  void give_to_keep(PageRange range);
+  // For the heap's own use.
   void mark_used(PageRange range);
   void mark_free(PageRange range);
+  void mark_reused(PageRange range);
+  void mark_huge(PageRange range);
   // Whole OS pages become dirty, so the range is widened to them.
   void mark_dirty(PageRange range);
   void mark_clean(PageRange range);
@@ -98,10 +117,8 @@ class Region {
   auto cached_words() const {
     return [this](size_t index) { return dirty_words()(index) & ~used_words()(index); };
   }
-  // Pages whose whole OS page is free.
-  auto vacant_words() const {
-    return [this](size_t index) { return whole_os_pages(~used_words()(index)); };
-  }
+  // Pages whose whole OS page is free, with no cached page on it but of that kind.
+  uint64_t vacant_word(Cached which, size_t index);
   size_t count_dirty(PageRange range) const;
   // Asserts that each chunk's counts match its bitmaps, and adds those to `totals`.
   void recount(PageTally& totals) const;
@@ -113,7 +130,9 @@ class Region {
   static constexpr size_t kWords = Bitmap<kChunkPages>::kWords;
 
   template <class Edit>
-  void edit(PageRange range, Edit edit_words);
+  void edit(PageRange range, Edit edit_word);
+  Chunk& aged_chunk(size_t index);
+  uint64_t recent_word(size_t index);
   void note_change(size_t chunk_index);
   void forget_failed_searches();
   uint64_t whole_os_pages(uint64_t pages) const;

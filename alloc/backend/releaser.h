@@ -12,16 +12,17 @@ namespace epochalloc {
 class Releaser {
  public:
   // A hook on madvise or munmap may free or purge, and must not then wait for itself.
-  bool begin(Os& os, uint64_t deadline_ns) {
-    return !is_caller() &&
-           wait_until(os, std::min(kSecondNs, minus_or_zero(deadline_ns, os.now_ns())), [&] {
-             uintptr_t nobody = 0;
-             return thread_.compare_exchange_strong(nobody, pthread_self());
-           });
+  bool begin(Os& os, bool waits) {
+    return !is_caller() && wait_until(os, waits ? kSecondNs : 0, [&] {
+      uintptr_t nobody = 0;
+      return thread_.compare_exchange_strong(nobody, pthread_self());
+    });
   }
   void end() { thread_.store(0, std::memory_order_release); }
-  // In a child. True if a thread that the fork lost had it.
-  bool take_from_lost_thread() { return !is_caller() && thread_.exchange(0) != 0; }
+  // For a forked child.
+  void free_from_lost_thread() {
+    if (!is_caller()) end();
+  }
 
  private:
   bool is_caller() const { return thread_.load() == pthread_self(); }

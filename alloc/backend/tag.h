@@ -6,21 +6,20 @@ namespace epochalloc {
 
 // All that free needs to know about a page, in one word. Zero for a page where no block starts.
 //
-//   bits    slab                       bump page   run or mapping    free run
-//   0-7     bin                                    domain
+//   bits    slab                          run or mapping    free run
+//   0-7     bin                           domain
 //   8-10    the kind
 //   11      a block on this page has been sampled
 //   12-15   the slab's address, negated
-//   16-63   the slab's record                      length in pages   the next in its list
+//   16-63   the slab's record             length in pages   the next in its list
 class Tag {
  public:
   enum class Kind : uint8_t {
     kNone,
     kSlab,
-    kBump,
     kRun,      // the first page of a block that is whole pages of a region
     kMapping,  // that of a block with a mapping of its own
-    kFreeRun,  // that of either, when it has been freed but is not yet back in a pool
+    kFreeRun,  // that of a run in a thread's run cache
   };
 
   constexpr Tag() = default;
@@ -29,7 +28,6 @@ class Tag {
   static constexpr Tag slab(size_t bin, Address start, Address record) {
     return {Kind::kSlab, bin | ((0 - start) & kStartMask), record};
   }
-  static constexpr Tag bump() { return {Kind::kBump, 0, 0}; }
   static constexpr Tag run(Domain domain, size_t pages, Kind kind = Kind::kRun) {
     return {kind, index_of(domain), pages};
   }

@@ -17,6 +17,7 @@ namespace {
 constexpr int kSpins = 100;
 
 constinit Relaxed<uint64_t> failures;
+constinit Relaxed<uint32_t> last_id;
 
 void pause_briefly() {
 #if defined(__x86_64__)
@@ -47,11 +48,20 @@ void Lock::lock_contended() {
     if (state_.load(std::memory_order_relaxed) == kFree && try_lock()) return;
   }
   uint64_t waited_ns = 0;
-  while (state_.exchange(kWaitedFor, std::memory_order_acquire) != kFree) {
+  while (true) {
+    uint32_t seen = state_.load(std::memory_order_relaxed);
+    const uint32_t marked = (seen == kFree ? own_id() : seen) | kWaitedFor;
+    if (!state_.compare_exchange_weak(seen, marked, std::memory_order_acquire)) continue;
+    if (seen == kFree) return;
     failures.add_shared(1);
-    if (!futex_wait(state_, kWaitedFor, kMillisecondNs)) waited_ns += kMillisecondNs;
+    if (!futex_wait(state_, marked, kMillisecondNs)) waited_ns += kMillisecondNs;
     if (waited_ns >= kSecondNs) finish_stopping();
   }
+}
+
+uint32_t Lock::new_id() {
+  const uint32_t id = last_id.add_shared(2);
+  return id != kFree ? id : last_id.add_shared(2);
 }
 
 uint64_t Lock::failed_attempts() { return failures.get(); }

@@ -1,7 +1,7 @@
 // A mutex that needs no initialisation and calls nothing that a host could have hooked.
 //
-// Locks are taken in this order: background thread, recorder, sampler, thread registry, retention,
-// and then one pool's lock at a time.
+// Locks are taken in this order: background thread, recorder, sampler, thread registry, and then
+// one pool's lock at a time.
 #pragma once
 
 #include <atomic>
@@ -21,21 +21,37 @@ class Lock {
  public:
   bool try_lock() {
     uint32_t expected = kFree;
-    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+    return state_.compare_exchange_strong(expected, own_id(), std::memory_order_acquire);
   }
   void lock() {
     if (!try_lock()) lock_contended();
   }
   void unlock() {
-    if (state_.exchange(kFree, std::memory_order_release) == kWaitedFor) futex_wake_one(state_);
+    if ((state_.exchange(kFree, std::memory_order_release) & kWaitedFor) != 0) futex_wake_one(state_);
+  }
+
+  // For a signal handler that forks, and so may have interrupted the holder.
+  bool is_held_by_caller() const {
+    return (state_.load(std::memory_order_relaxed) & ~kWaitedFor) == own_id();
+  }
+  // For a forked child.
+  void free_from_lost_thread() {
+    if (!is_held_by_caller()) state_.store(kFree);
   }
 
   // Rises every millisecond for as long as any thread is blocked on any lock.
   static uint64_t failed_attempts();
 
  private:
-  enum : uint32_t { kFree, kHeld, kWaitedFor };
+  // Any other state is the holder's ID, which is even, with or without this bit.
+  static constexpr uint32_t kFree = 0;
+  static constexpr uint32_t kWaitedFor = 1;
 
+  static uint32_t own_id() {
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local uint32_t id = kFree;
+    return id != kFree ? id : id = new_id();
+  }
+  static uint32_t new_id();
   void lock_contended();
 
   std::atomic<uint32_t> state_{kFree};
@@ -57,6 +73,7 @@ class PoolLock {
     lock_.unlock();
   }
 
+  bool is_held_by_caller() const { return lock_.is_held_by_caller(); }
   uint64_t acquisitions() const { return acquisitions_.get(); }
   // By this thread. Counted only under assertions.
   static int& held_count() {

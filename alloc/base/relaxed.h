@@ -33,6 +33,11 @@ class Relaxed {
   // For a value with many writers. Returns the sum.
   T add_shared(T amount) { return value_.fetch_add(amount, std::memory_order_relaxed) + amount; }
 
+  // Does nothing unless the value is `expected`.
+  void replace(T expected, T value) {
+    value_.compare_exchange_strong(expected, value, std::memory_order_relaxed);
+  }
+
   void raise_to(T value) {
     T seen = get();
     while (seen < value && !value_.compare_exchange_weak(seen, value, std::memory_order_relaxed)) {

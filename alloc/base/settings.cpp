@@ -30,13 +30,9 @@ constexpr Option kOptions[] = {
        return equals_ignoring_case(value, "auto") ||
               assign(settings.retain_bytes, parse_bytes(value));
      }},
-    {"EPOCHALLOC_RELEASE_SHARE", "a share from 0 to 100%, such as 5% or 0.05",
-     [](Settings& settings, std::string_view value) {
-       return assign(settings.release_share, parse_share(value));
-     }},
     {"EPOCHALLOC_IDLE", "a time such as 1s or 500ms, or off",
      [](Settings& settings, std::string_view value) {
-       if (!equals_ignoring_case(value, "off") && !equals_ignoring_case(value, "never")) {
+       if (!equals_ignoring_case(value, "off")) {
          return assign(settings.idle_ns, parse_nanoseconds(value));
        }
        settings.idle_ns.reset();

@@ -11,11 +11,12 @@ namespace epochalloc {
 
 enum class HoldersMode : uint8_t { kAsk, kAuto, kOff };
 
+inline constexpr uint64_t kDefaultIdleNs = 250 * kMillisecondNs;
+
 struct Settings {
-  std::optional<uint64_t> retain_bytes;         // a fixed budget; none: the retention rule
-  std::optional<uint64_t> idle_ns = kSecondNs;  // none: no background thread
-  std::optional<uint64_t> limit_bytes;          // none: the cgroup's; 0: there is no limit
-  double release_share = 0.06;                  // of busy time, that giving memory back may cost
+  std::optional<uint64_t> retain_bytes;              // a fixed budget; none: the release rule
+  std::optional<uint64_t> idle_ns = kDefaultIdleNs;  // none: no background thread
+  std::optional<uint64_t> limit_bytes;               // none: the cgroup's; 0: there is no limit
   uint64_t holders_pause_ns = 5 * kSecondNs;
   HoldersMode holders = HoldersMode::kAsk;
   bool huge_pages = true;

@@ -110,14 +110,6 @@ std::optional<uint64_t> parse_nanoseconds(std::string_view text) {
   return parse_quantity(text, kTimeUnits);
 }
 
-std::optional<double> parse_share(std::string_view text) {
-  constexpr uint64_t kWhole = 1'000'000;
-  constexpr Unit kShareUnits[] = {{"", kWhole}, {"% percent", kWhole / 100}};
-  const std::optional<uint64_t> parts = parse_quantity(text, kShareUnits);
-  if (!parts || *parts > kWhole) return std::nullopt;
-  return static_cast<double>(*parts) / kWhole;
-}
-
 std::optional<bool> parse_switch(std::string_view text) {
   if (is_one_of(trimmed(text), "1 true yes on")) return true;
   if (is_one_of(trimmed(text), "0 false no off")) return false;

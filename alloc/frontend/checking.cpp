@@ -6,7 +6,7 @@ namespace epochalloc {
 void Heap::hold_back(ThreadHeap* thread, void* block, BlockInfo info) {
   if (info.usable_bytes > Quarantine::kLargestBlock) {
     // Holding its start keeps the address from reuse, at a bounded cost.
-    shrink_run(thread, block, info, Quarantine::kLargestBlock / kPageBytes);
+    resize_in_place(thread, block, info, Quarantine::kLargestBlock);
     info.usable_bytes = Quarantine::kLargestBlock;
   }
   quarantine_.held_bytes[index_of(info.domain)].add_shared(info.usable_bytes);

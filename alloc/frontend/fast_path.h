@@ -6,30 +6,17 @@
 
 namespace epochalloc {
 
-// The caller has entered the heap for the first three. They leave the ledger to it.
+// The caller has entered the heap for the first two. They leave the ledger to it.
 
-// Null if the bin's word is full, and it has no bump page or too short a hole.
-EPOCHALLOC_INLINE void* take_block(ThreadHeap& thread, Bin& bin, bool may_bump) {
-  const size_t bytes = bin.bytes;
-  Address block = 0;
-  if (const uint64_t free = opaque(*bin.word ^ bin.usable); free != 0) [[likely]] {
-    block = bin.base + static_cast<uint32_t>(static_cast<uint32_t>(lowest_bit(free)) * bytes);
-    // The next allocation waits for this store, so the store does not wait for the count above.
-    *bin.word = bin.usable ^ (free & (free - 1));
-  } else if (!may_bump || !bin.bumps) {
+// Null if the bin's word is full.
+EPOCHALLOC_INLINE void* take_block(Bin& bin) {
+  const uint64_t free = opaque(*bin.word ^ bin.usable);
+  if (free == 0) [[unlikely]] {
     return nullptr;
-  } else if (Address& spare = thread.spare_blocks[bytes / kGranuleBytes]; spare != 0) {
-    block = std::exchange(spare, 0);
-  } else {
-    block = thread.cursor;
-    const Address end = block + bytes;
-    if (end > thread.limit) [[unlikely]] {
-      return nullptr;
-    }
-    thread.cursor = end;
-    __builtin_prefetch(pointer_to(end + 4 * kCacheLineBytes), 1);
-    thread.bump_page->mark_end(end);
   }
+  const Address block = bin.base + static_cast<uint32_t>(lowest_bit(free) * bin.bytes);
+  // The next allocation waits for this store, so the store does not wait for the count above.
+  *bin.word = bin.usable ^ (free & (free - 1));
   if (block == 0) __builtin_unreachable();
   return pointer_to(block);
 }
@@ -56,31 +43,13 @@ EPOCHALLOC_INLINE size_t free_in_slab(ThreadHeap& thread, Tag tag, Address block
   return bytes;
 }
 
-// The same. One block of each length is kept at
-// hand, so that a flood's temporaries take no room.
-EPOCHALLOC_INLINE size_t free_in_bump_page(ThreadHeap& thread, Address block) {
-  BumpPage& page = *BumpPage::of(block);
-  const size_t granule = BumpPage::granule_of(block);
-  const size_t granules = page.live_granules_at(granule);
-  Address& spare = thread.spare_blocks[granules];
-  if (granules == 0 || spare == block) [[unlikely]] {
-    return 0;
-  }
-  if (spare == 0) {
-    spare = block;
-  } else {
-    page.mark_dead(granule);
-  }
-  return granules * kGranuleBytes;
-}
-
 EPOCHALLOC_INLINE void* try_allocate(ThreadHeap& thread, Domain domain, size_t size) {
   if (size < thread.enter().size_limit.load(std::memory_order_acquire)) [[likely]] {
     thread.bytes_until_sample -= static_cast<int64_t>(size);
     if (thread.bytes_until_sample >= 0) [[likely]] {
       Bin& bin = *opaque(&thread.bins[bin_for(domain, size)]);
       const size_t bytes = bin.bytes;
-      if (void* block = take_block(thread, bin, domain == Domain::kPython)) [[likely]] {
+      if (void* block = take_block(bin)) [[likely]] {
         thread.live_bytes[index_of(domain)] += static_cast<int64_t>(bytes);
         thread.leave();
         return block;
@@ -98,30 +67,21 @@ EPOCHALLOC_INLINE bool is_unsampled_slab(Tag tag, Domain domain) {
   return tag.is_unsampled(Tag::Kind::kSlab, bin_for(domain, 0), UINT8_MAX & ~(kClassCount - 1));
 }
 
-EPOCHALLOC_INLINE bool enter_as_owner(ThreadHeap& thread, const Span& span) {
-  const Address identity = thread.enter().identity.load(std::memory_order_acquire);
-  return span.owner.load(std::memory_order_relaxed) == identity;
-}
-
 // It declines a block of any domain but `likely`.
 EPOCHALLOC_INLINE bool try_free(ThreadHeap& thread, Domain likely, Tag tag, void* pointer) {
-  const Address block = address_of(pointer);
-  bool done = false;
-  if (is_unsampled_slab(tag, likely)) [[likely]] {
-    if (enter_as_owner(thread, *Slab::of(tag))) [[likely]] {
-      const size_t bytes = free_in_slab(thread, tag, block);
-      done = bytes != 0;
-      if (done) thread.live_bytes[index_of(likely)] -= static_cast<int64_t>(bytes);
-    }
-  } else if (likely == Domain::kPython && tag.is_unsampled(Tag::Kind::kBump)) {
-    if (enter_as_owner(thread, *BumpPage::of(block))) [[likely]] {
-      const size_t bytes = free_in_bump_page(thread, block);
-      thread.live_bytes[index_of(Domain::kPython)] -= static_cast<int64_t>(bytes);
-      done = bytes != 0;
+  if (!is_unsampled_slab(tag, likely)) [[unlikely]] {
+    return false;
+  }
+  const Address identity = thread.enter().identity.load(std::memory_order_acquire);
+  if (Slab::of(tag)->owner.load(std::memory_order_relaxed) == identity) [[likely]] {
+    if (const size_t bytes = free_in_slab(thread, tag, address_of(pointer))) [[likely]] {
+      thread.live_bytes[index_of(likely)] -= static_cast<int64_t>(bytes);
+      thread.leave();
+      return true;
     }
   }
   thread.leave();
-  return done;
+  return false;
 }
 
 }  // namespace epochalloc

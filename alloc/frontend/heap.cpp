@@ -13,6 +13,8 @@ constexpr int64_t kReportStepBytes = 128 * kKiB;
 
 void Heap::configure(const Settings& settings) {
   scavenger_.configure(settings);
+  for (PagePool& pool : pages_.pools()) pool.huge_pages().set_enabled(settings.huge_pages);
+  pages_.mappings().huge_pages().set_enabled(settings.huge_pages);
   checking_.set(settings.check);
 }
 
@@ -24,15 +26,7 @@ BlockInfo Heap::describe_or_stop(const void* block) const {
 
 BlockInfo Heap::describe_live(const void* block) const {
   const BlockInfo info = describe_or_stop(block);
-  bool is_free = checking() && Quarantine::is_marked_free(block);
-  if (info.kind == Tag::Kind::kBump) {
-    const Address owner = BumpPage::of(address_of(block))->owner.load(std::memory_order_acquire);
-    is_free |=
-        owner != Span::kNoOwner &&
-        peek(pointer_to<ThreadHeap>(owner)->spare_blocks[info.usable_bytes / kGranuleBytes]) ==
-            address_of(block);
-  }
-  if (is_free) stop_on_misuse("double free", block);
+  if (checking() && Quarantine::is_marked_free(block)) stop_on_misuse("double free", block);
   return info;
 }
 
@@ -49,10 +43,10 @@ void Heap::count(ThreadHeap* thread, Domain domain, size_t from_bytes, size_t to
   peak_live_bytes_.raise_to(reported_live_bytes_.add_shared(change));
 }
 
-void* Heap::try_refill(ThreadHeap& thread, Domain domain, size_t size) {
-  const bool is_small = size <= kLargestSlabBlock;
+void* Heap::try_refill(ThreadHeap& thread, Domain domain, size_t size, size_t alignment) {
+  const bool is_small = size <= kLargestSlabBlock && alignment <= kPageBytes;
   if (size >= RunCache::kLongestRunPages * kPageBytes) return nullptr;
-  int64_t& until_sample = is_small ? thread.bytes_until_sample : thread.sampling.bytes_left[1];
+  int64_t& until_sample = size <= kLargestSlabBlock ? thread.bytes_until_sample : thread.sampling.bytes_left[1];
   if (until_sample < static_cast<int64_t>(size)) return nullptr;
   void* block = nullptr;
   size_t bytes = round_up(size, kPageBytes);
@@ -60,7 +54,7 @@ void* Heap::try_refill(ThreadHeap& thread, Domain domain, size_t size) {
     if (is_small) {
       block = SmallBlocks::allocate_owned(thread, bin_for(domain, size));
       bytes = class_of_bin(bin_for(domain, size)).bytes;
-    } else if (const size_t pages = pages_for(size); thread.runs.has(pages)) {
+    } else if (const size_t pages = pages_for(size); thread.runs.has(pages, alignment)) {
       block = pointer_to(thread.runs.pop(pages_.map(), pages));
       pages_.map().set_tag(address_of(block), Tag::run(domain, pages));
       thread.refills.add(1);
@@ -73,7 +67,17 @@ void* Heap::try_refill(ThreadHeap& thread, Domain domain, size_t size) {
   return block;
 }
 
-bool Heap::try_cache_run(ThreadHeap& thread, Tag tag, void* block) {
+bool Heap::try_pass_on(ThreadHeap& thread, Tag tag, void* block) {
+  if (tag.is_unsampled(Tag::Kind::kSlab)) {
+    const std::optional<BlockInfo> info = epochalloc::describe(tag, address_of(block));
+    const Address owner = Slab::of(tag)->owner.load(std::memory_order_acquire);
+    if (!info || owner == Slab::kNoOwner || owner == address_of(&thread) || !thread.is_open()) {
+      return false;
+    }
+    pointer_to<ThreadHeap>(owner)->inbox.push(block);
+    count(&thread, info->domain, info->usable_bytes, 0);
+    return true;
+  }
   const size_t pages = tag.run_pages();
   if (!tag.is_unsampled(Tag::Kind::kRun) || address_of(block) % kPageBytes != 0 ||
       pages > RunCache::kLongestRunPages) {
@@ -93,20 +97,14 @@ bool Heap::try_cache_run(ThreadHeap& thread, Tag tag, void* block) {
 void* Heap::allocate(ThreadHeap& thread, BlockRequest request) {
   if (request.size > kMaxBlockBytes || request.alignment > kMaxBlockBytes) return nullptr;
   // Slabs start on a page, and the class of a multiple of a power of two is itself such a multiple.
-  // A bump page would not keep to that.
-  size_t size = round_up(std::max<size_t>(request.size, 1), request.alignment);
-  const bool may_bump = request.domain == Domain::kPython && size <= kLargestBumpBlock;
-  if (may_bump && request.alignment > kGranuleBytes) size = kKiB;
+  const size_t size = round_up(std::max<size_t>(request.size, 1), request.alignment);
   void* block = nullptr;
   if (size <= kLargestSlabBlock && request.alignment <= kPageBytes) {
     const size_t bin = bin_for(request.domain, size);
     block = allocate_small(thread, bin);
     if (block != nullptr && request.zeroed) std::memset(block, 0, class_of_bin(bin).bytes);
   } else {
-    block = allocate_run(thread, request.domain,
-                         {.pages = std::max<size_t>(pages_for(request.size), 1),
-                          .touch = request.zeroed ? Touch::kLazy : touch_of(request.domain),
-                          .alignment_pages = pages_for(request.alignment)});
+    block = allocate_pages(thread, request);
   }
   if (block != nullptr && checking()) Quarantine::clear_mark(block);
   return block;
@@ -131,8 +129,11 @@ void* Heap::allocate_small(ThreadHeap& thread, size_t bin) {
       return refill.block;
     }
     if (fetches == kMostFetches) return nullptr;
-    fetched = {take_for_cache(thread, {.pages = refill.missing_pages}).start,
-               refill.missing_pages * kPageBytes};
+    const PageRequest request{.pages = refill.missing_pages};
+    fetched = {take_for_cache(thread, request).start, request.pages * kPageBytes};
+    if (fetched.start != 0) continue;
+    make_room(thread);
+    fetched.start = take_from_any_pool(thread, request).start;
     if (fetched.start == 0) return nullptr;
   }
 }
@@ -150,7 +151,7 @@ void Heap::deallocate(ThreadHeap* thread, void* block) {
 void Heap::give_back(ThreadHeap* thread, void* block, BlockInfo info) {
   count(thread, info.domain, info.usable_bytes, 0);
   if (!info.is_small()) {
-    free_run(thread, {address_of(block), info.usable_bytes}, info.kind);
+    free_pages(thread, {address_of(block), info.usable_bytes}, info.kind);
   } else if (thread != nullptr) {
     const HeapVisit visit(threads_, *thread);
     blocks_.free(*thread, block);
@@ -165,7 +166,11 @@ void* Heap::reallocate(ThreadHeap& thread, void* block, size_t size) {
   if (info.is_small() && fits_snugly(size, info.usable_bytes)) return block;
   void* moved = nullptr;
   if (!info.is_small() && size > kLargestSlabBlock) {
-    if (void* resized = resize_run(thread, block, info, pages_for(size), moved)) return resized;
+    if (void* resized = resize_pages(thread, block, info, size, moved)) return resized;
+    const size_t roomy_size = size_to_grow_into(info.usable_bytes, size);
+    if (moved == nullptr && size > info.usable_bytes && !pages_.mappings().suit(roomy_size)) {
+      moved = allocate(thread, {info.domain, roomy_size});
+    }
   }
   if (moved == nullptr) moved = allocate(thread, {info.domain, size});
   if (moved == nullptr) return size <= info.usable_bytes ? block : nullptr;
@@ -174,32 +179,36 @@ void* Heap::reallocate(ThreadHeap& thread, void* block, size_t size) {
   return moved;
 }
 
-// The forking thread's spans are handed over first, so that the child does not go on filling them.
-void Heap::lock_for_fork(ThreadHeap* own, bool alone) {
-  scavenger_.flush_own(own);
-  if (alone) return;
-  threads_.lock_for_fork(own);
-  spans_.lock().lock();
-  for (PagePool& pool : pages_.pools()) pool.lock_for_fork();
-}
-
-void Heap::unlock_after_fork(ThreadHeap* own, bool in_child, bool alone) {
-  if (!alone) {
-    for (PagePool& pool : pages_.pools()) pool.unlock_after_fork();
-    spans_.lock().unlock();
-    threads_.unlock_after_fork(in_child);
+// The forking thread's slabs are handed over first, so that the child does not go on filling them.
+// The holder of a pool's lock waits for nothing, so even a signal handler can take the other ones.
+void Heap::lock_for_fork(ThreadHeap* own, Fork fork) {
+  if (fork != Fork::kInterrupting) scavenger_.flush_own(own);
+  if (fork == Fork::kAlone) return;
+  interrupted_lock_ = nullptr;
+  for (PoolLock* lock : pool_locks()) {
+    if (lock->is_held_by_caller()) interrupted_lock_ = lock;
   }
-  if (!in_child) return;
-  // Another library's handler may have allocated since, and no span may be owned at this point.
-  scavenger_.flush_own(own);
-  spans_.forget_inherited();
+  threads_.lock_for_fork(own, interrupted_lock_ != nullptr);
+  for (PoolLock* lock : pool_locks()) {
+    if (lock != interrupted_lock_) lock->lock();
+  }
 }
 
-void Heap::forget_lost_threads() {
-  for (PagePool& pool : pages_.pools()) pool.orphan_release();
-  pages_.mappings().orphan_release();
-  scavenger_.stop_deferring();
-  scavenger_.retention().after_fork_in_child();
+void Heap::unlock_after_fork(ThreadHeap* own, Fork fork, bool in_child) {
+  if (in_child) {
+    for (PagePool& pool : pages_.pools()) pool.after_fork_in_child();
+    pages_.mappings().huge_pages().after_fork_in_child();
+  }
+  if (fork != Fork::kAlone) {
+    for (PoolLock* lock : pool_locks()) {
+      if (lock != interrupted_lock_) lock->unlock();
+    }
+    in_child ? threads_.unlock_in_child(own, fork == Fork::kInterrupting) : threads_.unlock_in_parent();
+  }
+  if (!in_child || fork == Fork::kInterrupting) return;
+  // Another library's handler may have allocated since, and no slab may be owned at this point.
+  scavenger_.flush_own(own);
+  slabs_.forget_inherited();
 }
 
 }  // namespace epochalloc

@@ -1,21 +1,21 @@
 // One whole heap, and the place to start reading.
 //
 //   malloc, PyMem, alloc_cpu                                          api/entry.h
-//     try_allocate          a slot of the current slab, or a bump     fast_path.h
-//     Heap::try_refill      the next slab, hole or run that it owns
+//     try_allocate          a slot of the current slab                fast_path.h
+//     Heap::try_refill      the next slab or run that it owns
 //     Heap::allocate
-//       SmallBlocks::allocate     a span from the SpanPool, or a new one from the run cache
-//       PageHeap::take            pages: cached ones first            backend/page_pool.cpp
-//         Scavenger::after_growth
+//       SmallBlocks::allocate     a slab from the SlabPool, or a new one from the run cache
+//       Heap::allocate_pages                                          runs.cpp
+//         PagePool::take          pages: cached ones first            backend/page_pool.cpp
+//         Mappings::create        a block that glibc would map        backend/mappings.cpp
 //   free                                                              api/entry.h
-//     try_free              clears a bit in a span that it owns       fast_path.h
-//     Heap::try_cache_run
+//     try_free              clears a bit in a slab that it owns       fast_path.h
+//     Heap::try_pass_on     to the slab's owner, or to the run cache
 //     Heap::deallocate
-//       SmallBlocks::free         adopts the span, or posts the block to its owner's Inbox
-//         hand_over               past a cap: empty pages to the PageHeap, others to the SpanPool
+//       SmallBlocks::free         adopts the slab
+//         hand_over               past a cap: empty pages to the PageHeap, others to the SlabPool
 //       Scavenger::after_free
-//   the end of an epoch, or a tick of the background thread           scavenger.cpp
-//     Retention::update     how much to keep                          backend/retention_rule.h
+//   the end of an epoch, or a tick of the timer                       scavenger.cpp
 //     PagePool::release     madvise, with no lock held                backend/page_release.cpp
 #pragma once
 
@@ -26,7 +26,7 @@ namespace epochalloc {
 
 // The parts of a heap that are large, and all zeros when it is new.
 struct HeapTables {
-  SpanPool spans;
+  SlabPool slabs;
   Quarantine quarantine;
   PageMap map;
 };
@@ -38,17 +38,21 @@ struct BlockRequest {
   bool zeroed = false;
 };
 
+// Up to this alignment a block's size is a multiple of it, so that neighbours are aligned too.
+inline constexpr size_t kMostPaddedAlignment = 64 * kKiB;
+
 struct BlockInfo {
   Domain domain;
   size_t usable_bytes;
   Tag::Kind kind;
 
-  bool is_small() const { return kind == Tag::Kind::kSlab || kind == Tag::Kind::kBump; }
+  bool is_small() const { return kind == Tag::Kind::kSlab; }
 };
 
-// Python objects and tensors are filled when they are made; malloc's buffers often are not.
-constexpr Touch touch_of(Domain domain) {
-  return domain == Domain::kMalloc ? Touch::kUnknown : Touch::kDense;
+// What a run is given when it has to move in order to grow. Moving for each of many small steps
+// would take quadratic time.
+constexpr size_t size_to_grow_into(size_t old_bytes, size_t size) {
+  return std::max(size, round_up(old_bytes + old_bytes / 8, kPageBytes));
 }
 
 // Whether a small block that is resized to `size` may as well stay as it is.
@@ -66,10 +70,6 @@ EPOCHALLOC_INLINE std::optional<BlockInfo> describe(Tag tag, Address block, bool
         (or_dead || Slab::of(tag)->is_live(size_class.slot_at(offset)))) {
       return BlockInfo{domain_of_bin(tag.bin()), size_class.bytes, kind};
     }
-  } else if (kind == Tag::Kind::kBump) {
-    const size_t granules =
-        BumpPage::of(block)->live_granules_at(BumpPage::granule_of(block), or_dead);
-    if (granules != 0) return BlockInfo{Domain::kPython, granules * kGranuleBytes, kind};
   } else if ((kind == Tag::Kind::kRun || kind == Tag::Kind::kMapping) && block % kPageBytes == 0) {
     return BlockInfo{tag.run_domain(), tag.run_pages() * kPageBytes, kind};
   }
@@ -93,18 +93,17 @@ class Heap {
  public:
   constexpr Heap(Os& os, HeapTables& tables)
       : pages_(os, tables.map),
-        spans_(tables.spans),
-        blocks_(pages_, spans_),
+        slabs_(tables.slabs),
+        blocks_(pages_, slabs_),
         threads_(os, pages_, blocks_),
         scavenger_(os, pages_, blocks_, threads_),
-        quarantine_(tables.quarantine),
-        os_(os) {}
+        quarantine_(tables.quarantine) {}
 
   void configure(const Settings& settings);
 
   // Like the fast path, these take no lock, and decline what they cannot finish.
-  void* try_refill(ThreadHeap& thread, Domain domain, size_t size);
-  bool try_cache_run(ThreadHeap& thread, Tag tag, void* block);
+  void* try_refill(ThreadHeap& thread, Domain domain, size_t size, size_t alignment);
+  bool try_pass_on(ThreadHeap& thread, Tag tag, void* block);
 
   // Null if memory is exhausted, or the size is absurd.
   void* allocate(ThreadHeap& thread, BlockRequest request);
@@ -134,20 +133,27 @@ class Heap {
   // the heap. It does nothing unless assertions are compiled in.
   void recount();
   uint64_t lock_acquisitions() {
-    return spans_.lock().acquisitions() + pages_.total(&PagePool::lock_acquisitions);
+    uint64_t count = 0;
+    for (const PoolLock* lock : pool_locks()) count += lock->acquisitions();
+    return count;
   }
 
-  // `alone` is for a process with no other thread, which needs no lock.
-  void lock_for_fork(ThreadHeap* own, bool alone);
-  void unlock_after_fork(ThreadHeap* own, bool in_child, bool alone);
-  // In any child, even one forked by a signal handler that interrupted the heap.
-  void forget_lost_threads();
+  enum class Fork : uint8_t {
+    kAmongThreads,
+    kAlone,        // as in glibc, a lone thread leaves the heap unlocked
+    kInterrupting  // from a signal handler, in the middle of a call that will go on afterwards
+  };
+  void lock_for_fork(ThreadHeap* own, Fork fork);
+  void unlock_after_fork(ThreadHeap* own, Fork fork, bool in_child);
 
   constexpr PageHeap& pages() { return pages_; }
   ThreadRegistry& threads() { return threads_; }
   Scavenger& scavenger() { return scavenger_; }
 
  private:
+  std::array<PoolLock*, 1 + kPoolCount> pool_locks() {
+    return {&slabs_.lock(), &pages_.pool(kSmallPool).lock(), &pages_.pool(kLargePool).lock()};
+  }
   BlockInfo describe_or_stop(const void* block) const;
   BlockInfo describe_live(const void* block) const;
   void count(ThreadHeap* thread, Domain domain, size_t from_bytes, size_t to_bytes);
@@ -157,21 +163,26 @@ class Heap {
   void let_go(ThreadHeap* thread, void* block);
 
   // In runs.cpp.
-  Grant take_pages(ThreadHeap& thread, PageRequest request);
+  Grant take_pages(ThreadHeap& thread, PagePool& pool, PageRequest request);
   Grant take_for_cache(ThreadHeap& thread, PageRequest request);
-  void* allocate_run(ThreadHeap& thread, Domain domain, PageRequest request);
-  void free_run(ThreadHeap* thread, Extent run, Tag::Kind kind);
-  void* resize_run(ThreadHeap& thread, void* block, BlockInfo info, size_t pages, void*& target);
-  void* remap(ThreadHeap& thread, void* block, BlockInfo info, size_t pages);
-  void shrink_run(ThreadHeap* thread, void* block, BlockInfo info, size_t pages);
+  Grant take_run(ThreadHeap& thread, PageRequest request);
+  void make_room(ThreadHeap& thread);
+  Grant take_from_any_pool(ThreadHeap& thread, PageRequest request);
+  void* allocate_pages(ThreadHeap& thread, BlockRequest block);
+  void* allocate_mapping(ThreadHeap& thread, BlockRequest request, size_t bytes);
+  void* hand_out(ThreadHeap& thread, Domain domain, Extent block, Tag::Kind kind);
+  void zero(Extent pages);
+  void free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind);
+  void* resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t size, void*& target);
+  void* resize_in_place(ThreadHeap* thread, void* block, BlockInfo info, size_t bytes);
 
   PageHeap pages_;
-  SpanPool& spans_;
+  SlabPool& slabs_;
   SmallBlocks blocks_;
   ThreadRegistry threads_;
   Scavenger scavenger_;
   Quarantine& quarantine_;
-  Os& os_;
+  PoolLock* interrupted_lock_ = nullptr;  // one that the forking thread held already
   Relaxed<bool> checking_;
   Relaxed<size_t> peak_resident_bytes_;
 

@@ -1,4 +1,4 @@
-// Small blocks that other threads have freed, for the owner of their spans to take in.
+// Small blocks that other threads have freed, for the owner of their slabs to take in.
 #pragma once
 
 #include <atomic>
@@ -51,7 +51,7 @@ class Inbox {
  private:
   struct [[gnu::may_alias]] Queued {
     Queued* next;
-    uint64_t mark;  // its span still counts the block as live, so this is what shows a second free
+    uint64_t mark;  // its slab still counts the block as live, so this is what shows a second free
   };
   static_assert(sizeof(Queued) <= kGranuleBytes);
 

@@ -17,9 +17,7 @@ Ledger Heap::ledger() {
   ledger.epochs_ended = threads_.total(&ThreadHeap::epochs_ended);
 
   // The page map lies outside the heap's pages; the other records are in them.
-  const auto bump_pages = static_cast<int64_t>(threads_.total(&ThreadHeap::bump_pages_made));
-  const size_t records_inside = spans_.record_pages() * kPageBytes + threads_.metadata_bytes() +
-                                std::max<int64_t>(bump_pages, 0) * BumpPage::kHeaderBytes;
+  const size_t records_inside = slabs_.record_pages() * kPageBytes + threads_.metadata_bytes();
   const size_t records_outside = pages_.total(&PagePool::metadata_bytes);
   ledger.metadata_bytes = records_inside + records_outside;
   ledger.cached_bytes = kPageBytes * pages_.cached_pages();

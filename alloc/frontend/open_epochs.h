@@ -11,7 +11,9 @@ using LabelId = uint8_t;
 // A set, not a stack: under asyncio epochs overlap, and any thread may end one.
 class OpenEpochs {
  public:
-  using Slot = Relaxed<uint64_t>;  // a serial number above these flags and a label; 0 when empty
+  // A serial number above these flags and a label; 0 when empty. Only the owning thread stores a new
+  // entry. Any other changes a slot by compare-and-swap, and so cannot undo that store.
+  using Slot = Relaxed<uint64_t>;
   // Its label is also in a mark, which goes with a task. Where there is a mark, that decides.
   static constexpr uint64_t kHasMark = 0x100;
   // Other tasks take turns on the thread, so the label applies only where the mark is.
@@ -36,14 +38,12 @@ class OpenEpochs {
   }
 
   // Slots are never unmapped, so a handle stays safe after its thread has gone.
-  static void end(Handle handle) {
-    if (handle.slot->get() == handle.entry) handle.slot->set(0);
-  }
+  static void end(Handle handle) { handle.slot->replace(handle.entry, 0); }
 
   // Returns the handle that the epoch has from now on.
   static Handle rename(Handle handle, LabelId label) {
     const uint64_t entry = (handle.entry & ~uint64_t{0xff}) | label;
-    if (handle.slot->get() == handle.entry) handle.slot->set(entry);
+    handle.slot->replace(handle.entry, entry);
     return {handle.slot, entry};
   }
 

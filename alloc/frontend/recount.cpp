@@ -6,14 +6,9 @@ namespace {
 
 struct Found {
   size_t live_bytes = 0;
-  size_t bump_pages = 0;
-  size_t owned_spans = 0;
+  size_t owned_slabs = 0;
   size_t other_pages = 0;  // under no live block's tag: records, and runs in threads' caches
 };
-
-void count_span(const Span& span, Found& found) {
-  if (span.owner.load() != Span::kNoOwner) ++found.owned_spans;
-}
 
 void count_slab(const Slab& slab, size_t page, Found& found) {
   EPOCHALLOC_ASSERT(page < kMostSlabPages && (slab.pages_held & bit(page)) != 0);
@@ -21,25 +16,10 @@ void count_slab(const Slab& slab, size_t page, Found& found) {
   for (size_t word = 0; word < SlotMap::kWords; ++word) {
     EPOCHALLOC_ASSERT((slab.live(word) & ~slab.usable_slots(word)) == 0);
   }
-  // An empty span that nobody owns would never be given back.
-  EPOCHALLOC_ASSERT(slab.live.any() || slab.owner.load() != Span::kNoOwner);
+  // An empty slab that nobody owns would never be given back.
+  EPOCHALLOC_ASSERT(slab.live.any() || slab.owner.load() != Slab::kNoOwner);
   found.live_bytes += slab.live.count() * slab.size_class().bytes;
-  count_span(slab, found);
-}
-
-void count_bump_page(const BumpPage& page, Found& found) {
-  EPOCHALLOC_ASSERT(!page.is_empty() || page.owner.load() != Span::kNoOwner);
-  const auto* owner = pointer_to<const ThreadHeap>(page.owner.load());
-  for (size_t granule = 0; granule < BumpPage::kUsableGranules; ++granule) {
-    const Address block = page.start() + granule * kGranuleBytes;
-    const size_t granules = page.live_granules_at(granule);
-    const bool is_free =
-        page.owner.load() != Span::kNoOwner && ((block == owner->cursor && block != owner->limit) ||
-                                                block == owner->spare_blocks[granules]);
-    if (!is_free) found.live_bytes += granules * kGranuleBytes;
-  }
-  ++found.bump_pages;
-  count_span(page, found);
+  if (slab.owner.load() != Slab::kNoOwner) ++found.owned_slabs;
 }
 
 void count_region(const Region& region, const PageMap& map, Found& found) {
@@ -50,8 +30,6 @@ void count_region(const Region& region, const PageMap& map, Found& found) {
     size_t pages = 1;
     if (tag.kind() == Tag::Kind::kSlab) {
       count_slab(*Slab::of(tag), (start - Slab::of(tag)->start()) / kPageBytes, found);
-    } else if (tag.kind() == Tag::Kind::kBump) {
-      count_bump_page(*BumpPage::of(start), found);
     } else if (tag.kind() == Tag::Kind::kRun) {
       pages = tag.run_pages();
       EPOCHALLOC_ASSERT(next_clear(page, page + pages, region.used_words()) == page + pages);
@@ -76,18 +54,16 @@ void Heap::recount() {
     }
   }
   Found expected{.live_bytes = ledger().live_bytes,
-                 .bump_pages = threads_.total(&ThreadHeap::bump_pages_made),
-                 .other_pages = spans_.record_pages() + threads_.metadata_bytes() / kPageBytes};
+                 .other_pages = slabs_.record_pages() + threads_.metadata_bytes() / kPageBytes};
   for (const Relaxed<size_t>& held : quarantine_.held_bytes) expected.live_bytes += held.get();
   threads_.for_each([&](const ThreadHeap& thread) {
     thread.inbox.for_each(
         [&](const void* block) { expected.live_bytes += describe_or_stop(block).usable_bytes; });
-    expected.owned_spans += thread.owned_count - 1;
+    expected.owned_slabs += thread.owned_count - 1;
     expected.other_pages += thread.runs.pages();
   });
   EPOCHALLOC_ASSERT(found.live_bytes == expected.live_bytes);
-  EPOCHALLOC_ASSERT(found.bump_pages == expected.bump_pages);
-  EPOCHALLOC_ASSERT(found.owned_spans == expected.owned_spans);
+  EPOCHALLOC_ASSERT(found.owned_slabs == expected.owned_slabs);
   EPOCHALLOC_ASSERT(found.other_pages == expected.other_pages);
 }
 

@@ -12,7 +12,10 @@ class RunCache {
   static constexpr size_t kLongestRunPages = pages_for(1 * kMiB);
 
   size_t pages() const { return pages_.get(); }
-  bool has(size_t pages) const { return first_[pages - 1] != 0; }
+  // Whether the next run that pop() would give is there, and has that alignment.
+  bool has(size_t pages, size_t alignment = kPageBytes) const {
+    return first_[pages - 1] != 0 && (first_[pages - 1] & (alignment - 1)) == 0;
+  }
 
   void push(PageMap& map, Address run, size_t pages) {
     map.set_tag(run, Tag::free_run(std::exchange(first_[pages - 1], run)));

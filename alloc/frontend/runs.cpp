@@ -8,33 +8,16 @@ namespace {
 
 // Copying a page costs about this fraction of faulting one in.
 constexpr size_t kCopiesPerFault = 12;
-// Below this, a copy is brief, and the pages that it leaves behind are soon of use.
-constexpr size_t kFewestPagesToRemap = pages_for(32 * kMiB);
 // A cache that misses keeps no more than this: its runs are better joined with their neighbours.
 constexpr size_t kMostPagesKeptOnMiss = pages_for(256 * kKiB);
-
-void zero(Os& os, const Grant& grant) {
-  // Releasing a range that has clean pages in it zeroes it without making those resident.
-  const bool aligned = (grant.stale.start | grant.stale.bytes) % os.page_bytes() == 0;
-  if (grant.stale_has_clean && aligned) {
-    os.end_huge_pages(grant.stale);
-    if (os.release(grant.stale)) return;
-  }
-  std::memset(pointer_to(grant.stale.start), 0, grant.stale.bytes);
-}
+// calloc reads this many blank bytes in a row before it takes a block to be sparse.
+constexpr size_t kBlankBytesToDiscard = 512 * kKiB;
 
 }  // namespace
 
-Grant Heap::take_pages(ThreadHeap& thread, PageRequest request) {
-  Grant grant = pages_.take(request);
-  if (grant.start == 0 && !request.cached_only) {
-    // Under a limit, what is cached or reserved elsewhere may be just what is missing.
-    empty_quarantine();
-    scavenger_.make_room(&thread);
-    grant = pages_.take(request);
-  }
-  // Pages that the background thread has faulted in are growth too, though they are not clean.
-  if (grant.has_clean || pages_.pool(kSmallPool).pages_ahead() != 0) scavenger_.after_growth();
+Grant Heap::take_pages(ThreadHeap& thread, PagePool& pool, PageRequest request) {
+  const Grant grant = pool.take(request);
+  if (grant.has_clean) scavenger_.after_growth(&thread, request.pages);
   return grant;
 }
 
@@ -46,11 +29,11 @@ Grant Heap::take_for_cache(ThreadHeap& thread, PageRequest request) {
       PageReturns returns(pages_);
       thread.runs.flush(pages_.map(), returns);
     }
-    if (request.pages <= RunCache::kLongestRunPages && request.alignment_pages == 1) {
+    if (request.pages <= RunCache::kLongestRunPages && request.pages % request.alignment_pages == 0) {
       request.most_runs = thread.runs.note_miss(request.pages, scavenger_.run_cache_pages() / 2);
     }
   }
-  const Grant grant = take_pages(thread, request);
+  const Grant grant = take_pages(thread, pages_.pool_for(request.pages), request);
   if (grant.start == 0 || grant.runs == 1) return grant;
   const HeapVisit visit(threads_, thread);
   thread.holds_pages.set(true);
@@ -60,29 +43,84 @@ Grant Heap::take_for_cache(ThreadHeap& thread, PageRequest request) {
   return grant;
 }
 
-void* Heap::allocate_run(ThreadHeap& thread, Domain domain, PageRequest request) {
-  Grant grant;
-  if (request.pages <= RunCache::kLongestRunPages && request.alignment_pages == 1) {
-    const HeapVisit visit(threads_, thread);
-    if (thread.runs.has(request.pages)) grant.start = thread.runs.pop(pages_.map(), request.pages);
-    grant.stale = {grant.start, request.pages * kPageBytes};
-    thread.refills.add(1);
-  }
-  if (grant.start == 0) {
-    grant = request.touch == Touch::kLazy ? take_pages(thread, request)
-                                          : take_for_cache(thread, request);
-  }
-  if (grant.start == 0) return nullptr;
-  pages_.map().set_tag(grant.start, Tag::run(domain, request.pages));
-  count(&thread, domain, 0, request.pages * kPageBytes);
-  if (request.touch == Touch::kLazy) zero(os_, grant);
-  return pointer_to(grant.start);
+// Under a limit on address space, what is cached or reserved elsewhere may be just what is missing.
+void Heap::make_room(ThreadHeap& thread) {
+  empty_quarantine();
+  scavenger_.make_room(&thread);
 }
 
-void Heap::free_run(ThreadHeap* thread, Extent run, Tag::Kind kind) {
+Grant Heap::take_from_any_pool(ThreadHeap& thread, PageRequest request) {
+  const Grant grant = take_pages(thread, pages_.pool(kSmallPool), request);
+  return grant.start != 0 ? grant : take_pages(thread, pages_.pool(kLargePool), request);
+}
+
+void* Heap::allocate_pages(ThreadHeap& thread, BlockRequest block) {
+  PageRequest request{std::max<size_t>(pages_for(block.size), 1), pages_for(block.alignment)};
+  if (block.alignment <= kMostPaddedAlignment) {
+    request.pages = round_up(request.pages, request.alignment_pages);
+  }
+  const size_t bytes = request.pages * kPageBytes;
+  Grant grant;
+  if (!pages_.mappings().suit(bytes)) grant = take_run(thread, request);
+  if (grant.start == 0) {
+    if (void* mapped = allocate_mapping(thread, block, bytes)) return mapped;
+    make_room(thread);
+    if (void* mapped = allocate_mapping(thread, block, bytes)) return mapped;
+    grant = take_from_any_pool(thread, request);
+    if (grant.start == 0) return nullptr;
+  }
+  if (block.zeroed) zero(grant.stale);
+  return hand_out(thread, block.domain, {grant.start, bytes}, Tag::Kind::kRun);
+}
+
+Grant Heap::take_run(ThreadHeap& thread, PageRequest request) {
+  if (request.pages <= RunCache::kLongestRunPages) {
+    const HeapVisit visit(threads_, thread);
+    thread.refills.add(1);
+    if (thread.runs.has(request.pages, request.alignment_pages * kPageBytes)) {
+      const Address start = thread.runs.pop(pages_.map(), request.pages);
+      return {.start = start, .stale = {start, request.pages * kPageBytes}};
+    }
+  }
+  return take_for_cache(thread, request);
+}
+
+void* Heap::allocate_mapping(ThreadHeap& thread, BlockRequest request, size_t bytes) {
+  const Address start = pages_.mappings().create(bytes, request.alignment, request.zeroed);
+  if (start == 0) return nullptr;
+  scavenger_.after_growth(&thread, bytes / kPageBytes);
+  return hand_out(thread, request.domain, {start, bytes}, Tag::Kind::kMapping);
+}
+
+void* Heap::hand_out(ThreadHeap& thread, Domain domain, Extent block, Tag::Kind kind) {
+  pages_.map().set_tag(block.start, Tag::run(domain, block.bytes / kPageBytes, kind));
+  count(&thread, domain, 0, block.bytes);
+  return pointer_to(block.start);
+}
+
+// The last owner may never have touched these pages, and writing to one would make it resident. So
+// only a page that holds data is cleared. A long blank stretch is released rather than read through.
+void Heap::zero(Extent pages) {
+  size_t blank_bytes = 0;
+  for (Address page = pages.start; page < pages.end();) {
+    const auto* bytes = pointer_to<const char>(page);
+    const Extent next{page + kPageBytes, std::min(blank_bytes, pages.end() - page - kPageBytes)};
+    const bool is_blank = bytes[0] == 0 && std::memcmp(bytes, bytes + 1, kPageBytes - 1) == 0;
+    if (!is_blank) std::memset(pointer_to(page), 0, opaque(kPageBytes));
+    const bool skips = is_blank && next.bytes >= kBlankBytesToDiscard &&
+                       scavenger_.floor_pages() == 0 && pages_.pool(kLargePool).discard(next);
+    const size_t step_bytes = kPageBytes + (skips ? next.bytes : 0);
+    blank_bytes = is_blank ? blank_bytes + step_bytes : 0;
+    page += step_bytes;
+  }
+}
+
+void Heap::free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind) {
   const size_t pages = run.bytes / kPageBytes;
   if (kind == Tag::Kind::kMapping) {
-    pages_.map().set_tag(run.start, Tag::free_run());
+    // The tag goes first: once the block is unmapped, another may take its place.
+    pages_.map().set_tag(run.start, {});
+    const Scavenger::Pause pause(scavenger_);
     return pages_.mappings().free(run);
   }
   if (thread == nullptr ||
@@ -101,71 +139,63 @@ void Heap::free_run(ThreadHeap* thread, Extent run, Tag::Kind kind) {
 }
 
 // Null if the block is better copied: to `target`, if this has set it, or wherever a new one goes.
-void* Heap::resize_run(ThreadHeap& thread, void* block, BlockInfo info, size_t pages,
-                       void*& target) {
-  const Address start = address_of(block);
-  const size_t old_pages = info.usable_bytes / kPageBytes;
-  const bool is_mapping = info.kind == Tag::Kind::kMapping;
+void* Heap::resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t size,
+                         void*& target) {
+  const Extent old{address_of(block), info.usable_bytes};
+  const size_t bytes = round_up(size, kPageBytes);
+  if (info.kind == Tag::Kind::kMapping) {
+    const bool stays = 2 * bytes >= Mappings::kLeastThresholdBytes;
+    return stays ? resize_in_place(&thread, block, info, bytes) : nullptr;
+  }
   // A block stays in its pool until it is well over the line between them.
-  if (is_mapping || pages_.pool_at(start) == kLargePool ? 2 * pages < PageHeap::kLargePages
-                                                        : pages > 2 * PageHeap::kLargePages) {
+  const size_t pool = pages_.pool_at(old.start);
+  const size_t pages = bytes / kPageBytes;
+  if (pool == kLargePool ? 2 * pages < PageHeap::kLargePages : pages > 2 * PageHeap::kLargePages) {
     return nullptr;
   }
-  if (pages <= old_pages) {
-    shrink_run(&thread, block, info, pages);
-    scavenger_.after_free();
-    return block;
+  if (bytes <= old.bytes) {
+    // It keeps what it was given to grow into.
+    return size_to_grow_into(bytes, bytes) >= old.bytes ? block
+                                                        : resize_in_place(&thread, block, info, bytes);
   }
-  if (is_mapping) return remap(thread, block, info, pages);
+  if (pages_.mappings().suit(bytes)) return nullptr;
 
-  Region& region = *pages_.map().region(start);
-  PagePool& pool = pages_.pool(pages_.pool_at(start));
-  const Address end = start + info.usable_bytes;
-  const PageRequest more{.pages = pages - old_pages, .touch = touch_of(info.domain)};
-  const std::optional<size_t> clean = pool.clean_pages_after(region, end, more.pages);
-  const bool may_remap = old_pages >= kFewestPagesToRemap && !checking();
-  if (clean ? *clean * kCopiesPerFault > old_pages : may_remap) {
-    target = allocate_run(thread, info.domain, {.pages = pages, .cached_only = true});
-    if (target != nullptr) return nullptr;
+  Region& region = *pages_.map().region(old.start);
+  const size_t more_pages = (bytes - old.bytes) / kPageBytes;
+  const std::optional<size_t> clean = pages_.pool(pool).clean_pages_after(region, old.end(), more_pages);
+  if (!clean) return nullptr;
+  if (*clean * kCopiesPerFault > old.bytes / kPageBytes) {
+    const PageRequest cached{.pages = pages_for(size_to_grow_into(old.bytes, size)), .cached_only = true};
+    if (const Address start = take_run(thread, cached).start) {
+      target = hand_out(thread, info.domain, {start, cached.pages * kPageBytes}, Tag::Kind::kRun);
+      return nullptr;
+    }
   }
-  const Grant grant = clean ? pool.extend(region, end, more) : Grant{};
-  if (grant.start == 0) return may_remap ? remap(thread, block, info, pages) : nullptr;
-  if (grant.has_clean) scavenger_.after_growth();
-  pages_.map().set_tag(start, Tag::run(info.domain, pages));
-  count(&thread, info.domain, info.usable_bytes, pages * kPageBytes);
-  return block;
+  const Grant grant = pages_.pool(pool).extend(region, old.end(), more_pages);
+  if (grant.start == 0) return nullptr;
+  if (grant.has_clean) scavenger_.after_growth(&thread, more_pages);
+  count(&thread, info.domain, old.bytes, 0);
+  return hand_out(thread, info.domain, {old.start, bytes}, info.kind);
 }
 
-void* Heap::remap(ThreadHeap& thread, void* block, BlockInfo info, size_t pages) {
+// Shrinks a run, or resizes a mapping, which the kernel may move. Null if that fails.
+void* Heap::resize_in_place(ThreadHeap* thread, void* block, BlockInfo info, size_t bytes) {
   const Extent old{address_of(block), info.usable_bytes};
-  const size_t bytes = round_up(pages * kPageBytes, os_.page_bytes());
+  if (bytes == old.bytes) return block;
+  Address start = old.start;
   // The tag goes first: once a mapping has moved, another may take its place.
   pages_.map().set_tag(old.start, {});
-  bool is_clean = false;
-  const Address start = info.kind == Tag::Kind::kMapping
-                            ? pages_.mappings().grow(old, bytes)
-                            : pages_.mappings().create_from(old, bytes, is_clean);
-  if (start == 0) {
-    pages_.map().set_tag(old.start, Tag::run(info.domain, old.bytes / kPageBytes, info.kind));
-    return nullptr;
-  }
   if (info.kind == Tag::Kind::kRun) {
-    is_clean ? pages_.pool(kLargePool).give_clean(old) : pages_.give(old);
+    pages_.give({old.start + bytes, old.bytes - bytes});
+  } else {
+    start = pages_.mappings().resize(old, bytes);
   }
-  pages_.map().set_tag(start, Tag::run(info.domain, bytes / kPageBytes, Tag::Kind::kMapping));
-  count(&thread, info.domain, old.bytes, bytes);
-  scavenger_.after_growth();
+  const Extent kept = start != 0 ? Extent{start, bytes} : old;
+  pages_.map().set_tag(kept.start, Tag::run(info.domain, kept.bytes / kPageBytes, info.kind));
+  count(thread, info.domain, old.bytes, kept.bytes);
+  kept.bytes > old.bytes ? scavenger_.after_growth(thread, (bytes - old.bytes) / kPageBytes)
+                         : scavenger_.after_free();
   return pointer_to(start);
-}
-
-void Heap::shrink_run(ThreadHeap* thread, void* block, BlockInfo info, size_t pages) {
-  const bool is_mapping = info.kind == Tag::Kind::kMapping;
-  const size_t bytes = round_up(pages * kPageBytes, is_mapping ? os_.page_bytes() : kPageBytes);
-  if (bytes == info.usable_bytes) return;
-  pages_.map().set_tag(address_of(block), Tag::run(info.domain, bytes / kPageBytes, info.kind));
-  count(thread, info.domain, info.usable_bytes, bytes);
-  const Extent tail{address_of(block) + bytes, info.usable_bytes - bytes};
-  is_mapping ? pages_.mappings().free(tail) : pages_.give(tail);
 }
 
 }  // namespace epochalloc

@@ -5,141 +5,124 @@
 namespace epochalloc {
 namespace {
 
-// Past this, the rest of a huge release is left to the ticks, or to later calls.
-constexpr uint64_t kLongestPauseNs = 25 * kMillisecondNs;
-// A budget that was set by hand is a promise, so only a release of gigabytes may put it off.
-constexpr uint64_t kLongestPauseForFixedBudgetNs = 250 * kMillisecondNs;
-constexpr uint64_t kLongestTickNs = 250 * kMillisecondNs;
+// Less than this is not worth a system call before it expires.
+constexpr size_t kSlackPages = pages_for(512 * kKiB);
+// Within a message, this much may wait for its end. It also bounds what one free has to release.
+constexpr size_t kBatchPages = pages_for(16 * kMiB);
 
 // Small programs never fault in this much, and so never gain a thread.
 constexpr size_t kPagesToWake = pages_for(4 * kMiB);
+// A program that only polls takes less than this from the pools in a tick.
+constexpr size_t kQuietPages = pages_for(128 * kKiB);
 
 // The threads that are at work share this for their run caches, up to half of it each.
 constexpr size_t kAllRunCachesPages = pages_for(4 * kMiB);
-
+// With more heaps than this, the heap sweeps sleeping threads as it grows, without waiting for a tick.
+constexpr size_t kMostUnsweptHeaps = 4;
 // With no budget at all, every thread's heap is flushed after a large message, and regularly.
 constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
 
-// At a new peak, cached pages may add this much to it, and a 32nd of the large blocks' own peak.
-constexpr size_t kPeakAllowancePages = pages_for(2 * kMiB);
-constexpr size_t kPeakAllowanceDivisor = 32;
+// Cached pages may add this much to the peak of used ones, and a 16th of that peak.
+constexpr size_t kPeakAllowancePages = pages_for(4 * kMiB);
+constexpr size_t kPeakAllowanceDivisor = 16;
 
-// A worker that is busy for less than one part in this many has only a trickle of demand.
-constexpr uint64_t kTrickleDivisor = 10;
+// Half a tick of the idle time is left for the timer to be late, and for the release itself.
+constexpr uint64_t tick_ns(uint64_t idle_ns) {
+  return std::max(idle_ns / (2 * kTicksToExpire + 1) * 2, kMillisecondNs);
+}
 
 }  // namespace
 
-// The time that one of the program's calls spends on releasing.
-class Scavenger::Pause {
- public:
-  Pause(Scavenger& scavenger, bool bounded)
-      : scavenger_(scavenger), start_ns_(scavenger.os_.now_ns()) {
-    // Without ticks, nothing might ever finish the job, and a fixed budget would not be kept.
-    if (!bounded || scavenger.at_rest()) return;
-    if (!scavenger.retention_.is_fixed()) {
-      deadline_ns_ = start_ns_ + kLongestPauseNs;
-    } else if (scavenger.ticks_.get()) {
-      deadline_ns_ = start_ns_ + kLongestPauseForFixedBudgetNs;
-    }
-  }
-  Pause(const Pause&) = delete;
-  Pause& operator=(const Pause&) = delete;
-  ~Pause() {
-    const uint64_t now_ns = scavenger_.os_.now_ns();
-    scavenger_.longest_pause_ns_.raise_to(now_ns - start_ns_);
-    if (now_ns >= deadline_ns_ && scavenger_.ticks_.get()) scavenger_.backlog_.set(true);
-  }
-
-  uint64_t deadline_ns() const { return deadline_ns_; }
-
- private:
-  Scavenger& scavenger_;
-  uint64_t start_ns_;
-  uint64_t deadline_ns_ = UINT64_MAX;
-};
-
 void Scavenger::configure(const Settings& settings) {
-  retention_.configure(settings);
-  idle_ns_.set(settings.idle_ns.value_or(0));
-  ticks_.set(settings.idle_ns.has_value());
-  for (PagePool& pool : pages_.pools()) pool.allow_huge_pages(settings.huge_pages);
+  fixed_pages_.set(settings.retain_bytes ? *settings.retain_bytes / kPageBytes : kUnbounded);
+  idle_ns_.set(settings.idle_ns.value_or(kDefaultIdleNs));
+  has_timer_.set(settings.idle_ns.has_value());
 }
 
-void Scavenger::release_over_ceiling() {
-  if (pages_.total(&PagePool::spare_pages) > retention_.ceiling_pages()) {
-    release_excess(Pause(*this, true).deadline_ns(), false);
-  }
+// The most that may be cached when an epoch ends.
+size_t Scavenger::most_pages() const {
+  const size_t budget_pages = at_rest() ? 0 : fixed_pages_.get();
+  return std::max(std::min(budget_pages, ceiling_pages_.get()), floor_pages());
 }
 
-void Scavenger::close_cycles() {
-  bool any = false;
-  for (PagePool& pool : pages_.pools()) any |= pool.close_cycle();
-  if (any) retention_.update();
+// What may be cached however it has been used.
+size_t Scavenger::least_pages() const { return is_fixed() ? most_pages() : floor_pages(); }
+
+size_t Scavenger::used_once_excess() const {
+  const size_t pages = pages_.total(&PagePool::used_once_pages);
+  return std::min(pages, minus_or_zero(spare_pages(), least_pages()));
 }
 
-// Large pages go first against the deadline: they yield the most for the time.
-size_t Scavenger::release_excess(uint64_t deadline_ns, bool spares_ahead) {
-  size_t released = pages_.mappings().release(deadline_ns);
-  for (const size_t pool : {kLargePool, kSmallPool}) {
-    if (!has_excess(pool, spares_ahead ? ahead_pages(pool) : 0)) continue;
-    released +=
-        pages_.pool(pool).release({keep_pages(pool) + (spares_ahead ? ahead_pages(pool) : 0),
-                                   deadline_ns, retention_.is_fixed()});
+size_t Scavenger::budget_bytes() const {
+  const size_t kept_pages = std::max(spare_pages() - used_once_excess(), least_pages());
+  return std::min(kept_pages, most_pages()) * kPageBytes;
+}
+
+// Large pages go first, because they are the cheaper to release and to fault in again.
+size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
+  size_t released = 0;
+  for (const size_t index : {kLargePool, kSmallPool}) {
+    PagePool& pool = pages_.pool(index);
+    if (which == Cached::kUsedOnce && pool.used_once_pages() == 0) continue;
+    const size_t going = waits ? pool.pages_being_released() : 0;
+    released += pool.release({which, minus_or_zero(spare_pages() + going, keep_pages), waits});
   }
   return released;
 }
 
-bool Scavenger::defer_to_open_epoch() {
-  const auto will_be_released = [this] {
-    bool any_is_open = false;
-    if (at_rest()) return false;
-    threads_.for_each(
-        [&](const ThreadHeap& thread) { any_is_open = any_is_open || thread.epochs.any(); });
-    return any_is_open;
-  };
-  if (!will_be_released()) return false;
-  deferring_.set(true);
-  // Had the epoch just ended, or the heap come to rest, nothing might follow to lift this.
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  if (will_be_released()) return true;
-  stop_deferring();
-  return false;
+void Scavenger::release_excess() {
+  const Pause pause(*this);
+  release(Cached::kUsedOnce, least_pages());
+  // A budget that was set by hand is a promise.
+  release(Cached::kAll, most_pages(), is_fixed());
 }
 
-void Scavenger::release_after_free() {
-  if (has_backlog()) return;
-  if (deferring_.get() || defer_to_open_epoch()) {
-    // Nothing can reuse a mapping.
-    if (pages_.mappings().freed_pages() != 0)
-      pages_.mappings().release(Pause(*this, true).deadline_ns());
-    return;
+void Scavenger::release_expired() {
+  const uint64_t now_ns = os_.now_ns();
+  const uint64_t due_ns = tick_due_ns();
+  if (now_ns < due_ns) return;
+  const uint64_t interval_ns = tick_ns(idle_ns_.get());
+  const size_t ticks = 1 + (now_ns - due_ns) / interval_ns;
+  tick_due_ns_.set(due_ns + ticks * interval_ns);
+  for (PagePool& pool : pages_.pools()) pool.age(ticks);
+  release(Cached::kExpired, floor_pages());
+}
+
+void Scavenger::after_free() {
+  const size_t spare = spare_pages();
+  const size_t batch_pages = at_rest() ? 0 : kBatchPages;
+  if (spare > kSlackPages &&
+      (spare - kSlackPages > std::min(most_pages() + batch_pages, ceiling_pages_.get()) ||
+       used_once_excess() > kSlackPages + batch_pages)) [[unlikely]] {
+    release_excess();
   }
-  close_cycles();
-  if (is_due(kSmallPool) || is_due(kLargePool) || pages_.mappings().freed_pages() != 0) {
-    release_excess(Pause(*this, true).deadline_ns());
+  for (PagePool& pool : pages_.pools()) {
+    if (pool.hoards_address_space()) pool.unmap_unused_regions();
   }
 }
 
-void Scavenger::after_growth() {
+void Scavenger::after_growth(ThreadHeap* own, size_t pages) {
   grown_.set(true);
-  if (at_rest() && pages_.total(&PoolCounters::faulted_pages) + pages_.mappings().used_pages() >=
-                       faulted_pages_at_rest_.get() + kPagesToWake) {
-    wants_waking_.set(true);
+  if (grown_pages_.add_shared(pages) >= kPagesToWake) {
+    if (at_rest()) wants_waking_.set(true);
+    grown_pages_.set(0);
+    if (threads_.count() > kMostUnsweptHeaps) threads_.collect(own, ThreadRegistry::Which::kSleepers);
   }
-  peak_used_pages_.raise_to(pages_.used_pages());
-  const size_t ceiling = peak_used_pages_.get() + kPeakAllowancePages +
-                         pages_.pool(kLargePool).peak_used_pages() / kPeakAllowanceDivisor;
-  // A huge page's unused part counts too, and must not set this off.
-  if (pages_.dirty_pages() > ceiling + kChunkPages + pages_.total(&PagePool::pages_ahead) &&
-      !retention_.is_overspent()) {
-    const Pause pause(*this, true);
-    for (const size_t pool : {kLargePool, kSmallPool}) {
-      const size_t excess = minus_or_zero(pages_.dirty_pages(), ceiling);
-      const size_t keep = std::max({minus_or_zero(pages_.pool(pool).spare_pages(), excess),
-                                    kChunkPages + ahead_pages(pool),
-                                    retention_.keep_pages(pool, retention_.is_fixed())});
-      pages_.pool(pool).release({keep, pause.deadline_ns()});
-    }
+  if (!has_timer_.get() && !is_fixed() && !at_rest()) release_expired();
+  keep_peak();
+}
+
+// Cached pages that could not serve a request would otherwise add to the peak.
+void Scavenger::keep_peak() {
+  const size_t used_pages = pages_.used_pages();
+  peak_used_pages_.raise_to(used_pages);
+  const size_t peak_pages = peak_used_pages_.get();
+  const size_t room_pages = minus_or_zero(peak_pages, used_pages) + kPeakAllowancePages +
+                            peak_pages / kPeakAllowanceDivisor;
+  if (const size_t keep = std::max(room_pages, least_pages()); spare_pages() > keep + kChunkPages) {
+    const Pause pause(*this);
+    release(Cached::kUsedOnce, keep);
+    release(Cached::kAll, keep);
   }
   peak_dirty_pages_.raise_to(pages_.dirty_pages());
 }
@@ -152,19 +135,17 @@ void Scavenger::flush_own(ThreadHeap* own) {
 
 // A small message leaves its pages with its thread, for the next one. A large one hands them over.
 void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
-  own.flood.restart(own.live_bytes[index_of(Domain::kPython)]);
-  const bool keeps_nothing = retention_.keeps_nothing();
+  const bool keeps_nothing = fixed_pages_.get() == 0;
   size_t overflows = 0;
   {
     const HeapVisit visit(threads_, own);
-    SmallBlocks::stop_bumping(own);
     if (own.overflows != 0 || (keeps_nothing && own.runs.pages() >= kLeastRunCachePages)) {
       blocks_.trim(own);
     }
     overflows = std::exchange(own.overflows, 0);
   }
   if (!keeps_nothing || !own.holds_pages.get()) return;
-  // Taking its current spans up again after a flush may be enough for one overflow.
+  // Taking its current slabs up again after a flush may be enough for one overflow.
   const uint64_t now_ns = os_.now_ns();
   if (overflows < 2 && now_ns < next_flush_ns_.get()) return;
   flush_own(&own);
@@ -173,64 +154,47 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 }
 
 void Scavenger::end_epoch(ThreadHeap* own) {
-  if (deferring_.get()) deferring_.set(false);
   if (own != nullptr) trim_at_epoch_end(*own);
-  close_cycles();
-  if (has_backlog()) return;
-  if (has_excess(kSmallPool, ahead_pages(kSmallPool)) || has_excess(kLargePool, 0) ||
-      pages_.mappings().freed_pages() != 0) {
-    release_excess(Pause(*this, true).deadline_ns());
-  }
-}
-
-// Returns the pages that were in freed mappings.
-size_t Scavenger::gather(ThreadHeap* own) {
-  flush_own(own);
-  threads_.collect(own, ThreadRegistry::Which::kAll);
-  return pages_.mappings().release(UINT64_MAX);
+  if (!has_timer_.get() && !is_fixed() && !at_rest()) release_expired();
+  if (spare_pages() > most_pages() || used_once_excess() > kSlackPages) release_excess();
 }
 
 size_t Scavenger::release_all(ThreadHeap* own) {
-  size_t released = gather(own);
-  for (const size_t pool : {kSmallPool, kLargePool}) {
-    pages_.pool(pool).retry_refused();
-    released += pages_.pool(pool).release(
-        {.keep_pages = retention_.keep_pages(pool, false), .waits = true});
-  }
-  return released;
+  flush_own(own);
+  threads_.collect(own, ThreadRegistry::Which::kAll);
+  for (PagePool& pool : pages_.pools()) pool.retry_refused();
+  return release(Cached::kAll, floor_pages(), true);
 }
 
 size_t Scavenger::purge(ThreadHeap* own) {
-  const Pause pause(*this, false);
+  const Pause pause(*this);
   const size_t released = release_all(own);
-  if (os_.address_space_is_limited()) pages_.unmap_unused_regions();
+  if (os_.address_space_limit() != SIZE_MAX) pages_.unmap_unused_regions();
   return released * kPageBytes;
 }
 
 // The kernel refuses by what is mapped, and not by what is resident, so the rest of the cache
 // stays.
 void Scavenger::make_room(ThreadHeap* own) {
-  const Pause pause(*this, false);
-  gather(own);
+  const Pause pause(*this);
+  flush_own(own);
+  threads_.collect(own, ThreadRegistry::Which::kAll);
   pages_.unmap_unused_regions();
 }
 
 void Scavenger::set_awake(bool awake) {
   awake_.set(awake);
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  deferring_.set(false);
-  backlog_.set(false);
   wants_waking_.set(false);
-  faulted_pages_at_rest_.set(pages_.total(&PoolCounters::faulted_pages));
-  for (PagePool& pool : pages_.pools()) pool.set_watched(awake);
-  if (!awake) pages_.set_helped(false);
+  grown_pages_.set(0);
   blocks_.set_watched(awake);
   run_cache_pages_.set(awake ? kAllRunCachesPages / 2 : kLeastRunCachePages);
 }
 
 void Scavenger::wake() {
-  const uint64_t now_ns = os_.now_ns();
-  watch_ = {0, 0, now_ns, now_ns, retention_.busy_ns()};
+  // The clock has stood still, so nothing that was freed at rest counts as recent.
+  for (PagePool& pool : pages_.pools()) pool.age(kTicksToExpire);
+  tick_due_ns_.set(os_.now_ns() + tick_ns(idle_ns_.get()));
+  quiet_ticks_ = 0;
   set_awake(true);
 }
 
@@ -240,63 +204,27 @@ void Scavenger::stop_watching() {
 }
 
 void Scavenger::rest(ThreadHeap* own) {
-  const Pause pause(*this, false);
+  const Pause pause(*this);
   set_awake(false);
   release_all(own);
 }
 
-uint64_t Scavenger::tick_interval_ns() const {
-  if (backlog_.get()) return 0;
-  return std::clamp(idle_ns_.get() / 4, kMillisecondNs, kLongestTickNs);
-}
-
 bool Scavenger::tick() {
-  const uint64_t now_ns = os_.now_ns();
-  const uint64_t demand_count =
-      pages_.total(&PagePool::take_count) + threads_.total(&ThreadHeap::refills);
-  if (std::exchange(watch_.demand_count, demand_count) != demand_count) {
-    watch_.last_demand_ns = now_ns;
-  } else if (now_ns - watch_.last_demand_ns >= idle_ns_.get() && !backlog_.get()) {
+  const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
+  const bool is_quiet = taken_pages - std::exchange(taken_pages_at_tick_, taken_pages) < kQuietPages;
+  quiet_ticks_ = is_quiet ? quiet_ticks_ + 1 : 0;
+  if (quiet_ticks_ == kTicksToExpire) {
     set_awake(false);
     release_all(nullptr);
-    pages_.unmap_unused_regions();
-    retention_.restart();
+    if (floor_pages() == 0) pages_.unmap_unused_regions();
     return false;
   }
-  if (!backlog_.get()) {
-    const size_t workers = threads_.collect(nullptr, ThreadRegistry::Which::kSleepers);
-    run_cache_pages_.set(
-        std::max(kAllRunCachesPages / std::max<size_t>(workers, 2), kLeastRunCachePages));
-  }
-  deferring_.set(false);
-  for (PagePool& pool : pages_.pools()) pool.close_cycle();
-  retention_.update();
-  // It too has a deadline, so that a fork need not wait long for it.
-  const uint64_t deadline_ns = now_ns + kLongestPauseNs;
-  const uint64_t faulted_pages = pages_.pool(kSmallPool).counters().faulted_pages.get();
-  const size_t released = release_excess(
-      deadline_ns, std::exchange(watch_.faulted_pages, faulted_pages) != faulted_pages);
-  // Pages that the kernel refuses take time too, and must not be tried without a break.
-  backlog_.set(released != 0 && os_.now_ns() >= deadline_ns);
-  if (now_ns - watch_.window_start_ns >= idle_ns_.get()) release_unneeded(now_ns);
+  const size_t workers = threads_.collect(nullptr, ThreadRegistry::Which::kAll);
+  run_cache_pages_.set(
+      std::max(kAllRunCachesPages / std::max<size_t>(workers, 2), kLeastRunCachePages));
+  release_expired();
+  release(Cached::kAll, most_pages());
   return true;
-}
-
-// A trickle of demand earns so little busy time that the rule would take for ever to forget, and a
-// fixed budget never does. So there, what nobody needed for the idle time goes regardless.
-void Scavenger::release_unneeded(uint64_t now_ns) {
-  const uint64_t passed_ns = now_ns - std::exchange(watch_.window_start_ns, now_ns);
-  const uint64_t busy_ns =
-      retention_.busy_ns() - std::exchange(watch_.window_start_busy_ns, retention_.busy_ns());
-  for (const size_t index : {kSmallPool, kLargePool}) {
-    PagePool& pool = pages_.pool(index);
-    pool.age_turnover();
-    pool.retry_refused();
-    const size_t unneeded = pool.take_low_water();
-    if (unneeded < kSlackPages || busy_ns * kTrickleDivisor >= passed_ns) continue;
-    pool.release({std::max(minus_or_zero(pool.releasable_pages(), unneeded),
-                           retention_.keep_pages(index, false))});
-  }
 }
 
 }  // namespace epochalloc

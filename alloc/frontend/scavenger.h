@@ -1,40 +1,42 @@
-// Decides when cached pages go back to the kernel; Retention says how many. The moments are the end
-// of an epoch, a free outside one, a new peak, the passing of time, and a request.
+// The release rule: which cached pages go back to the kernel, and when.
+//
+// Free pages that have been used only once go back when the message ends, or sooner if there are
+// 16 MiB of them. Pages that were needed again soon after being freed are kept, until they have been
+// free for the idle time, which is a quarter of a second.
+//
+// The cache also gives way rather than raise the heap's peak, and three things bound it from
+// outside: a fixed budget, the ceiling near a memory limit, and the floor for UCX.
 #pragma once
 
-#include "alloc/backend/retention.h"
+#include "alloc/base/settings.h"
 #include "alloc/frontend/thread_registry.h"
 
 namespace epochalloc {
 
-// The heap starts *at rest*: it has no budget, so frees release at once and nothing needs watching.
-// Once it has faulted in a few MiB it asks to be woken. Whoever wakes it must then call tick()
-// until that says it is at rest again, unless the idle release is turned off.
+// The heap starts *at rest*: it keeps no cache, so it needs no timer. Once it has faulted in a few
+// MiB it asks to be woken. Whoever wakes it must then call tick() at tick_due_ns(), until that says
+// it is at rest again, unless the timer is turned off.
 //
 // Every method is called with no lock held, from outside any thread heap. `own` may be null.
 class Scavenger {
  public:
   constexpr Scavenger(Os& os, PageHeap& pages, SmallBlocks& blocks, ThreadRegistry& threads)
-      : os_(os), pages_(pages), blocks_(blocks), threads_(threads), retention_(os, pages) {}
+      : os_(os), pages_(pages), blocks_(blocks), threads_(threads) {}
 
   void configure(const Settings& settings);
-  Retention& retention() { return retention_; }
-  // For when a memory limit has lowered the ceiling.
-  void release_over_ceiling();
+  // The most that may be cached, as a memory limit nears. It overrides all else.
+  void set_ceiling(size_t pages) { ceiling_pages_.set(std::min(pages, kUnbounded)); }
+  // What stays cached even when it expires or is purged, where releases do harm.
+  void set_floor(size_t pages) { floor_pages_.set(pages); }
+  void release_over_ceiling() { release(Cached::kAll, ceiling_pages_.get()); }
+  size_t floor_pages() const { return std::min(floor_pages_.get(), ceiling_pages_.get()); }
 
-  void after_free() {
-    if (pages_.mappings().freed_pages() != 0 ||
-        (!deferring_.get() && (is_due(kSmallPool) || is_due(kLargePool)))) [[unlikely]] {
-      release_after_free();
-    }
-  }
-  // For when an open epoch has gone without ending.
-  void stop_deferring() { deferring_.set(false); }
-  void after_growth();
+  void after_free();
+  // After the heap has handed out this many clean pages, or fewer.
+  void after_growth(ThreadHeap* own, size_t pages);
   // Whether after_growth() has been called since forget_growth().
   bool has_grown() const { return grown_.get(); }
   void forget_growth() { grown_.set(false); }
-
   // Makes no system call, and takes no lock, if the message kept to the pages that its thread owns.
   void end_epoch(ThreadHeap* own);
 
@@ -50,82 +52,75 @@ class Scavenger {
   void decline_waking() { wants_waking_.set(false); }
   // For when the ticks stop early. It takes no lock, and asks to be woken if anything is cached.
   void stop_watching();
-  // The same, and purges. What the rule has learnt is kept.
+  // The same, and purges.
   void rest(ThreadHeap* own);
+  uint64_t tick_due_ns() const { return tick_due_ns_.get(); }
   // False once demand has been absent for the idle time, and the heap is at rest.
   bool tick();
-  uint64_t tick_interval_ns() const;
 
   // The most that one thread's run cache may hold.
   size_t run_cache_pages() const { return run_cache_pages_.get(); }
-  size_t budget_bytes() const { return retention_.total_pages(awake_.get()) * kPageBytes; }
+  // What would stay cached if an epoch ended now, or could under a fixed budget.
+  size_t budget_bytes() const;
   size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
   uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }
 
+  // Times a call of the program's that gives memory back.
+  class Pause {
+   public:
+    explicit Pause(Scavenger& scavenger) : owner_(scavenger), start_ns_(scavenger.os_.now_ns()) {}
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause() { owner_.longest_pause_ns_.raise_to(owner_.os_.now_ns() - start_ns_); }
+
+   private:
+    Scavenger& owner_;
+    uint64_t start_ns_;
+  };
+
  private:
-  // How far frees may run past the budget, so that their pages are released in batches.
-  static constexpr size_t kSlackPages = pages_for(512 * kKiB);
+  static constexpr size_t kUnbounded = SIZE_MAX / 4;
   static constexpr size_t kLeastRunCachePages = pages_for(256 * kKiB);
 
-  class Pause;
-
-  size_t keep_pages(size_t pool) const { return retention_.keep_pages(pool, awake_.get()); }
-  bool has_excess(size_t pool, size_t slack_pages) const {
-    const size_t spare = pages_.pool(pool).spare_pages();
-    return spare > slack_pages && spare - slack_pages > keep_pages(pool);
-  }
-  // A run of messages that each add to the heap goes on into what has been faulted in ahead.
-  size_t ahead_pages(size_t pool) const {
-    const bool may_spare = pool == kSmallPool && !at_rest() && !retention_.is_fixed() &&
-                           keep_pages(pool) < retention_.ceiling_pages();
-    return may_spare ? pages_.pool(pool).pages_ahead() : 0;
-  }
-  // The rule must also hear of the falls that leave nothing to release.
-  bool is_due(size_t pool) const {
-    return pages_.pool(pool).fall_in_cycle() >= kSlackPages ||
-           has_excess(pool, kSlackPages + pages_.pool(pool).pages_ahead());
-  }
-  // A release that ends just as the heap comes to rest may leave the flag behind.
-  bool has_backlog() const { return backlog_.get() && !at_rest(); }
-  void set_awake(bool awake);
-  void close_cycles();
-  bool defer_to_open_epoch();
-  void release_after_free();
-  size_t release_excess(uint64_t deadline_ns, bool spares_ahead = true);
-  size_t gather(ThreadHeap* own);
+  bool is_fixed() const { return fixed_pages_.get() != kUnbounded; }
+  size_t spare_pages() const { return pages_.total(&PagePool::spare_pages); }
+  size_t least_pages() const;
+  size_t most_pages() const;
+  size_t used_once_excess() const;
+  size_t release(Cached which, size_t keep_pages, bool waits = false);
+  void release_excess();
+  void release_expired();
   size_t release_all(ThreadHeap* own);
+  void keep_peak();
   void trim_at_epoch_end(ThreadHeap& own);
-  void release_unneeded(uint64_t now_ns);
+  void set_awake(bool awake);
 
   Os& os_;
   PageHeap& pages_;
   SmallBlocks& blocks_;
   ThreadRegistry& threads_;
-  Retention retention_;
 
-  Relaxed<uint64_t> idle_ns_{kSecondNs};
-  Relaxed<bool> ticks_{true};  // while awake
+  Relaxed<size_t> fixed_pages_{kUnbounded};
+  Relaxed<size_t> ceiling_pages_{kUnbounded};
+  Relaxed<size_t> floor_pages_;
+  Relaxed<uint64_t> idle_ns_{kDefaultIdleNs};
+  Relaxed<bool> has_timer_{true};  // while awake
   Relaxed<size_t> run_cache_pages_{kLeastRunCachePages};
 
+  // Hints, which any thread may write.
   Relaxed<bool> awake_;
   Relaxed<bool> wants_waking_;
   Relaxed<bool> grown_;
-  Relaxed<bool> deferring_;  // an open epoch's end, or else a tick, will release the excess
-  Relaxed<bool> backlog_;    // a release met its deadline, and the next tick will go on with it
-  Relaxed<uint64_t> faulted_pages_at_rest_;
+  Relaxed<size_t> grown_pages_;  // since the heap last woke, rested or swept sleeping threads
   Relaxed<uint64_t> next_flush_ns_;
+  Relaxed<uint64_t> tick_due_ns_;
   Relaxed<size_t> peak_dirty_pages_;
   Relaxed<size_t> peak_used_pages_;
   Relaxed<uint64_t> longest_pause_ns_;
 
   // Set by wake(), and then used by the one thread that ticks.
-  struct Watch {
-    uint64_t demand_count = 0;
-    uint64_t faulted_pages = 0;
-    uint64_t last_demand_ns = 0;
-    uint64_t window_start_ns = 0;
-    uint64_t window_start_busy_ns = 0;
-  } watch_;
+  uint64_t taken_pages_at_tick_ = 0;
+  size_t quiet_ticks_ = 0;
 };
 
 }  // namespace epochalloc

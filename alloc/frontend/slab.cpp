@@ -13,7 +13,8 @@ uint64_t bits_below(size_t end, size_t word) {
 
 Slab::Slab(Address first_owner, uint8_t first_generation, Address start, size_t slab_bin,
            PageMap& map)
-    : Span(first_owner, first_generation),
+    : owner(first_owner),
+      generation(first_generation),
       bin(static_cast<uint8_t>(slab_bin)),
       first_page(start / kPageBytes),
       pages_held(low_bits(size_class().pages)) {

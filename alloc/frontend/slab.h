@@ -4,14 +4,19 @@
 
 #include "alloc/backend/page_heap.h"
 #include "alloc/base/bits.h"
+#include "alloc/base/list.h"
 #include "alloc/frontend/size_class.h"
-#include "alloc/frontend/span.h"
 
 namespace epochalloc {
 
 using SlotMap = Bitmap<kMostSlabSlots>;
 
-struct alignas(kCacheLineBytes) Slab : Span {
+// Only a slab's owner changes it. One that has no owner goes to the first thread that frees into it
+// or takes it from the pool.
+struct alignas(kCacheLineBytes) Slab {
+  // Not 0, which is the identity of a thread heap that is closed.
+  static constexpr Address kNoOwner = 1;
+
   static Slab* of(Tag tag) { return pointer_to<Slab>(tag.slab_record()); }
   static Slab* of(const uint64_t* live_word) {
     return pointer_to<Slab>(round_down(address_of(live_word), sizeof(Slab)));
@@ -19,6 +24,12 @@ struct alignas(kCacheLineBytes) Slab : Span {
 
   // Tags the pages at `start`, which the caller has taken.
   Slab(Address first_owner, uint8_t first_generation, Address start, size_t slab_bin, PageMap& map);
+
+  // It also publishes the owner, to whose inbox others will post.
+  bool try_adopt(Address new_owner) {
+    Address none = kNoOwner;
+    return owner.compare_exchange_strong(none, new_owner, std::memory_order_acq_rel);
+  }
 
   Address start() const { return first_page * kPageBytes; }
   const SizeClass& size_class() const { return class_of_bin(bin); }
@@ -35,6 +46,12 @@ struct alignas(kCacheLineBytes) Slab : Span {
   // Gives up every page that no block is on. Their slots are gone for good.
   void release_vacant_pages(PageMap& map, PageReturns& returns);
 
+  std::atomic<Address> owner;  // a ThreadHeap
+  // The pool's lock guards these three. A slab that is adopted stays listed, and is passed over.
+  PackedAddress prev;
+  PackedAddress next;
+  bool is_listed = false;
+  uint8_t generation;  // SlabPool's, when it was last owned
   uint8_t frees_until_room = 0;
   const uint8_t bin;
   SlotMap live;

@@ -8,7 +8,7 @@
 
 namespace epochalloc {
 
-// The span pool's lock guards it.
+// The slab pool's lock guards it.
 class SlabRecords {
  public:
   bool has_room() const { return !with_room_.empty(); }

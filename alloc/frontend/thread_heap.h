@@ -4,8 +4,6 @@
 
 #include <atomic>
 
-#include "alloc/frontend/bump_page.h"
-#include "alloc/frontend/flood_detector.h"
 #include "alloc/frontend/inbox.h"
 #include "alloc/frontend/open_epochs.h"
 #include "alloc/frontend/run_cache.h"
@@ -23,7 +21,6 @@ struct Bin {
   Address base = 0;          // of its first slot
   uint32_t bytes = 0;
   uint16_t ready = 0;  // the slab to use next, as an index of `owned`; 0 if there is none
-  bool bumps = false;  // it has no slab, and its blocks go into the bump page
 
   Slab* slab() const { return word != &kNoSlab ? Slab::of(word) : nullptr; }
   void drop_slab() {
@@ -39,10 +36,11 @@ struct SlotSize {
   uint32_t bytes;
 };
 
-struct OwnedSpan {
-  Address span : 48;
-  Address next_ready : 15;  // in its bin's stack of slabs that have room
-  Address is_slab : 1;
+struct OwnedSlab {
+  Address address : 48;
+  Address next_ready : 16;  // in its bin's stack of slabs that have room
+
+  Slab* get() const { return pointer_to<Slab>(address); }
 };
 
 // Another thread may flush a heap while its owner sleeps. The owner sets `busy` and then reads
@@ -53,7 +51,7 @@ struct OwnedSpan {
 // All zeros is a heap that is closed for good.
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the inbox has a cache line to itself
 struct alignas(kCacheLineBytes) ThreadHeap {
-  // The most pages of spans that it takes on before it hands over all but the current ones.
+  // The most pages of slabs that it takes on before it hands over all but the current ones.
   static constexpr size_t kMostAcquiredPages = pages_for(1 * kMiB);
   static constexpr size_t kMostOwned = 2 + kBinCount + kMostAcquiredPages;
 
@@ -68,39 +66,29 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   SlotSize slot_sizes[kBinCount] = {};
 
   // What the handshake guards.
-  Address cursor = 0;  // in the current hole of the bump page
-  Address limit = 0;
-  BumpPage* bump_page = nullptr;
-  Address spare_blocks[kWordBits + 1] = {};  // the last freed in a bump page, by granules
   Bin bins[kBinCount];
   RunCache runs;
   size_t owned_count = 1;  // the first entry is unused
   size_t acquired_pages = 0;
-  size_t kept_pages = 0;  // of the slabs that were current at the last hand-over
-  size_t overflows = 0;   // hand-overs past a cap, since the last end of an epoch
-  bool bumping = false;   // some bin bumps, or has a spare block
-  OwnedSpan owned[kMostOwned] = {};
+  size_t overflows = 0;  // hand-overs past a cap, since the last end of an epoch
+  OwnedSlab owned[kMostOwned] = {};
 
   // For the owner alone.
-  FloodDetector flood;
   int64_t reported_live_bytes = 0;
   SamplingState sampling;
 
   // Hints, which any thread may read.
   Relaxed<bool> holds_pages;  // false from being flushed until the owner's next slow path
   Relaxed<uint64_t> refills;
-  Relaxed<size_t> bump_pages_made;  // less those dissolved
   OpenEpochs epochs;
   Relaxed<uint64_t> epochs_ended;
 
-  ThreadHeap* next = nullptr;          // in the registry; set before the heap is published
-  bool is_early = false;               // one of the process's first few; set then too
-  std::atomic<bool> abandoned{false};  // its thread has gone, but could not retire it
-  ThreadHeap* next_spare = nullptr;    // the registry's lock guards this and the rest
-  uint64_t refills_at_sweep = 0;
-  bool in_use = false;
+  ThreadHeap* next = nullptr;  // in the registry; set before the heap is published
+  bool is_early = false;       // one of the process's first few; set then too
+  Relaxed<ThreadHeap*> next_spare;
+  uint64_t refills_at_sweep = 0;  // the registry's lock guards this and the rest
   bool whole_at_fork = false;
-  Relaxed<bool> is_lost;
+  Relaxed<bool> is_lost;  // to a fork, half way through a change
 
   alignas(kCacheLineBytes) Inbox inbox;
 
@@ -121,7 +109,6 @@ struct alignas(kCacheLineBytes) ThreadHeap {
     Bin& bin = bins[slab.bin];
     owned[slab.owned_index].next_ready = bin.ready;
     bin.ready = slab.owned_index;
-    bin.bumps = false;
   }
 };
 static_assert(ThreadHeap::kMostOwned < 1 << 11);

@@ -11,22 +11,21 @@ namespace {
 constexpr uint64_t kBarrierBySleepingNs = 10 * kMillisecondNs;
 // A thread stays in its heap for microseconds, unless a signal handler has stopped it there.
 constexpr uint64_t kLongestForkWaitNs = kSecondNs;
-// Less is left with a sleeper, or a program that polls would have demand each time that it woke.
-constexpr size_t kSleepersPages = pages_for(256 * kKiB);
-// Current spans alone can be over 1 MiB for each thread. Taking them up again takes microseconds.
-constexpr size_t kMostOwnedPagesOfAll = pages_for(6 * kMiB);
 constexpr size_t kEarlyHeaps = 2;
 
-bool is_closed(const ThreadHeap& thread) { return thread.in_use && !thread.is_open(); }
-bool is_busy(const ThreadHeap& thread) { return thread.busy.load(std::memory_order_acquire) != 0; }
-size_t owned_pages(const ThreadHeap& thread) {
-  return peek(thread.acquired_pages) + peek(thread.kept_pages);
+// Heaps start on a page, which leaves 28 bits for the count.
+constexpr unsigned kSpareBits = 36;
+static_assert(kPageBytes << kSpareBits >= uint64_t{1} << kAddressBits);
+
+ThreadHeap* first_spare(uint64_t spares) {
+  return pointer_to<ThreadHeap>((spares & low_bits(kSpareBits)) * kPageBytes);
+}
+uint64_t with_first_spare(uint64_t spares, const ThreadHeap* first) {
+  return (spares | low_bits(kSpareBits)) + 1 + address_of(first) / kPageBytes;
 }
 
-size_t takeable_pages(const ThreadHeap& thread, bool with_current_spans) {
-  const size_t span_pages = with_current_spans ? owned_pages(thread) : peek(thread.acquired_pages);
-  return span_pages + thread.runs.pages();
-}
+bool is_closed(const ThreadHeap& thread) { return !thread.is_open() && !thread.is_lost.get(); }
+bool is_busy(const ThreadHeap& thread) { return thread.busy.load(std::memory_order_acquire) != 0; }
 
 bool has_refilled_since_sweep(ThreadHeap& thread) {
   const uint64_t refills = thread.refills.get();
@@ -43,14 +42,6 @@ void open(ThreadHeap& thread) {
   thread.size_limit.store(kLargestSlabBlock + 1, std::memory_order_release);
 }
 
-ThreadHeap* put_to_use(ThreadHeap& thread) {
-  thread.in_use = true;
-  thread.calls.set(0);
-  thread.leave();
-  open(thread);
-  return &thread;
-}
-
 ThreadHeap* make_heap(Address memory) {
   auto* thread = new (pointer_to(memory)) ThreadHeap;
   for (size_t index = 0; index < kBinCount; ++index) {
@@ -59,58 +50,44 @@ ThreadHeap* make_heap(Address memory) {
     bin.bytes = class_of_bin(index).bytes;
     thread->slot_sizes[index] = {class_of_bin(index).reciprocal, bin.bytes};
   }
+  open(*thread);
   return thread;
 }
 
 }  // namespace
 
 ThreadHeap* ThreadRegistry::acquire() {
-  {
-    const Guard guard(lock_);
-    if (spares_ != nullptr) return put_to_use(*std::exchange(spares_, spares_->next_spare));
+  for (uint64_t seen = spares_.load(); ThreadHeap* spare = first_spare(seen);) {
+    if (spares_.compare_exchange_weak(seen, with_first_spare(seen, spare->next_spare.get())) &&
+        !spare->is_lost.get()) {
+      return spare;
+    }
   }
-  const Address memory = pages_.take({.pages = kHeapPages}).start;
+  const Address memory = pages_.pool(kSmallPool).take({.pages = kHeapPages}).start;
   if (memory == 0) return nullptr;
   ThreadHeap* thread = make_heap(memory);
   const Guard guard(lock_);
-  thread->is_early = count_.get() < kEarlyHeaps;
+  thread->is_early = count() < kEarlyHeaps;
   thread->next = first_.load(std::memory_order_relaxed);
   first_.store(thread, std::memory_order_release);
   count_.add(1);
-  return put_to_use(*thread);
+  return thread;
 }
 
-void ThreadRegistry::retire(ThreadHeap& thread) {
-  const Guard guard(lock_);
-  make_spare(thread);
+void ThreadRegistry::put_back(ThreadHeap& thread) {
+  uint64_t seen = spares_.load();
+  do {
+    thread.next_spare.set(first_spare(seen));
+  } while (!spares_.compare_exchange_weak(seen, with_first_spare(seen, &thread)));
 }
 
-bool ThreadRegistry::retire_unless_forking(ThreadHeap& thread) {
-  for (; !lock_.try_lock(); os_.sleep_ns(kPollNs)) {
-    if (!forking_.get()) continue;
-    thread.abandoned.store(true, std::memory_order_release);
-    return false;
-  }
-  make_spare(thread);
-  lock_.unlock();
-  return true;
-}
-
-void ThreadRegistry::reopen(ThreadHeap& thread) {
-  if (thread.abandoned.load(std::memory_order_acquire)) {
-    make_spare(thread);
-  } else {
-    open(thread);
-  }
-}
-
-void ThreadRegistry::make_spare(ThreadHeap& thread) {
-  blocks_.flush(thread);
-  thread.abandoned.store(false, std::memory_order_relaxed);
+bool ThreadRegistry::retire(ThreadHeap& thread) {
+  const bool is_open = thread.enter().is_open();
+  if (is_open) blocks_.flush(thread);
+  thread.leave();
   thread.epochs.clear();
-  thread.flood.restart(thread.live_bytes[index_of(Domain::kPython)]);
-  thread.in_use = false;
-  thread.next_spare = std::exchange(spares_, &thread);
+  put_back(thread);
+  return is_open;
 }
 
 bool ThreadRegistry::synchronise(bool may_sleep) {
@@ -119,50 +96,36 @@ bool ThreadRegistry::synchronise(bool may_sleep) {
   return may_sleep;
 }
 
-bool ThreadRegistry::is_crowded() const {
-  size_t pages = 0;
-  for_each([&](const ThreadHeap& thread) { pages += thread.in_use ? owned_pages(thread) : 0; });
-  return pages > kMostOwnedPagesOfAll;
-}
-
 size_t ThreadRegistry::collect(const ThreadHeap* own, Which which) {
-  const Guard guard(lock_);
-  bool any_closed = false;
-  size_t at_work = 0;
-  const bool crowded = is_crowded();
+  const auto guard =
+      which == Which::kAll ? std::unique_lock(lock_) : std::unique_lock(lock_, std::try_to_lock);
+  if (!guard) return 0;
+  size_t holders = 0;
   for_each([&](ThreadHeap& thread) {
-    if (&thread == own || !thread.in_use) return;
-    bool holds_enough = thread.holds_pages.get();
-    if (which == Which::kSleepers) {
-      const bool has_worked = has_refilled_since_sweep(thread);
-      at_work += has_worked;
-      if (has_worked && !crowded) return;
-      holds_enough = takeable_pages(thread, crowded) >= kSleepersPages;
-    }
-    if (!holds_enough && thread.inbox.empty()) return;
+    if (&thread == own || thread.is_lost.get()) return;
+    if (!thread.holds_pages.get() && thread.inbox.empty()) return;
+    if (which == Which::kSleepers && has_refilled_since_sweep(thread)) return;
     close(thread);
-    any_closed = true;
+    ++holders;
   });
-  const bool synchronised = any_closed && synchronise(which != Which::kAllIfQuick);
+  if (holders == 0) return 0;
+  const bool synchronised = synchronise(which == Which::kAll);
   for_each([&](ThreadHeap& thread) {
-    // A block may reach the inbox of a heap that has just been retired.
-    if (!thread.in_use && !thread.is_lost.get() && !thread.inbox.empty()) blocks_.flush(thread);
     if (!is_closed(thread)) return;
     // With a call under way, a signal handler may have stopped it while it holds a pool's lock.
-    if (synchronised && !is_busy(thread) && thread.calls.get() == 0) {
-      which == Which::kSleepers && !crowded ? blocks_.trim(thread) : blocks_.flush(thread);
-    }
-    reopen(thread);
+    if (synchronised && !is_busy(thread) && thread.calls.get() == 0) blocks_.flush(thread);
+    open(thread);
   });
-  return at_work;
+  return holders;
 }
 
-void ThreadRegistry::lock_for_fork(const ThreadHeap* own) {
+void ThreadRegistry::lock_for_fork(const ThreadHeap* own, bool holds_pool_lock) {
+  is_locked_for_fork_ = !holds_pool_lock && !lock_.is_held_by_caller();
+  if (!is_locked_for_fork_) return;
   lock_.lock();
-  forking_.set(true);
   bool any_closed = false;
   for_each([&](ThreadHeap& thread) {
-    if (&thread == own || !thread.in_use) return;
+    if (&thread == own || thread.is_lost.get()) return;
     close(thread);
     any_closed = true;
   });
@@ -176,23 +139,28 @@ void ThreadRegistry::lock_for_fork(const ThreadHeap* own) {
   });
 }
 
-void ThreadRegistry::unlock_after_fork(bool in_child) {
-  for_each([&](ThreadHeap& thread) {
-    if (!is_closed(thread)) return;
-    if (!in_child) {
-      reopen(thread);
-    } else if (thread.whole_at_fork) {
-      make_spare(thread);
-    } else {
-      // Caught half way through a change, so it is never used again, and its spans stay as they
-      // are.
-      thread.in_use = false;
-      thread.is_lost.set(true);
-      thread.epochs.clear();
-    }
+void ThreadRegistry::unlock_in_parent() {
+  if (!is_locked_for_fork_) return;
+  for_each([](ThreadHeap& thread) {
+    if (is_closed(thread)) open(thread);
   });
-  forking_.set(false);
   lock_.unlock();
+}
+
+void ThreadRegistry::unlock_in_child(ThreadHeap* own, bool interrupted) {
+  if (!interrupted) spares_.store(0);
+  for_each([&](ThreadHeap& thread) {
+    if (&thread == own) return open(thread);
+    thread.epochs.clear();
+    // One that may be half way through a change is never used again, and its slabs stay as they are.
+    if (!is_locked_for_fork_ || !thread.whole_at_fork) thread.is_lost.set(true);
+    if (thread.is_lost.get()) return;
+    thread.calls.set(0);
+    thread.leave();
+    open(thread);
+    if (!interrupted) retire(thread);
+  });
+  is_locked_for_fork_ ? lock_.unlock() : lock_.free_from_lost_thread();
 }
 
 }  // namespace epochalloc

@@ -5,7 +5,8 @@
 
 namespace epochalloc {
 
-// Heaps are reused and never unmapped, so their list can be read without the lock.
+// Heaps are reused and never unmapped, so their list can be read without the lock. One that no
+// thread has is *spare*, and to everything but acquire() it looks like that of a sleeping thread.
 class ThreadRegistry {
  public:
   static constexpr size_t kHeapPages = pages_for(sizeof(ThreadHeap));
@@ -13,25 +14,25 @@ class ThreadRegistry {
   constexpr ThreadRegistry(Os& os, PageHeap& pages, SmallBlocks& blocks)
       : os_(os), pages_(pages), blocks_(blocks) {}
 
-  // Null if memory is exhausted.
+  // The heap that was put back last, or a new one. Null if memory is exhausted.
   ThreadHeap* acquire();
-  void retire(ThreadHeap& thread);
-  // For a thread that is exiting, which a fork handler that runs after ours may be waiting to join.
-  // So during a fork it leaves the heap for the forking thread to retire, and returns false.
-  bool retire_unless_forking(ThreadHeap& thread);
+  // Makes a heap spare, with the pages that it holds. It takes no lock.
+  void put_back(ThreadHeap& thread);
+  // For a thread that is exiting. It never waits, since a fork handler may be joining that thread.
+  // So if another has the heap closed, the pages stay until they are collected, and this is false.
+  bool retire(ThreadHeap& thread);
 
   // For a heap that another thread has closed.
   void wait_until_open() { const Guard wait(lock_); }
 
   enum class Which : uint8_t {
     kAll,
-    kAllIfQuick,  // not where the kernel offers no barrier, and it would take a short sleep
-    // Those that have had no refill since the last time; they keep their current spans. Where
-    // threads own much between them, each that owns much gives up all of it, asleep or not.
-    kSleepers,
+    // These two give up rather than wait, for the lock or for want of a barrier.
+    kAllIfQuick,
+    kSleepers,  // those that have had no refill since the last time
   };
   // Takes the pages of heaps other than `own` whose threads are not in the allocator right now.
-  // For kSleepers, it returns how many threads are at work.
+  // Returns how many heaps held any.
   size_t collect(const ThreadHeap* own, Which which);
 
   template <class Visit>
@@ -53,26 +54,29 @@ class ThreadRegistry {
     return *thread;
   }
 
-  size_t metadata_bytes() const { return count_.get() * kHeapPages * kPageBytes; }
+  size_t count() const { return count_.get(); }
+  size_t metadata_bytes() const { return count() * kHeapPages * kPageBytes; }
 
-  // Closes the other threads' heaps, and waits for those threads to leave them.
-  void lock_for_fork(const ThreadHeap* own);
-  // In a child, what the lost threads' heaps held is handed over.
-  void unlock_after_fork(bool in_child);
+  // Closes the other threads' heaps, and waits for those threads to leave them. It does not if the
+  // caller has interrupted the holder of a lock that they may be waiting for.
+  void lock_for_fork(const ThreadHeap* own, bool holds_pool_lock);
+  void unlock_in_parent();
+  // The heaps of the lost threads become spare, unless the caller has interrupted a call, which
+  // may be just taking one or putting one back.
+  void unlock_in_child(ThreadHeap* own, bool interrupted);
 
  private:
-  bool is_crowded() const;
   bool synchronise(bool may_sleep);
-  void reopen(ThreadHeap& thread);
-  void make_spare(ThreadHeap& thread);
 
   Os& os_;
   PageHeap& pages_;
   SmallBlocks& blocks_;
-  Lock lock_;              // held for as long as any heap in use is closed; guards the spares
-  Relaxed<bool> forking_;  // `lock_` is held until after a fork
+  Lock lock_;  // held for as long as any heap is closed, and to add one
+  bool is_locked_for_fork_ = false;
   std::atomic<ThreadHeap*> first_{nullptr};
-  ThreadHeap* spares_ = nullptr;
+  // The address of the first spare, and above it a count of changes, so that a thread which was
+  // overtaken cannot mistake a heap that has come back for one that never left.
+  std::atomic<uint64_t> spares_{0};
   Relaxed<size_t> count_;
 };
 

@@ -1,7 +1,6 @@
 #include "alloc/os/files.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -25,14 +24,6 @@ std::string_view read_file(const char* path, std::span<char> buffer) {
   }
   syscall(SYS_close, descriptor);
   return {buffer.data(), length};
-}
-
-bool has_nearby_core() {
-  const KeepErrno keep;
-  cpu_set_t cores;
-  char nodes[8];
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) > 1 &&
-         read_file("/sys/devices/system/node/online", nodes).size() <= sizeof "0";
 }
 
 bool has_one_thread() {

@@ -10,9 +10,6 @@ namespace epochalloc {
 // As much of the file as fits in `buffer`. Empty if it cannot be read.
 std::string_view read_file(const char* path, std::span<char> buffer);
 
-// Whether this thread may run on more than one core, all of which share the same memory node.
-bool has_nearby_core();
-
 // False also without /proc.
 bool has_one_thread();
 

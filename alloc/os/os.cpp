@@ -1,5 +1,6 @@
 #include "alloc/os/os.h"
 
+#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -7,52 +8,43 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "alloc/base/keep_errno.h"
 #include "alloc/os/clocks.h"
-#include "alloc/os/files.h"
+#include "alloc/os/huge_page_mode.h"
 
 namespace epochalloc {
 namespace {
 
-// Older C libraries lack these names.
+// Older C libraries lack this name.
 constexpr int kMadviseCold = 20;
-constexpr int kMadvisePopulateWrite = 23;
-constexpr int kRemapDontUnmap = 4;
 
 bool advise(Extent extent, int advice) {
   const KeepErrno keep;
   return madvise(pointer_to(extent.start), extent.bytes, advice) == 0;
 }
 
-Address map_anonymous(size_t bytes, int protection) {
+Address map_anonymous(size_t bytes, size_t alignment, int protection) {
   const KeepErrno keep;
+  const size_t padding = minus_or_zero(alignment, static_cast<size_t>(getpagesize()));
   // Not through libc: a tracer that hooks mmap would book the span as the program's, and may wait
   // for a thread that needs the heap's lock.
-  const long start =
-      syscall(SYS_mmap, 0L, bytes, long{protection}, long{MAP_PRIVATE | MAP_ANONYMOUS}, -1L, 0L);
-  if (start == -1) return 0;
-  // Hosts that run huge pages as "always" would otherwise fill sparse ranges and undo releases.
-  advise({static_cast<Address>(start), bytes}, MADV_NOHUGEPAGE);
-  return static_cast<Address>(start);
+  const long padded = syscall(SYS_mmap, 0L, bytes + padding, long{protection},
+                              long{MAP_PRIVATE | MAP_ANONYMOUS}, -1L, 0L);
+  if (padded == -1) return 0;
+  const size_t before = padding != 0 ? round_up(padded, alignment) - padded : 0;
+  const Address start = padded + before;
+  if (before != 0) munmap(pointer_to(padded), before);
+  if (before != padding) munmap(pointer_to(start + bytes), padding - before);
+  return start;
 }
 
-// Never to a fixed address: a call that then failed would leave a hole there.
-Address remap_anywhere(Extent extent, size_t bytes, int flags) {
-  const KeepErrno keep;
-  void* moved =
-      mremap(pointer_to(extent.start), extent.bytes, bytes, MREMAP_MAYMOVE | flags, nullptr);
-  return moved == MAP_FAILED ? 0 : address_of(moved);
-}
-
-bool host_offers_huge_pages() {
-  char text[64];
-  constexpr std::string_view kNever = "[never]";
-  const std::string_view mode = read_file("/sys/kernel/mm/transparent_hugepage/enabled", text);
-  if (mode.empty() || mode.find(kNever) != std::string_view::npos) return false;
-  return read_file("/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled", text)
-             .find(kNever) == std::string_view::npos;
+// Hosts that run huge pages as "always" would otherwise fill sparse ranges and undo releases.
+Address without_huge_pages(Extent extent) {
+  if (extent.start != 0) advise(extent, MADV_NOHUGEPAGE);
+  return extent.start;
 }
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
@@ -62,16 +54,6 @@ bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 
 size_t Os::page_bytes() { return static_cast<size_t>(getpagesize()); }
 
 uint64_t Os::now_ns() { return clock_ns(CLOCK_MONOTONIC); }
-
-uint64_t Os::thread_cpu_ns() {
-  const KeepErrno keep;
-  return clock_ns(CLOCK_THREAD_CPUTIME_ID);
-}
-
-uint64_t Os::process_cpu_ns() {
-  const KeepErrno keep;
-  return clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-}
 
 void Os::sleep_ns(uint64_t duration_ns) {
   const KeepErrno keep;
@@ -83,12 +65,7 @@ void Os::sleep_ns(uint64_t duration_ns) {
 }
 
 Address Os::reserve(size_t bytes) {
-  const Extent padded{map_anonymous(bytes + kChunkBytes, PROT_NONE), bytes + kChunkBytes};
-  if (padded.start == 0) return 0;
-  const Extent kept{round_up(padded.start, kChunkBytes), bytes};
-  if (kept.start > padded.start) Os::unmap({padded.start, kept.start - padded.start});
-  Os::unmap({kept.end(), padded.end() - kept.end()});
-  return kept.start;
+  return without_huge_pages({map_anonymous(bytes, kChunkBytes, PROT_NONE), bytes});
 }
 
 bool Os::commit(Extent extent) {
@@ -96,52 +73,59 @@ bool Os::commit(Extent extent) {
   return mprotect(pointer_to(extent.start), extent.bytes, PROT_READ | PROT_WRITE) == 0;
 }
 
-Address Os::map(size_t bytes) { return map_anonymous(bytes, PROT_READ | PROT_WRITE); }
+Address Os::map(size_t bytes) { return without_huge_pages({Os::map_block(bytes, 0), bytes}); }
+
+Address Os::map_block(size_t bytes, size_t alignment) {
+  return map_anonymous(bytes, alignment, PROT_READ | PROT_WRITE);
+}
 
 void Os::unmap(Extent extent) {
   const KeepErrno keep;
   munmap(pointer_to(extent.start), extent.bytes);
 }
 
-Address Os::remap(Extent extent, size_t bytes) { return remap_anywhere(extent, bytes, 0); }
-
-Address Os::move_out(Extent extent) {
-  return remap_anywhere(extent, extent.bytes, kRemapDontUnmap);
+// Never to a fixed address: a call that then failed would leave a hole there.
+Address Os::remap(Extent extent, size_t bytes) {
+  const KeepErrno keep;
+  void* moved = mremap(pointer_to(extent.start), extent.bytes, bytes, MREMAP_MAYMOVE, nullptr);
+  return moved == MAP_FAILED ? 0 : address_of(moved);
 }
 
-bool Os::address_space_is_limited() {
+size_t Os::address_space_limit() {
   const KeepErrno keep;
-  const auto is_set = [](auto resource) {
+  const auto bytes_of = [](auto resource) -> size_t {
     rlimit limit{};
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    return getrlimit(resource, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
   };
-  return is_set(RLIMIT_AS) || is_set(RLIMIT_DATA);
+  static_assert(RLIM_INFINITY == SIZE_MAX);
+  return std::min(bytes_of(RLIMIT_AS), bytes_of(RLIMIT_DATA));
 }
 
 bool Os::release(Extent extent) { return advise(extent, MADV_DONTNEED); }
 
-bool Os::populate(Extent extent) {
+// The program may have protected the page, so the kernel does the reading. A requeue of no waiters
+// only compares a word, and futex is a call that no sandbox forbids.
+bool Os::holds_data(Address page) {
   const KeepErrno keep;
-  if (can_populate_.get() == Answer::kNo) return false;
-  const bool done = madvise(pointer_to(extent.start), extent.bytes, kMadvisePopulateWrite) == 0;
-  // A kernel that knows the advice gives the same error for pages that cannot be written.
-  if (can_populate_.get() == Answer::kUnknown && (done || errno == EINVAL)) {
-    can_populate_.set(done ? Answer::kYes : Answer::kNo);
+  // An odd number of words, so that the samples fall on each field of any small record in turn.
+  constexpr size_t kStepBytes = 61 * sizeof(uint32_t);
+  for (Address word = page; word < page + kPageBytes; word += kStepBytes) {
+    if (syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, 0) < 0) {
+      return errno == EAGAIN;
+    }
   }
-  return done;
+  return false;
 }
 
-void Os::touch(Address page) { *pointer_to<volatile char>(page) = 0; }
-
-bool Os::has_huge_pages() {
+HugePageMode Os::huge_page_mode() {
   const KeepErrno keep;
-  if (host_has_huge_pages_.get() == Answer::kUnknown) {
-    // With larger base pages, a huge page is larger than a chunk.
-    const bool offered = page_bytes() == kPageBytes && host_offers_huge_pages();
-    host_has_huge_pages_.set(offered ? Answer::kYes : Answer::kNo);
+  if (host_mode_.get() == kUnread) {
+    // With larger base pages, a huge page is larger than a chunk. A process inherits its refusal.
+    const bool usable = page_bytes() == kPageBytes && prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) != 1;
+    host_mode_.set(static_cast<uint8_t>(
+        usable ? read_huge_page_mode("/sys/kernel/mm/transparent_hugepage") : HugePageMode::kNever));
   }
-  // A process may turn them off for itself at any time.
-  return host_has_huge_pages_.get() == Answer::kYes && prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) != 1;
+  return static_cast<HugePageMode>(host_mode_.get());
 }
 
 void Os::advise_huge(Extent extent, bool wanted) {

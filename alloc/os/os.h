@@ -6,38 +6,37 @@
 
 namespace epochalloc {
 
+// When the kernel gives transparent huge pages.
+enum class HugePageMode : uint8_t { kNever, kOnAdvice, kAlways };
+
 // Memory calls go through libc, never round it: UCX and others hook them there to keep pinned
 // buffers valid. No method changes errno.
 class Os {
  public:
   virtual size_t page_bytes();
   virtual uint64_t now_ns();
-  // CPU time. Unlike now_ns(), each is a system call.
-  virtual uint64_t thread_cpu_ns();
-  virtual uint64_t process_cpu_ns();
   virtual void sleep_ns(uint64_t duration_ns);
 
   // Inaccessible address space that starts on a chunk, with huge pages off. 0 on failure.
   virtual Address reserve(size_t bytes);
   // Makes reserved space readable and writable.
   virtual bool commit(Extent extent);
-  // Zeroed memory outside the regions. 0 on failure.
+  // Zeroed memory for records, with huge pages off. 0 on failure.
   virtual Address map(size_t bytes);
+  // Zeroed memory for one block, with huge pages as the host has them. 0 on failure.
+  virtual Address map_block(size_t bytes, size_t alignment);
   virtual void unmap(Extent extent);
-  // Resizes a mapping that map() or move_out() made, wherever there is room. 0 on failure.
+  // Resizes a mapping, wherever there is room. 0 on failure.
   virtual Address remap(Extent extent, size_t bytes);
-  // Moves the pages to a new mapping, and leaves the extent mapped and zero. 0 on failure.
-  virtual Address move_out(Extent extent);
-  virtual bool address_space_is_limited();
+  // The lower of ulimit -v and ulimit -d; SIZE_MAX if neither is set.
+  virtual size_t address_space_limit();
 
   // Gives the pages back. Only after success do they read as zero.
   virtual bool release(Extent extent);
-  // Faults the pages in with one call, where the kernel can.
-  virtual bool populate(Extent extent);
-  // Faults in one page as the program would, by writing a zero to it.
-  virtual void touch(Address page);
+  // Whether any of a few words of the page is not zero. It is safe on any address, mapped or not.
+  virtual bool holds_data(Address page);
 
-  virtual bool has_huge_pages();
+  virtual HugePageMode huge_page_mode();
   virtual void advise_huge(Extent extent, bool wanted);
   // Splits the huge page that holds `page`, so that releasing part of it really frees that part.
   virtual void split_huge(Address page);
@@ -48,10 +47,8 @@ class Os {
   virtual bool barrier_all_threads();
 
  private:
-  enum class Answer : uint8_t { kUnknown, kYes, kNo };
-
-  Relaxed<Answer> host_has_huge_pages_;
-  Relaxed<Answer> can_populate_;
+  static constexpr uint8_t kUnread = UINT8_MAX;
+  Relaxed<uint8_t> host_mode_{kUnread};
 };
 
 // True unless the kernel says that nothing is mapped there.

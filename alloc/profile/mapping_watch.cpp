@@ -62,6 +62,7 @@ void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns)
   current_.mappings[0] = {};
   set_name(current_.mappings[0], "smaller mappings");
   run_ = {};
+  own_block_end_ = 0;
   if (const PageTable pagemap; pagemap.is_open()) {
     read_maps(snapshot, map, pagemap);
   } else {
@@ -129,6 +130,23 @@ void MappingWatch::read_smaps(Snapshot& snapshot, const PageMap& map) {
   }
 }
 
+// Where the heap's memory begins or ends, after `start`. The program may have split a block's own
+// mapping into several of the kernel's, so the end of that block is remembered.
+Address MappingWatch::next_boundary(const PageMap& map, Address start, Address end) {
+  const auto is_block = [&](Address page) { return map.tag(page).kind() == Tag::Kind::kMapping; };
+  if (const Tag tag = map.tag(start); tag.kind() == Tag::Kind::kMapping) {
+    own_block_end_ = round_up(start + tag.run_pages() * kPageBytes + 1, PageTable::page_bytes());
+  }
+  if (start < own_block_end_) return own_block_end_;
+  const bool in_region = map.region(start) != nullptr;
+  Address stop = start;
+  while (stop < end && (map.region(stop) != nullptr) == in_region && (stop == start || !is_block(stop))) {
+    const bool may_have_blocks = !in_region && map.was_own(stop);
+    stop = round_up(stop + 1, may_have_blocks ? PageTable::page_bytes() : kChunkBytes);
+  }
+  return stop;
+}
+
 template <typename Measure>
 void MappingWatch::add_area(const Area& area, const PageMap& map, Measure measure) {
   auto [start, end, kind] = area;
@@ -136,12 +154,8 @@ void MappingWatch::add_area(const Area& area, const PageMap& map, Measure measur
 
   // The kernel may have merged a part of the heap with its neighbours.
   while (start < end) {
-    const bool ours = map.region(start) != nullptr;
-    Address stop = start;
-    while (stop < end && (map.region(stop) != nullptr) == ours) {
-      stop = std::min(round_down(stop, kChunkBytes) + kChunkBytes, end);
-    }
-    if (!ours) {
+    const Address stop = std::min(next_boundary(map, start, end), end);
+    if (map.region(start) == nullptr && start >= own_block_end_) {
       if (run_.end != start || run_.name != kind) {
         current_.add(run_);
         run_ = {start, start, 0, 0, {}};

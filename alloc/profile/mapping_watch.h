@@ -39,6 +39,7 @@ class MappingWatch {
   static Area parse_area(std::string_view line, Snapshot& snapshot);
   void read_maps(Snapshot& snapshot, const PageMap& map, const PageTable& pagemap);
   void read_smaps(Snapshot& snapshot, const PageMap& map);
+  Address next_boundary(const PageMap& map, Address start, Address end);
   template <typename Measure>
   void add_area(const Area& area, const PageMap& map, Measure measure);
   int64_t resident_bytes(const PageTable& pagemap, Address start, Address end);
@@ -47,6 +48,7 @@ class MappingWatch {
   Scan next_baseline_ = {};
   Scan baseline_ = {};
   Mapping run_ = {};  // still being extended by its neighbours
+  Address own_block_end_ = 0;
   bool scanned_ = false;
   // Kept off small thread stacks.
   char line_[2048] = {};

@@ -100,12 +100,15 @@ void Sampler::keep_walk_obstacle(WalkObstacle obstacle) {
   snapshot_.walk_obstacle = obstacle;
 }
 
+// A signal handler that forks may have interrupted the holder.
 void Sampler::lock_for_fork() {
+  if (lock_.is_held_by_caller()) return;
   lock_.lock();
   forking_thread_.set(pthread_self());
 }
 
 void Sampler::unlock_after_fork() {
+  if (forking_thread_.get() != pthread_self()) return;
   forking_thread_.set({});
   lock_.unlock();
 }

@@ -28,7 +28,7 @@ class NativeMemory {
     uint32_t bytes = 0;
     NodeId owner = kNoNode;
     uint8_t distance = 0;
-    bool is_small = false;    // in a slab or a bump page of the heap's
+    bool is_small = false;    // in a slab of the heap's
     bool is_tensors = false;  // so its pointers into glibc's heap are worth their system calls
     bool leads_to_data = false;
     bool is_done = false;

@@ -36,7 +36,7 @@ class CarefulReader {
  private:
   bool page_is_readable(Address page) {
     Address& known = known_[page / kPageBytes % std::size(known_)];
-    if (known == page || !process::tables.map.tag(page).empty()) return true;
+    if (known == page || process::tables.map.tag(page).kind() == Tag::Kind::kSlab) return true;
     // The kernel fetches the signal set before it rejects the operation, and so changes nothing.
     constexpr int kNoOperation = -1;
     syscall(SYS_rt_sigprocmask, kNoOperation, page, nullptr, sizeof(uint64_t));

@@ -1,0 +1,44 @@
+#include "alloc/os/huge_page_mode.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "alloc/os/files.h"
+
+namespace epochalloc {
+namespace {
+
+// None if the file is missing or says "inherit".
+std::optional<HugePageMode> read_switch(std::string_view folder, std::string_view size) {
+  char path[256] = {};
+  char* end = path;
+  for (const std::string_view part : {folder, size, std::string_view("/enabled")}) {
+    end = std::copy_n(part.data(), std::min<size_t>(part.size(), std::end(path) - 1 - end), end);
+  }
+  char buffer[64];
+  const std::string_view text = read_file(path, buffer);
+  const auto has = [&](std::string_view word) { return text.find(word) != std::string_view::npos; };
+  if (has("[always]")) return HugePageMode::kAlways;
+  if (has("[madvise]")) return HugePageMode::kOnAdvice;
+  if (has("[never]")) return HugePageMode::kNever;
+  return std::nullopt;
+}
+
+}  // namespace
+
+HugePageMode read_huge_page_mode(std::string_view folder) {
+  const HugePageMode general = read_switch(folder, "").value_or(HugePageMode::kNever);
+  const HugePageMode largest = read_switch(folder, "/hugepages-2048kB").value_or(general);
+  if (largest != HugePageMode::kNever) return largest;
+  for (const std::string_view size :
+       {"/hugepages-1024kB", "/hugepages-512kB", "/hugepages-256kB", "/hugepages-128kB",
+        "/hugepages-64kB", "/hugepages-32kB", "/hugepages-16kB"}) {
+    // A kernel that has no switch for 2 MiB has no smaller sizes, and `general` is then kNever.
+    if (read_switch(folder, size).value_or(general) != HugePageMode::kNever) {
+      return HugePageMode::kOnAdvice;
+    }
+  }
+  return HugePageMode::kNever;
+}
+
+}  // namespace epochalloc

@@ -1,1 +1,0 @@
-"""Replays recorded demand under the retention rule and its rivals."""
