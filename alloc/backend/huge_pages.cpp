@@ -2,41 +2,56 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 namespace epochalloc {
 namespace {
 
 // A wrong guess wastes at most this, and one block more.
 constexpr size_t kMostBytesOnTrial = 8 * kMiB;
-// A block needs this many times its size in evidence, and one that is not filled cancels as much.
+// A block needs this many times its size in evidence, and a sparse one cancels as much.
 constexpr size_t kEvidencePerByte = 8;
 // Evidence is saved up for this many of the largest block, so a rare sparse one changes nothing.
 constexpr size_t kMostBlocksOfCredit = 4;
 
-// A block counts as filled if all but one of these samples hold data, one from each eighth of it.
+// One page is sampled in each eighth of a block. Between filled and sparse lie blocks that are half
+// zeros, such as a rectifier's output, and those are no evidence either way.
 constexpr size_t kSampledPages = 8;
+constexpr size_t kMostBlankIfFilled = 1;
+constexpr size_t kLeastBlankIfSparse = 7;
+// A block on small pages then makes way for another.
+constexpr size_t kOldestSmallTrial = 8;
+
+// About what a chunk's 512 small pages cost to fault in and release.
+constexpr int64_t kSmallPagesNs = 1'200'000;
+constexpr int64_t kMostSavedNs = 256 * kSmallPagesNs;
+// Where huge pages have been dearer, trying them again may add an eighth to the cost of small ones.
+constexpr int64_t kRetryNsPerPage = kSmallPagesNs / 8 / kChunkPages;
+// Any longer, and the thread was probably stopped.
+constexpr uint64_t kLongestFaultNs = 10 * kMillisecondNs;
 
 }  // namespace
 
-bool HugePages::is_filled(Extent block) const {
+// Unless it is final, only a verdict of filled ends the trial.
+void HugePages::judge(Trial& trial, bool is_final) {
+  const Extent block = trial.block;
   const size_t stride = block.bytes / kPageBytes / kSampledPages;
   size_t blank = 0;
-  for (size_t sample = 0; sample < kSampledPages && blank < 2; ++sample) {
+  for (size_t sample = 0; sample < kSampledPages; ++sample) {
     // Evenly spaced samples could coincide with a program's evenly spaced writes.
     const size_t scattered = (block.start + sample) * 0x9e3779b97f4a7c15 >> 32;
     const size_t page = sample * stride + scattered % stride;
     if (!os_.holds_data(block.start + page * kPageBytes)) ++blank;
+    if (blank > kMostBlankIfFilled && !is_final) return;
   }
-  return blank < 2;
-}
-
-void HugePages::conclude(Trial& trial, bool filled) {
-  const size_t bytes = std::exchange(trial, {}).block.bytes;
-  if (filled) largest_filled_bytes_ = std::max(largest_filled_bytes_, bytes);
-  const size_t most_bytes =
-      kMostBlocksOfCredit * kEvidencePerByte * std::max(largest_filled_bytes_, kChunkBytes);
-  filled_bytes_ = filled ? std::min(filled_bytes_ + bytes, most_bytes)
-                         : minus_or_zero(filled_bytes_, kEvidencePerByte * bytes);
+  trial = {};
+  if (blank >= kLeastBlankIfSparse) {
+    filled_bytes_ = minus_or_zero(filled_bytes_, kEvidencePerByte * block.bytes);
+  } else if (blank <= kMostBlankIfFilled) {
+    largest_filled_bytes_ = std::max(largest_filled_bytes_, block.bytes);
+    const size_t credit_bytes = kMostBlocksOfCredit * std::max(largest_filled_bytes_, kChunkBytes);
+    filled_bytes_ = std::min(filled_bytes_ + block.bytes, kEvidencePerByte * credit_bytes);
+  }
 }
 
 bool HugePages::suit(size_t block_bytes) {
@@ -45,32 +60,43 @@ bool HugePages::suit(size_t block_bytes) {
   size_t bytes_on_trial = 0;
   for (Trial& trial : trials_) {
     // A block that stays blank is looked at ever less often.
-    if (trial.block.bytes != 0 && std::has_single_bit(++trial.age) && is_filled(trial.block)) {
-      conclude(trial, true);
+    if (trial.block.bytes != 0 && std::has_single_bit(++trial.age)) {
+      judge(trial, trial.huge_bytes == 0 && trial.age == kOldestSmallTrial);
     }
     bytes_on_trial += trial.huge_bytes;
   }
   return bytes_on_trial < kMostBytesOnTrial && block_bytes <= largest_filled_bytes_ &&
-         kEvidencePerByte * std::max(block_bytes, kChunkBytes) <= filled_bytes_;
+         kEvidencePerByte * std::max(block_bytes, kChunkBytes) <= filled_bytes_ && saved_ns_ >= 0;
 }
 
-void HugePages::watch(Extent block, size_t huge_bytes) {
+// Returns the time saved against small pages, judging all the chunks by the first.
+int64_t HugePages::advise(Extent chunks) {
+  os_.advise_huge(chunks, true);
+  const uint64_t start_ns = os_.now_ns();
+  os_.touch(chunks.start);
+  const auto took_ns = static_cast<int64_t>(std::min(os_.now_ns() - start_ns, kLongestFaultNs));
+  return (kSmallPagesNs - took_ns) * static_cast<int64_t>(chunks.bytes / kChunkBytes);
+}
+
+void HugePages::begin_trial(Extent block, Extent huge_chunks) {
+  const bool is_huge = huge_chunks.bytes != 0;
+  const auto pages = static_cast<int64_t>(block.bytes / kPageBytes);
+  const int64_t saving_ns = is_huge ? advise(huge_chunks) : pages * kRetryNsPerPage;
   if (block.bytes < kSampledPages * kPageBytes || mode() == HugePageMode::kNever) return;
   const Guard guard(lock_);
-  // It takes a vacant slot, or else that of the oldest block on small pages.
-  Trial& slot = *std::ranges::min_element(trials_, {}, [](const Trial& trial) {
-    return std::tuple(trial.block.bytes != 0, trial.huge_bytes, SIZE_MAX - trial.age);
-  });
-  if (slot.block.bytes != 0) conclude(slot, false);
-  slot = {block, huge_bytes};
+  // Small pages only pay off a debt.
+  if (is_huge || saved_ns_ < 0) saved_ns_ = std::min(saved_ns_ + saving_ns, is_huge ? kMostSavedNs : 0);
+  for (Trial& slot : is_huge ? std::span<Trial>(trials_).subspan(1) : std::span(trials_, 1)) {
+    if (slot.block.bytes != 0) continue;
+    slot = {block, huge_chunks.bytes};
+    return;
+  }
 }
 
 void HugePages::judge_before_release(Extent pages) {
   const Guard guard(lock_);
   for (Trial& trial : trials_) {
-    if (trial.block.start < pages.end() && pages.start < trial.block.end()) {
-      conclude(trial, is_filled(trial.block));
-    }
+    if (trial.block.start < pages.end() && pages.start < trial.block.end()) judge(trial, true);
   }
 }
 

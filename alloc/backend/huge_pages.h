@@ -7,6 +7,9 @@
 //
 // A block that has had huge pages stays on trial until it is seen to be filled or is released, and
 // while too much is on trial no other block gets any. That bounds what a wrong guess can waste.
+//
+// A virtual machine may hand its free huge pages to its host, and then pays more for one than for
+// the small pages. So their faults are timed too.
 #pragma once
 
 #include "alloc/base/lock.h"
@@ -24,8 +27,9 @@ class HugePages {
 
   // Whether a block that needs new pages should get huge ones.
   bool suit(size_t block_bytes);
-  // For a block that has been given new pages, of which `huge_bytes` are huge.
-  void watch(Extent block, size_t huge_bytes);
+  // For a block that has been given new pages. It advises `huge_chunks`, which the caller holds,
+  // and which may be empty.
+  void begin_trial(Extent block, Extent huge_chunks);
   // Before pages are released or unmapped, which erases the evidence in them.
   void judge_before_release(Extent pages);
 
@@ -38,15 +42,16 @@ class HugePages {
     size_t age = 0;  // calls of suit() since it began
   };
 
-  bool is_filled(Extent block) const;
-  void conclude(Trial& trial, bool filled);
+  void judge(Trial& trial, bool is_final);
+  int64_t advise(Extent chunks);
 
   Os& os_;
   Relaxed<bool> enabled_{true};
-  Lock lock_;  // guards what follows
-  Trial trials_[16];
-  size_t filled_bytes_ = 0;  // what the program has filled, less a penalty for what it has not
+  Lock lock_;                // guards what follows
+  Trial trials_[16];         // the first is of a block on small pages
+  size_t filled_bytes_ = 0;  // what the program has filled, less a penalty for sparse blocks
   size_t largest_filled_bytes_ = 0;
+  int64_t saved_ns_ = 0;  // by huge pages lately; they are not used while it is negative
 };
 
 }  // namespace epochalloc

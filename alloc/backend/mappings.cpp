@@ -26,8 +26,7 @@ Address Mappings::create(size_t bytes, size_t alignment, bool zeroed) {
     return 0;
   }
   map_.note_own(mapping.start);
-  if (is_huge) os_.advise_huge(mapping, true);
-  if (may_be_huge) huge_pages_.watch({mapping.start, bytes}, is_huge ? bytes : 0);
+  if (may_be_huge) huge_pages_.begin_trial({mapping.start, bytes}, is_huge ? mapping : Extent{});
   count_.add_shared(1);
   used_pages_.add_shared(bytes / kPageBytes);
   return mapping.start;

@@ -144,8 +144,7 @@ PageRange PagePool::mark_faulted(Place place, bool huge) {
 }
 
 void PagePool::choose_page_size(Extent run, Extent huge_chunks) {
-  if (huge_chunks.bytes != 0) os_.advise_huge(huge_chunks, true);
-  huge_pages_.watch(run, huge_chunks.bytes);
+  huge_pages_.begin_trial(run, huge_chunks);
   // Where the host gives huge pages unasked, a block gets those that it would get from glibc: every
   // chunk that lies within it, but not the one in which it starts.
   const Address first = round_up(run.start + 1, kChunkBytes);

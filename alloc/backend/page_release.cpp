@@ -94,12 +94,7 @@ class PagePool::Release {
         if ((chunk.huge || chunk.cached_pages <= wanted_pages_) && is_vacant(whole)) add(whole, true);
       } else if (chunk.huge == (pass_ == Pass::kHugePagesToSplit) || end_page_ != whole.end) {
         // A chunk that the last batch stopped in is finished, though it is no longer huge.
-        if (chunk.huge && which_ == Cached::kUsedOnce) {
-          // Splitting a huge page costs more than faulting one in, so its free part waits to expire.
-          region_->mark_reused(whole);
-        } else {
-          next_end = pick_runs({whole.first, end_page_});
-        }
+        next_end = pick_runs({whole.first, end_page_});
       }
       end_page_ = next_end;
     }

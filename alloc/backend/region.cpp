@@ -151,43 +151,43 @@ void Region::edit(PageRange range, Edit edit_word) {
   }
 }
 
-Chunk& Region::aged_chunk(size_t index) {
-  Chunk& chunk = chunks_[index];
+Chunk& Region::aged(Chunk& chunk) const {
   chunk.tick = std::max(chunk.tick, minus_or_zero(tally_.tick, kTicksToExpire));
   while (chunk.tick < tally_.tick) chunk.freed[++chunk.tick % kTicksToExpire] = {};
   return chunk;
 }
 
-uint64_t Region::recent_word(size_t index) {
+uint64_t Region::recent_word(Chunk& chunk, size_t word) const {
   uint64_t recent = 0;
-  for (const auto& freed : aged_chunk(index / kWords).freed) recent |= freed(index % kWords);
+  for (const auto& freed : aged(chunk).freed) recent |= freed(word);
   return recent;
 }
 
 uint64_t Region::vacant_word(Cached which, size_t index) {
   uint64_t kept = 0;
   if (which == Cached::kUsedOnce) kept = chunks_[index / kWords].reused(index % kWords);
-  if (which == Cached::kExpired) kept = recent_word(index);
+  if (which == Cached::kExpired) kept = recent_word(chunks_[index / kWords], index % kWords);
   return whole_os_pages(~used_words()(index) & ~(kept & dirty_words()(index)));
 }
 
 void Region::take(PageRange range) {
   mark_used(range);
   for_each_word(range.first, range.end, [this](size_t index, uint64_t mask) {
-    uint64_t& reused = chunks_[index / kWords].reused.words[index % kWords];
-    reused = (reused & ~mask) | (recent_word(index) & mask);
+    Chunk& chunk = chunks_[index / kWords];
+    uint64_t& reused = chunk.reused.words[index % kWords];
+    reused = (reused & ~mask) | (recent_word(chunk, index % kWords) & mask);
   });
 }
 
 void Region::give(PageRange range) {
   for_each_word(range.first, range.end, [this](size_t index, uint64_t mask) {
-    aged_chunk(index / kWords).freed[tally_.tick % kTicksToExpire].words[index % kWords] |= mask;
+    aged(chunks_[index / kWords]).freed[tally_.tick % kTicksToExpire].words[index % kWords] |= mask;
   });
   mark_free(range);
 }
 
 void Region::give_to_keep(PageRange range) {
-  mark_reused(range);
+  edit(range, [](Chunk& chunk, size_t word, uint64_t mask) { chunk.reused.words[word] |= mask; });
   give(range);
 }
 
@@ -200,10 +200,6 @@ void Region::mark_free(PageRange range) {
   EPOCHALLOC_ASSERT(next_clear(range.first, range.end, used_words()) == range.end);
   edit(range, [](Chunk& chunk, size_t word, uint64_t mask) { chunk.used.words[word] &= ~mask; });
   forget_failed_searches();
-}
-
-void Region::mark_reused(PageRange range) {
-  edit(range, [](Chunk& chunk, size_t word, uint64_t mask) { chunk.reused.words[word] |= mask; });
 }
 
 void Region::mark_huge(PageRange range) {

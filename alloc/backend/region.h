@@ -101,7 +101,6 @@ class Region {
   // For the heap's own use.
   void mark_used(PageRange range);
   void mark_free(PageRange range);
-  void mark_reused(PageRange range);
   void mark_huge(PageRange range);
   // Whole OS pages become dirty, so the range is widened to them.
   void mark_dirty(PageRange range);
@@ -131,8 +130,8 @@ class Region {
 
   template <class Edit>
   void edit(PageRange range, Edit edit_word);
-  Chunk& aged_chunk(size_t index);
-  uint64_t recent_word(size_t index);
+  Chunk& aged(Chunk& chunk) const;
+  uint64_t recent_word(Chunk& chunk, size_t word) const;
   void note_change(size_t chunk_index);
   void forget_failed_searches();
   uint64_t whole_os_pages(uint64_t pages) const;

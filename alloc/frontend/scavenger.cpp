@@ -7,6 +7,8 @@ namespace {
 
 // Less than this is not worth a system call before it expires.
 constexpr size_t kSlackPages = pages_for(512 * kKiB);
+// The end of a message leaves this much for the next, however it has been used.
+constexpr size_t kMarginPages = pages_for(2 * kMiB);
 // Within a message, this much may wait for its end. It also bounds what one free has to release.
 constexpr size_t kBatchPages = pages_for(16 * kMiB);
 
@@ -54,7 +56,7 @@ size_t Scavenger::used_once_excess() const {
 }
 
 size_t Scavenger::budget_bytes() const {
-  const size_t kept_pages = std::max(spare_pages() - used_once_excess(), least_pages());
+  const size_t kept_pages = std::max(spare_pages() - used_once_excess() + kMarginPages, least_pages());
   return std::min(kept_pages, most_pages()) * kPageBytes;
 }
 
@@ -70,9 +72,9 @@ size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
   return released;
 }
 
-void Scavenger::release_excess() {
+void Scavenger::release_excess(size_t margin_pages) {
   const Pause pause(*this);
-  release(Cached::kUsedOnce, least_pages());
+  release(Cached::kUsedOnce, spare_pages() - minus_or_zero(used_once_excess(), margin_pages));
   // A budget that was set by hand is a promise.
   release(Cached::kAll, most_pages(), is_fixed());
 }
@@ -94,7 +96,7 @@ void Scavenger::after_free() {
   if (spare > kSlackPages &&
       (spare - kSlackPages > std::min(most_pages() + batch_pages, ceiling_pages_.get()) ||
        used_once_excess() > kSlackPages + batch_pages)) [[unlikely]] {
-    release_excess();
+    release_excess(batch_pages / 2);
   }
   for (PagePool& pool : pages_.pools()) {
     if (pool.hoards_address_space()) pool.unmap_unused_regions();
@@ -156,7 +158,7 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (own != nullptr) trim_at_epoch_end(*own);
   if (!has_timer_.get() && !is_fixed() && !at_rest()) release_expired();
-  if (spare_pages() > most_pages() || used_once_excess() > kSlackPages) release_excess();
+  if (spare_pages() > most_pages() || used_once_excess() > kMarginPages + kSlackPages) release_excess(kMarginPages);
 }
 
 size_t Scavenger::release_all(ThreadHeap* own) {

@@ -88,7 +88,7 @@ class Scavenger {
   size_t most_pages() const;
   size_t used_once_excess() const;
   size_t release(Cached which, size_t keep_pages, bool waits = false);
-  void release_excess();
+  void release_excess(size_t margin_pages);
   void release_expired();
   size_t release_all(ThreadHeap* own);
   void keep_peak();

@@ -103,6 +103,8 @@ size_t Os::address_space_limit() {
 
 bool Os::release(Extent extent) { return advise(extent, MADV_DONTNEED); }
 
+void Os::touch(Address page) { *pointer_to<volatile char>(page) = 0; }
+
 // The program may have protected the page, so the kernel does the reading. A requeue of no waiters
 // only compares a word, and futex is a call that no sandbox forbids.
 bool Os::holds_data(Address page) {

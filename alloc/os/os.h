@@ -33,6 +33,8 @@ class Os {
 
   // Gives the pages back. Only after success do they read as zero.
   virtual bool release(Extent extent);
+  // Faults in one page as the program would, by writing a zero to it.
+  virtual void touch(Address page);
   // Whether any of a few words of the page is not zero. It is safe on any address, mapped or not.
   virtual bool holds_data(Address page);
 
