@@ -9,7 +9,8 @@ namespace {
 
 // A wrong guess wastes at most this, and one block more.
 constexpr size_t kMostBytesOnTrial = 8 * kMiB;
-// A block needs this many times its size in evidence, and a sparse one cancels as much.
+// A block needs this many times its size in evidence, and a sparse one cancels as much. Evidence
+// is halved every second.
 constexpr size_t kEvidencePerByte = 8;
 // Evidence is saved up for this many of the largest block, so a rare sparse one changes nothing.
 constexpr size_t kMostBlocksOfCredit = 4;
@@ -28,7 +29,7 @@ constexpr int64_t kMostSavedNs = 256 * kSmallPagesNs;
 // Where huge pages have been dearer, trying them again may add an eighth to the cost of small ones.
 constexpr int64_t kRetryNsPerPage = kSmallPagesNs / 8 / kChunkPages;
 // Any longer, and the thread was probably stopped.
-constexpr uint64_t kLongestFaultNs = 10 * kMillisecondNs;
+constexpr uint64_t kLongestFaultNs = 20 * kMillisecondNs;
 
 }  // namespace
 
@@ -57,6 +58,8 @@ void HugePages::judge(Trial& trial, bool is_final) {
 bool HugePages::suit(size_t block_bytes) {
   if (mode() == HugePageMode::kNever) return false;
   const Guard guard(lock_);
+  const uint64_t second = os_.now_ns() / kSecondNs;
+  filled_bytes_ >>= std::min<uint64_t>(second - std::exchange(second_, second), 63);
   size_t bytes_on_trial = 0;
   for (Trial& trial : trials_) {
     // A block that stays blank is looked at ever less often.

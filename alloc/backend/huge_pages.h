@@ -51,6 +51,7 @@ class HugePages {
   Trial trials_[16];         // the first is of a block on small pages
   size_t filled_bytes_ = 0;  // what the program has filled, less a penalty for sparse blocks
   size_t largest_filled_bytes_ = 0;
+  uint64_t second_ = 0;  // in which the evidence was last halved
   int64_t saved_ns_ = 0;  // by huge pages lately; they are not used while it is negative
 };
 

@@ -17,6 +17,12 @@ Grant PagePool::take(PageRequest request) {
   while (true) {
     std::unique_lock guard(lock_);
     Place place = find(View::kCached, request);
+    if (place.region == nullptr && request.least_pages < request.pages) {
+      place = find(View::kCached, {.pages = request.least_pages});
+      if (place.region != nullptr) {
+        place.range.end = next_clear(place.range.end, place.region->page_count(), place.region->cached_words());
+      }
+    }
     if (place.region == nullptr) {
       if (request.cached_only) return {};
       if (!huge) {
@@ -83,7 +89,7 @@ Grant PagePool::occupy(std::unique_lock<PoolLock>& guard, Place place, size_t mo
   Region& region = *place.region;
   PageRange range = place.range;
   const size_t pages = range.count();
-  Grant grant{.start = region.extent_of(range).start, .stale = region.extent_of(range)};
+  Grant grant{.start = region.extent_of(range).start, .pages = pages, .stale = region.extent_of(range)};
   grant.has_clean = next_clear(range.first, range.end, region.dirty_words()) != range.end;
   PageRange huge_chunks;
   if (grant.has_clean) {

@@ -57,7 +57,6 @@ void* Heap::try_refill(ThreadHeap& thread, Domain domain, size_t size, size_t al
     } else if (const size_t pages = pages_for(size); thread.runs.has(pages, alignment)) {
       block = pointer_to(thread.runs.pop(pages_.map(), pages));
       pages_.map().set_tag(address_of(block), Tag::run(domain, pages));
-      thread.refills.add(1);
     }
   }
   thread.leave();
@@ -112,15 +111,14 @@ void* Heap::allocate(ThreadHeap& thread, BlockRequest request) {
 
 // Pages are fetched from outside the thread's heap, because fetching them may call the kernel.
 void* Heap::allocate_small(ThreadHeap& thread, size_t bin) {
-  Extent fetched;
+  Grant fetched;
   // A slab and its record take two fetches. With memory exhausted, each could undo the other.
   constexpr int kMostFetches = 6;
   for (int fetches = 0;; ++fetches) {
     SmallBlocks::Refill refill{};
     {
       const HeapVisit visit(threads_, thread);
-      if (fetched.bytes != 0)
-        thread.runs.push(pages_.map(), fetched.start, fetched.bytes / kPageBytes);
+      if (fetched.start != 0) thread.runs.push(pages_.map(), fetched.start, fetched.pages);
       thread.holds_pages.set(true);
       refill = blocks_.allocate(thread, bin);
     }
@@ -129,11 +127,10 @@ void* Heap::allocate_small(ThreadHeap& thread, size_t bin) {
       return refill.block;
     }
     if (fetches == kMostFetches) return nullptr;
-    const PageRequest request{.pages = refill.missing_pages};
-    fetched = {take_for_cache(thread, request).start, request.pages * kPageBytes};
+    fetched = take_for_cache(thread, refill.missing);
     if (fetched.start != 0) continue;
     make_room(thread);
-    fetched.start = take_from_any_pool(thread, request).start;
+    fetched = take_from_any_pool(thread, refill.missing);
     if (fetched.start == 0) return nullptr;
   }
 }

@@ -40,6 +40,7 @@ class RunCache {
         returns.add({run, pages * kPageBytes});
       }
     });
+    missed_pages_ = 0;
     EPOCHALLOC_ASSERT(pages() == 0);
   }
 

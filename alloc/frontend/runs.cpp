@@ -38,7 +38,7 @@ Grant Heap::take_for_cache(ThreadHeap& thread, PageRequest request) {
   const HeapVisit visit(threads_, thread);
   thread.holds_pages.set(true);
   for (size_t run = grant.runs - 1; run > 0; --run) {
-    thread.runs.push(pages_.map(), grant.start + run * request.pages * kPageBytes, request.pages);
+    thread.runs.push(pages_.map(), grant.start + run * grant.pages * kPageBytes, grant.pages);
   }
   return grant;
 }
@@ -76,10 +76,9 @@ void* Heap::allocate_pages(ThreadHeap& thread, BlockRequest block) {
 Grant Heap::take_run(ThreadHeap& thread, PageRequest request) {
   if (request.pages <= RunCache::kLongestRunPages) {
     const HeapVisit visit(threads_, thread);
-    thread.refills.add(1);
     if (thread.runs.has(request.pages, request.alignment_pages * kPageBytes)) {
       const Address start = thread.runs.pop(pages_.map(), request.pages);
-      return {.start = start, .stale = {start, request.pages * kPageBytes}};
+      return {.start = start, .pages = request.pages, .stale = {start, request.pages * kPageBytes}};
     }
   }
   return take_for_cache(thread, request);

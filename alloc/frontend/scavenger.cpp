@@ -17,16 +17,22 @@ constexpr size_t kPagesToWake = pages_for(4 * kMiB);
 // A program that only polls takes less than this from the pools in a tick.
 constexpr size_t kQuietPages = pages_for(128 * kKiB);
 
-// The threads that are at work share this for their run caches, up to half of it each.
-constexpr size_t kAllRunCachesPages = pages_for(4 * kMiB);
-// With more heaps than this, the heap sweeps sleeping threads as it grows, without waiting for a tick.
+// With more heaps than this, growth sweeps them, after each MiB taken and in a share of the time.
 constexpr size_t kMostUnsweptHeaps = 4;
+constexpr size_t kPagesPerSweep = pages_for(1 * kMiB);
+constexpr uint64_t kSweepTimeDivisor = 16;
+constexpr uint64_t kLongestSweepGapNs = 10 * kMillisecondNs;
 // With no budget at all, every thread's heap is flushed after a large message, and regularly.
 constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
 
 // Cached pages may add this much to the peak of used ones, and a 16th of that peak.
 constexpr size_t kPeakAllowancePages = pages_for(4 * kMiB);
 constexpr size_t kPeakAllowanceDivisor = 16;
+
+// The threads that hold pages share 4 MiB for their run caches.
+constexpr size_t run_cache_share(size_t threads) {
+  return std::max(pages_for(4 * kMiB) / std::max<size_t>(threads, 2), pages_for(64 * kKiB));
+}
 
 // Half a tick of the idle time is left for the timer to be late, and for the release itself.
 constexpr uint64_t tick_ns(uint64_t idle_ns) {
@@ -105,13 +111,23 @@ void Scavenger::after_free() {
 
 void Scavenger::after_growth(ThreadHeap* own, size_t pages) {
   grown_.set(true);
-  if (grown_pages_.add_shared(pages) >= kPagesToWake) {
-    if (at_rest()) wants_waking_.set(true);
-    grown_pages_.set(0);
-    if (threads_.count() > kMostUnsweptHeaps) threads_.collect(own, ThreadRegistry::Which::kSleepers);
-  }
+  if (at_rest() && grown_pages_.add_shared(pages) >= kPagesToWake) wants_waking_.set(true);
+  if (threads_.count() > kMostUnsweptHeaps) sweep(own);
   if (!has_timer_.get() && !is_fixed() && !at_rest()) release_expired();
   keep_peak();
+}
+
+// Many threads can take on much between two ticks. So rather than grow further, the heap takes back
+// what they hold.
+void Scavenger::sweep(ThreadHeap* own) {
+  const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
+  if (taken_pages < taken_pages_at_sweep_.get() + kPagesPerSweep) return;
+  const uint64_t start_ns = os_.now_ns();
+  if (start_ns < next_sweep_ns_.get()) return;
+  taken_pages_at_sweep_.set(taken_pages);
+  run_cache_pages_.set(std::min(run_cache_pages(), run_cache_share(threads_.collect(own, false))));
+  const uint64_t wait_ns = kSweepTimeDivisor * (os_.now_ns() - start_ns);
+  next_sweep_ns_.set(start_ns + std::min(wait_ns, kLongestSweepGapNs));
 }
 
 // Cached pages that could not serve a request would otherwise add to the peak.
@@ -141,7 +157,7 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
   size_t overflows = 0;
   {
     const HeapVisit visit(threads_, own);
-    if (own.overflows != 0 || (keeps_nothing && own.runs.pages() >= kLeastRunCachePages)) {
+    if (own.overflows != 0 || (keeps_nothing && own.runs.pages() >= kRunCachePagesAtRest)) {
       blocks_.trim(own);
     }
     overflows = std::exchange(own.overflows, 0);
@@ -152,7 +168,7 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
   if (overflows < 2 && now_ns < next_flush_ns_.get()) return;
   flush_own(&own);
   next_flush_ns_.set(now_ns + kFlushEveryNs);
-  threads_.collect(&own, ThreadRegistry::Which::kAllIfQuick);
+  threads_.collect(&own, false);
 }
 
 void Scavenger::end_epoch(ThreadHeap* own) {
@@ -163,7 +179,7 @@ void Scavenger::end_epoch(ThreadHeap* own) {
 
 size_t Scavenger::release_all(ThreadHeap* own) {
   flush_own(own);
-  threads_.collect(own, ThreadRegistry::Which::kAll);
+  threads_.collect(own);
   for (PagePool& pool : pages_.pools()) pool.retry_refused();
   return release(Cached::kAll, floor_pages(), true);
 }
@@ -180,7 +196,7 @@ size_t Scavenger::purge(ThreadHeap* own) {
 void Scavenger::make_room(ThreadHeap* own) {
   const Pause pause(*this);
   flush_own(own);
-  threads_.collect(own, ThreadRegistry::Which::kAll);
+  threads_.collect(own);
   pages_.unmap_unused_regions();
 }
 
@@ -189,7 +205,7 @@ void Scavenger::set_awake(bool awake) {
   wants_waking_.set(false);
   grown_pages_.set(0);
   blocks_.set_watched(awake);
-  run_cache_pages_.set(awake ? kAllRunCachesPages / 2 : kLeastRunCachePages);
+  run_cache_pages_.set(awake ? run_cache_share(threads_.count()) : kRunCachePagesAtRest);
 }
 
 void Scavenger::wake() {
@@ -221,9 +237,7 @@ bool Scavenger::tick() {
     if (floor_pages() == 0) pages_.unmap_unused_regions();
     return false;
   }
-  const size_t workers = threads_.collect(nullptr, ThreadRegistry::Which::kAll);
-  run_cache_pages_.set(
-      std::max(kAllRunCachesPages / std::max<size_t>(workers, 2), kLeastRunCachePages));
+  run_cache_pages_.set(run_cache_share(threads_.collect(nullptr)));
   release_expired();
   release(Cached::kAll, most_pages());
   return true;

@@ -49,7 +49,10 @@ class Scavenger {
   bool wants_waking() const { return wants_waking_.get(); }
   bool at_rest() const { return !awake_.get(); }
   void wake();
-  void decline_waking() { wants_waking_.set(false); }
+  void decline_waking() {
+    wants_waking_.set(false);
+    grown_pages_.set(0);
+  }
   // For when the ticks stop early. It takes no lock, and asks to be woken if anything is cached.
   void stop_watching();
   // The same, and purges.
@@ -80,7 +83,7 @@ class Scavenger {
 
  private:
   static constexpr size_t kUnbounded = SIZE_MAX / 4;
-  static constexpr size_t kLeastRunCachePages = pages_for(256 * kKiB);
+  static constexpr size_t kRunCachePagesAtRest = pages_for(256 * kKiB);
 
   bool is_fixed() const { return fixed_pages_.get() != kUnbounded; }
   size_t spare_pages() const { return pages_.total(&PagePool::spare_pages); }
@@ -91,6 +94,7 @@ class Scavenger {
   void release_excess(size_t margin_pages);
   void release_expired();
   size_t release_all(ThreadHeap* own);
+  void sweep(ThreadHeap* own);
   void keep_peak();
   void trim_at_epoch_end(ThreadHeap& own);
   void set_awake(bool awake);
@@ -105,13 +109,15 @@ class Scavenger {
   Relaxed<size_t> floor_pages_;
   Relaxed<uint64_t> idle_ns_{kDefaultIdleNs};
   Relaxed<bool> has_timer_{true};  // while awake
-  Relaxed<size_t> run_cache_pages_{kLeastRunCachePages};
+  Relaxed<size_t> run_cache_pages_{kRunCachePagesAtRest};
 
   // Hints, which any thread may write.
   Relaxed<bool> awake_;
   Relaxed<bool> wants_waking_;
   Relaxed<bool> grown_;
-  Relaxed<size_t> grown_pages_;  // since the heap last woke, rested or swept sleeping threads
+  Relaxed<size_t> grown_pages_;  // since the heap last woke or came to rest
+  Relaxed<uint64_t> taken_pages_at_sweep_;
+  Relaxed<uint64_t> next_sweep_ns_;
   Relaxed<uint64_t> next_flush_ns_;
   Relaxed<uint64_t> tick_due_ns_;
   Relaxed<size_t> peak_dirty_pages_;

@@ -11,14 +11,14 @@ uint64_t bits_below(size_t end, size_t word) {
 
 }  // namespace
 
-Slab::Slab(Address first_owner, uint8_t first_generation, Address start, size_t slab_bin,
+Slab::Slab(Address first_owner, uint8_t first_generation, Extent run, size_t slab_bin,
            PageMap& map)
     : owner(first_owner),
       generation(first_generation),
       bin(static_cast<uint8_t>(slab_bin)),
-      first_page(start / kPageBytes),
-      pages_held(low_bits(size_class().pages)) {
-  map.set_tags({start, size_class().pages * kPageBytes}, Tag::slab(bin, start, address_of(this)));
+      first_page(run.start / kPageBytes),
+      pages_held(low_bits(run.bytes / kPageBytes)) {
+  map.set_tags(run, Tag::slab(bin, run.start, address_of(this)));
 }
 
 uint64_t Slab::slots_on(size_t page, size_t word) const {

@@ -22,8 +22,8 @@ struct alignas(kCacheLineBytes) Slab {
     return pointer_to<Slab>(round_down(address_of(live_word), sizeof(Slab)));
   }
 
-  // Tags the pages at `start`, which the caller has taken.
-  Slab(Address first_owner, uint8_t first_generation, Address start, size_t slab_bin, PageMap& map);
+  // Tags the pages of `run`, which the caller has taken.
+  Slab(Address first_owner, uint8_t first_generation, Extent run, size_t slab_bin, PageMap& map);
 
   // It also publishes the owner, to whose inbox others will post.
   bool try_adopt(Address new_owner) {

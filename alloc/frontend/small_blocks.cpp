@@ -48,18 +48,20 @@ void* SmallBlocks::allocate_owned(ThreadHeap& thread, size_t index) {
 
 SmallBlocks::Refill SmallBlocks::allocate(ThreadHeap& thread, size_t bin) {
   take_in(thread);
-  if (void* block = allocate_owned(thread, bin)) return {block, 0};
-  thread.refills.add(1);
+  if (void* block = allocate_owned(thread, bin)) return {block, {}};
   for (make_room(thread); Slab* slab = pool_.take(bin, thread); make_room(thread)) {
     own(thread, *slab);
-    if (void* block = allocate_owned(thread, bin)) return {block, 0};
+    if (void* block = allocate_owned(thread, bin)) return {block, {}};
   }
   return make_slab(thread, bin);
 }
 
 SmallBlocks::Refill SmallBlocks::make_slab(ThreadHeap& thread, size_t bin) {
-  const size_t pages = class_of_bin(bin).pages;
-  if (!thread.runs.has(pages)) return {nullptr, pages};
+  const PageRequest run{.pages = class_of_bin(bin).pages, .least_pages = class_of_bin(bin).least_pages()};
+  size_t pages = run.pages;
+  while (!thread.runs.has(pages)) {
+    if (--pages < run.least_pages) return {nullptr, run};
+  }
   PageMap& map = pages_.map();
   const Address start = thread.runs.pop(map, pages);
   Address page = 0;
@@ -72,10 +74,10 @@ SmallBlocks::Refill SmallBlocks::make_slab(ThreadHeap& thread, size_t bin) {
   }
   if (record == nullptr) {
     thread.runs.push(map, start, pages);
-    return {nullptr, 1};
+    return {nullptr, {.pages = 1}};
   }
-  own(thread, *new (record) Slab(address_of(&thread), pool_.generation(), start, bin, map));
-  return {allocate_owned(thread, bin), 0};
+  own(thread, *new (record) Slab(address_of(&thread), pool_.generation(), {start, pages * kPageBytes}, bin, map));
+  return {allocate_owned(thread, bin), {}};
 }
 
 void SmallBlocks::free(ThreadHeap& thread, void* block) {

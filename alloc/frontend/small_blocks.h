@@ -16,7 +16,7 @@ class SmallBlocks {
 
   struct Refill {
     void* block;
-    size_t missing_pages;  // without a block: the length of run that its run cache must first have
+    PageRequest missing;  // without a block: the run that its run cache must first have
   };
   Refill allocate(ThreadHeap& thread, size_t bin);
   // Frees a live block: in place if its slab is the thread's or nobody's, else in the owner's

@@ -79,15 +79,13 @@ struct alignas(kCacheLineBytes) ThreadHeap {
 
   // Hints, which any thread may read.
   Relaxed<bool> holds_pages;  // false from being flushed until the owner's next slow path
-  Relaxed<uint64_t> refills;
   OpenEpochs epochs;
   Relaxed<uint64_t> epochs_ended;
 
   ThreadHeap* next = nullptr;  // in the registry; set before the heap is published
   bool is_early = false;       // one of the process's first few; set then too
   Relaxed<ThreadHeap*> next_spare;
-  uint64_t refills_at_sweep = 0;  // the registry's lock guards this and the rest
-  bool whole_at_fork = false;
+  bool whole_at_fork = false;  // the registry's lock guards this and the next
   Relaxed<bool> is_lost;  // to a fork, half way through a change
 
   alignas(kCacheLineBytes) Inbox inbox;

@@ -27,11 +27,6 @@ uint64_t with_first_spare(uint64_t spares, const ThreadHeap* first) {
 bool is_closed(const ThreadHeap& thread) { return !thread.is_open() && !thread.is_lost.get(); }
 bool is_busy(const ThreadHeap& thread) { return thread.busy.load(std::memory_order_acquire) != 0; }
 
-bool has_refilled_since_sweep(ThreadHeap& thread) {
-  const uint64_t refills = thread.refills.get();
-  return std::exchange(thread.refills_at_sweep, refills) != refills;
-}
-
 void close(ThreadHeap& thread) {
   thread.size_limit.store(0, std::memory_order_relaxed);
   thread.identity.store(0, std::memory_order_relaxed);
@@ -96,20 +91,19 @@ bool ThreadRegistry::synchronise(bool may_sleep) {
   return may_sleep;
 }
 
-size_t ThreadRegistry::collect(const ThreadHeap* own, Which which) {
+size_t ThreadRegistry::collect(const ThreadHeap* own, bool may_wait) {
   const auto guard =
-      which == Which::kAll ? std::unique_lock(lock_) : std::unique_lock(lock_, std::try_to_lock);
+      may_wait ? std::unique_lock(lock_) : std::unique_lock(lock_, std::try_to_lock);
   if (!guard) return 0;
   size_t holders = 0;
   for_each([&](ThreadHeap& thread) {
     if (&thread == own || thread.is_lost.get()) return;
     if (!thread.holds_pages.get() && thread.inbox.empty()) return;
-    if (which == Which::kSleepers && has_refilled_since_sweep(thread)) return;
-    close(thread);
     ++holders;
+    close(thread);
   });
   if (holders == 0) return 0;
-  const bool synchronised = synchronise(which == Which::kAll);
+  const bool synchronised = synchronise(may_wait);
   for_each([&](ThreadHeap& thread) {
     if (!is_closed(thread)) return;
     // With a call under way, a signal handler may have stopped it while it holds a pool's lock.

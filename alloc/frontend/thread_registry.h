@@ -25,15 +25,9 @@ class ThreadRegistry {
   // For a heap that another thread has closed.
   void wait_until_open() { const Guard wait(lock_); }
 
-  enum class Which : uint8_t {
-    kAll,
-    // These two give up rather than wait, for the lock or for want of a barrier.
-    kAllIfQuick,
-    kSleepers,  // those that have had no refill since the last time
-  };
   // Takes the pages of heaps other than `own` whose threads are not in the allocator right now.
-  // Returns how many heaps held any.
-  size_t collect(const ThreadHeap* own, Which which);
+  // Returns how many heaps held any. It may have to wait for the lock, or for want of a barrier.
+  size_t collect(const ThreadHeap* own, bool may_wait = true);
 
   template <class Visit>
   void for_each(Visit visit) const {
