@@ -30,7 +30,8 @@ void* finish(ThreadHeap* thread, const NewBlock& made) {
 void deallocate_in_call(ThreadHeap* thread, void* block, Tag tag) {
   if (tag.sampled()) forget_sample(block);
   const bool is_small = tag.kind() == Tag::Kind::kSlab;
-  if (is_small && try_free(*fast_heap, domain_of_bin(tag.bin()), tag.with_sampled(false), block)) return;
+  if (is_small && try_free(*fast_heap, domain_of_bin(tag.bin()), tag.with_sampled(false), block))
+    return;
   heap.deallocate(thread, block);
   if (!is_small) observe_release();
 }

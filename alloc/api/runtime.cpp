@@ -120,8 +120,9 @@ ThreadHeap* OwnHeap::obtain(Need need) {
                [] { has_exit_key = pthread_key_create(&exit_key, retire_own_heap) == 0; });
   this_thread.heap = thread;
   // Libc also frees for threads whose exit handlers have run, so a few frees must earn no heap.
-  const bool has_earned = need == Need::kEpoch || this_thread.loans == kLoansToEarnHeap ||
-                          (need == Need::kAllocate && threads_with_heap.get() < kThreadsWithoutLoans);
+  const bool has_earned =
+      need == Need::kEpoch || this_thread.loans == kLoansToEarnHeap ||
+      (need == Need::kAllocate && threads_with_heap.get() < kThreadsWithoutLoans);
   // A thread that kept a heap from before the settings could be read would never read them.
   if (!has_earned || this_thread.exiting || !has_exit_key || !libc_has_started.get()) {
     if (this_thread.loans < kLoansToEarnHeap) ++this_thread.loans;

@@ -70,11 +70,13 @@ class HeapCall {
 
 enum class Need : uint8_t { kAllocate, kFree, kEpoch };
 
-// A call on the thread's own heap. A thread that has none borrows a spare one for the scope, so that
-// many threads which allocate little share a few heaps. It keeps the heap once it has earned one.
+// A call on the thread's own heap. A thread that has none borrows a spare one for the scope, so
+// that many threads which allocate little share a few heaps. It keeps the heap once it has earned
+// one.
 class OwnHeap {
  public:
-  explicit OwnHeap(Need need) : call_(existing_heap() != nullptr ? existing_heap() : obtain(need)) {}
+  explicit OwnHeap(Need need)
+      : call_(existing_heap() != nullptr ? existing_heap() : obtain(need)) {}
 
   // Null if epochalloc is disabled, or memory is exhausted.
   ThreadHeap* get() const { return call_.get(); }

@@ -88,7 +88,8 @@ void HugePages::begin_trial(Extent block, Extent huge_chunks) {
   if (block.bytes < kSampledPages * kPageBytes || mode() == HugePageMode::kNever) return;
   const Guard guard(lock_);
   // Small pages only pay off a debt.
-  if (is_huge || saved_ns_ < 0) saved_ns_ = std::min(saved_ns_ + saving_ns, is_huge ? kMostSavedNs : 0);
+  if (is_huge || saved_ns_ < 0)
+    saved_ns_ = std::min(saved_ns_ + saving_ns, is_huge ? kMostSavedNs : 0);
   for (Trial& slot : is_huge ? std::span<Trial>(trials_).subspan(1) : std::span(trials_, 1)) {
     if (slot.block.bytes != 0) continue;
     slot = {block, huge_chunks.bytes};

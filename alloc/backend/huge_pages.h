@@ -2,8 +2,8 @@
 //
 // A huge page is about ten times cheaper to fault in and to release than its 512 small ones, but
 // one write makes all 2 MiB resident. So blocks get them only while the program is seen to fill the
-// blocks that it is given. The evidence is the data itself: a new page reads as zero, so a page that
-// holds anything else has been written.
+// blocks that it is given. The evidence is the data itself: a new page reads as zero, so a page
+// that holds anything else has been written.
 //
 // A block that has had huge pages stays on trial until it is seen to be filled or is released, and
 // while too much is on trial no other block gets any. That bounds what a wrong guess can waste.
@@ -51,7 +51,7 @@ class HugePages {
   Trial trials_[16];         // the first is of a block on small pages
   size_t filled_bytes_ = 0;  // what the program has filled, less a penalty for sparse blocks
   size_t largest_filled_bytes_ = 0;
-  uint64_t second_ = 0;  // in which the evidence was last halved
+  uint64_t second_ = 0;   // in which the evidence was last halved
   int64_t saved_ns_ = 0;  // by huge pages lately; they are not used while it is negative
 };
 

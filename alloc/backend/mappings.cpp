@@ -19,7 +19,8 @@ Address Mappings::create(size_t bytes, size_t alignment, bool zeroed) {
       bytes >= kLeastHugeBytes && !zeroed && huge_pages_.mode() == HugePageMode::kOnAdvice;
   const bool is_huge = may_be_huge && huge_pages_.suit(bytes);
   const size_t length = mapped_bytes(bytes);
-  const Extent mapping{os_.map_block(length, std::max(alignment, is_huge ? kChunkBytes : 0)), length};
+  const Extent mapping{os_.map_block(length, std::max(alignment, is_huge ? kChunkBytes : 0)),
+                       length};
   if (mapping.start == 0) return 0;
   if (!map_.cover({mapping.start, 1}, os_)) {
     os_.unmap(mapping);

@@ -20,7 +20,8 @@ Grant PagePool::take(PageRequest request) {
     if (place.region == nullptr && request.least_pages < request.pages) {
       place = find(View::kCached, {.pages = request.least_pages});
       if (place.region != nullptr) {
-        place.range.end = next_clear(place.range.end, place.region->page_count(), place.region->cached_words());
+        place.range.end =
+            next_clear(place.range.end, place.region->page_count(), place.region->cached_words());
       }
     }
     if (place.region == nullptr) {
@@ -85,11 +86,13 @@ PagePool::Place PagePool::find(View view, PageRequest request) const {
 }
 
 // It drops the lock.
-Grant PagePool::occupy(std::unique_lock<PoolLock>& guard, Place place, size_t most_runs, bool huge) {
+Grant PagePool::occupy(std::unique_lock<PoolLock>& guard, Place place, size_t most_runs,
+                       bool huge) {
   Region& region = *place.region;
   PageRange range = place.range;
   const size_t pages = range.count();
-  Grant grant{.start = region.extent_of(range).start, .pages = pages, .stale = region.extent_of(range)};
+  Grant grant{
+      .start = region.extent_of(range).start, .pages = pages, .stale = region.extent_of(range)};
   grant.has_clean = next_clear(range.first, range.end, region.dirty_words()) != range.end;
   PageRange huge_chunks;
   if (grant.has_clean) {
@@ -99,7 +102,8 @@ Grant PagePool::occupy(std::unique_lock<PoolLock>& guard, Place place, size_t mo
     huge_chunks = mark_faulted(place, huge);
   } else if (most_runs > 1) {
     // Staying within the chunk keeps to what the first run's commit covers.
-    const size_t limit = std::min(range.first + most_runs * pages, round_up(range.end, kChunkPages));
+    const size_t limit =
+        std::min(range.first + most_runs * pages, round_up(range.end, kChunkPages));
     grant.runs = (next_clear(range.end, limit, region.cached_words()) - range.first) / pages;
     range.end = range.first + grant.runs * pages;
   }
@@ -127,14 +131,16 @@ Grant PagePool::occupy(std::unique_lock<PoolLock>& guard, Place place, size_t mo
   return committed ? grant : Grant{};
 }
 
-// Marks a run dirty. With `huge`, it returns the clean chunks under the run, which become dirty too.
+// Marks a run dirty. With `huge`, it returns the clean chunks under the run, which become dirty
+// too.
 PageRange PagePool::mark_faulted(Place place, bool huge) {
   Region& region = *place.region;
   size_t first = place.range.first / kChunkPages;
   size_t end = huge ? round_up(place.range.end, kChunkPages) / kChunkPages : first;
   while (first < end && !region.chunk(first).is_clean()) ++first;
   while (first < end && !region.chunk(end - 1).is_clean()) --end;
-  const PageRange chunks = first < end ? PageRange{first * kChunkPages, end * kChunkPages} : PageRange{};
+  const PageRange chunks =
+      first < end ? PageRange{first * kChunkPages, end * kChunkPages} : PageRange{};
   const size_t dirty_before = dirty_pages();
   region.mark_dirty(place.range);
   region.mark_dirty(chunks);

@@ -14,7 +14,7 @@ namespace epochalloc {
 struct PageRequest {
   size_t pages = 1;
   size_t alignment_pages = 1;
-  size_t most_runs = 1;  // of that length and end to end; all but the first must be cached
+  size_t most_runs = 1;           // of that length and end to end; all but the first must be cached
   size_t least_pages = SIZE_MAX;  // a cached run this long is better than a clean one in full
   bool cached_only = false;
 };
@@ -23,7 +23,7 @@ struct Grant {
   Address start = 0;  // 0 on failure
   size_t pages = 0;
   size_t runs = 1;
-  Extent stale = {};            // holds every byte of the run that may not be zero
+  Extent stale = {};       // holds every byte of the run that may not be zero
   bool has_clean = false;  // the heap's resident memory may grow
 };
 

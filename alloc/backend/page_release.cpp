@@ -23,7 +23,11 @@ class PagePool::Release {
   enum class Pass : uint8_t { kWholeChunks, kLoosePages, kHugePagesToSplit };
 
   Release(PagePool& pool, Pass pass, Cached which, size_t& wanted_pages)
-      : pool_(pool), batch_(pool.in_flight_), pass_(pass), which_(which), wanted_pages_(wanted_pages) {}
+      : pool_(pool),
+        batch_(pool.in_flight_),
+        pass_(pass),
+        which_(which),
+        wanted_pages_(wanted_pages) {}
 
   // False when the pass has nothing more to give.
   bool pick() {
@@ -91,7 +95,8 @@ class PagePool::Release {
       size_t next_end = whole.first;
       if (pass_ == Pass::kWholeChunks) {
         // Advising all of it, clean pages too, lets the kernel free its page table.
-        if ((chunk.huge || chunk.cached_pages <= wanted_pages_) && is_vacant(whole)) add(whole, true);
+        if ((chunk.huge || chunk.cached_pages <= wanted_pages_) && is_vacant(whole))
+          add(whole, true);
       } else if (chunk.huge == (pass_ == Pass::kHugePagesToSplit) || end_page_ != whole.end) {
         // A chunk that the last batch stopped in is finished, though it is no longer huge.
         next_end = pick_runs({whole.first, end_page_});
@@ -103,7 +108,9 @@ class PagePool::Release {
   // Picks from the top of `within`, part of one chunk, and returns how far down it got.
   size_t pick_runs(PageRange within) {
     const auto taken = [&](size_t index) { return ~vacant_word(index); };
-    const auto cached = [&](size_t index) { return vacant_word(index) & region_->dirty_words()(index); };
+    const auto cached = [&](size_t index) {
+      return vacant_word(index) & region_->dirty_words()(index);
+    };
     const size_t os_page_pages = pool_.os_.page_bytes() / kPageBytes;
     while (wants_more()) {
       const size_t end = past_last_set(within.first, within.end, cached);
@@ -169,7 +176,8 @@ size_t PagePool::land_release() {
     if (item.released) region.mark_clean(item.range);
     if (item.released) released += item.cached_pages;
     // What the kernel refuses is not offered again until it expires.
-    item.released || item.whole_chunks ? region.mark_free(item.range) : region.give_to_keep(item.range);
+    item.released || item.whole_chunks ? region.mark_free(item.range)
+                                       : region.give_to_keep(item.range);
     // A huge page that the kernel would not release whole must still be split.
     if (!item.released) region.mark_huge(item.huge_chunks);
     if (!Release::drops_tags(item)) continue;

@@ -27,7 +27,8 @@ class Lock {
     if (!try_lock()) lock_contended();
   }
   void unlock() {
-    if ((state_.exchange(kFree, std::memory_order_release) & kWaitedFor) != 0) futex_wake_one(state_);
+    if ((state_.exchange(kFree, std::memory_order_release) & kWaitedFor) != 0)
+      futex_wake_one(state_);
   }
 
   // For a signal handler that forks, and so may have interrupted the holder.

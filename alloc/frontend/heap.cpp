@@ -46,7 +46,8 @@ void Heap::count(ThreadHeap* thread, Domain domain, size_t from_bytes, size_t to
 void* Heap::try_refill(ThreadHeap& thread, Domain domain, size_t size, size_t alignment) {
   const bool is_small = size <= kLargestSlabBlock && alignment <= kPageBytes;
   if (size >= RunCache::kLongestRunPages * kPageBytes) return nullptr;
-  int64_t& until_sample = size <= kLargestSlabBlock ? thread.bytes_until_sample : thread.sampling.bytes_left[1];
+  int64_t& until_sample =
+      size <= kLargestSlabBlock ? thread.bytes_until_sample : thread.sampling.bytes_left[1];
   if (until_sample < static_cast<int64_t>(size)) return nullptr;
   void* block = nullptr;
   size_t bytes = round_up(size, kPageBytes);
@@ -200,7 +201,8 @@ void Heap::unlock_after_fork(ThreadHeap* own, Fork fork, bool in_child) {
     for (PoolLock* lock : pool_locks()) {
       if (lock != interrupted_lock_) lock->unlock();
     }
-    in_child ? threads_.unlock_in_child(own, fork == Fork::kInterrupting) : threads_.unlock_in_parent();
+    in_child ? threads_.unlock_in_child(own, fork == Fork::kInterrupting)
+             : threads_.unlock_in_parent();
   }
   if (!in_child || fork == Fork::kInterrupting) return;
   // Another library's handler may have allocated since, and no slab may be owned at this point.

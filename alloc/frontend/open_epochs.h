@@ -11,8 +11,8 @@ using LabelId = uint8_t;
 // A set, not a stack: under asyncio epochs overlap, and any thread may end one.
 class OpenEpochs {
  public:
-  // A serial number above these flags and a label; 0 when empty. Only the owning thread stores a new
-  // entry. Any other changes a slot by compare-and-swap, and so cannot undo that store.
+  // A serial number above these flags and a label; 0 when empty. Only the owning thread stores a
+  // new entry. Any other changes a slot by compare-and-swap, and so cannot undo that store.
   using Slot = Relaxed<uint64_t>;
   // Its label is also in a mark, which goes with a task. Where there is a mark, that decides.
   static constexpr uint64_t kHasMark = 0x100;

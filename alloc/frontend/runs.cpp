@@ -29,7 +29,8 @@ Grant Heap::take_for_cache(ThreadHeap& thread, PageRequest request) {
       PageReturns returns(pages_);
       thread.runs.flush(pages_.map(), returns);
     }
-    if (request.pages <= RunCache::kLongestRunPages && request.pages % request.alignment_pages == 0) {
+    if (request.pages <= RunCache::kLongestRunPages &&
+        request.pages % request.alignment_pages == 0) {
       request.most_runs = thread.runs.note_miss(request.pages, scavenger_.run_cache_pages() / 2);
     }
   }
@@ -98,7 +99,8 @@ void* Heap::hand_out(ThreadHeap& thread, Domain domain, Extent block, Tag::Kind 
 }
 
 // The last owner may never have touched these pages, and writing to one would make it resident. So
-// only a page that holds data is cleared. A long blank stretch is released rather than read through.
+// only a page that holds data is cleared. A long blank stretch is released rather than read
+// through.
 void Heap::zero(Extent pages) {
   size_t blank_bytes = 0;
   for (Address page = pages.start; page < pages.end();) {
@@ -154,17 +156,20 @@ void* Heap::resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t
   }
   if (bytes <= old.bytes) {
     // It keeps what it was given to grow into.
-    return size_to_grow_into(bytes, bytes) >= old.bytes ? block
-                                                        : resize_in_place(&thread, block, info, bytes);
+    return size_to_grow_into(bytes, bytes) >= old.bytes
+               ? block
+               : resize_in_place(&thread, block, info, bytes);
   }
   if (pages_.mappings().suit(bytes)) return nullptr;
 
   Region& region = *pages_.map().region(old.start);
   const size_t more_pages = (bytes - old.bytes) / kPageBytes;
-  const std::optional<size_t> clean = pages_.pool(pool).clean_pages_after(region, old.end(), more_pages);
+  const std::optional<size_t> clean =
+      pages_.pool(pool).clean_pages_after(region, old.end(), more_pages);
   if (!clean) return nullptr;
   if (*clean * kCopiesPerFault > old.bytes / kPageBytes) {
-    const PageRequest cached{.pages = pages_for(size_to_grow_into(old.bytes, size)), .cached_only = true};
+    const PageRequest cached{.pages = pages_for(size_to_grow_into(old.bytes, size)),
+                             .cached_only = true};
     if (const Address start = take_run(thread, cached).start) {
       target = hand_out(thread, info.domain, {start, cached.pages * kPageBytes}, Tag::Kind::kRun);
       return nullptr;

@@ -62,7 +62,8 @@ size_t Scavenger::used_once_excess() const {
 }
 
 size_t Scavenger::budget_bytes() const {
-  const size_t kept_pages = std::max(spare_pages() - used_once_excess() + kMarginPages, least_pages());
+  const size_t kept_pages =
+      std::max(spare_pages() - used_once_excess() + kMarginPages, least_pages());
   return std::min(kept_pages, most_pages()) * kPageBytes;
 }
 
@@ -174,7 +175,8 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (own != nullptr) trim_at_epoch_end(*own);
   if (!has_timer_.get() && !is_fixed() && !at_rest()) release_expired();
-  if (spare_pages() > most_pages() || used_once_excess() > kMarginPages + kSlackPages) release_excess(kMarginPages);
+  if (spare_pages() > most_pages() || used_once_excess() > kMarginPages + kSlackPages)
+    release_excess(kMarginPages);
 }
 
 size_t Scavenger::release_all(ThreadHeap* own) {
@@ -229,7 +231,8 @@ void Scavenger::rest(ThreadHeap* own) {
 
 bool Scavenger::tick() {
   const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
-  const bool is_quiet = taken_pages - std::exchange(taken_pages_at_tick_, taken_pages) < kQuietPages;
+  const bool is_quiet =
+      taken_pages - std::exchange(taken_pages_at_tick_, taken_pages) < kQuietPages;
   quiet_ticks_ = is_quiet ? quiet_ticks_ + 1 : 0;
   if (quiet_ticks_ == kTicksToExpire) {
     set_awake(false);

@@ -1,8 +1,8 @@
 // The release rule: which cached pages go back to the kernel, and when.
 //
 // Free pages that have been used only once go back when the message ends, or sooner if there are
-// 16 MiB of them. Pages that were needed again soon after being freed are kept, until they have been
-// free for the idle time, which is a quarter of a second.
+// 16 MiB of them. Pages that were needed again soon after being freed are kept, until they have
+// been free for the idle time, which is a quarter of a second.
 //
 // The cache also gives way rather than raise the heap's peak, and three things bound it from
 // outside: a fixed budget, the ceiling near a memory limit, and the floor for UCX.

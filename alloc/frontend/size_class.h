@@ -21,7 +21,9 @@ struct SizeClass {
   uint8_t pages;
 
   // A slab may be cut short to fit between survivors, if it then wastes under an eighth of itself.
-  constexpr size_t least_pages() const { return std::min<size_t>(pages_for(size_t{8} * bytes), pages); }
+  constexpr size_t least_pages() const {
+    return std::min<size_t>(pages_for(size_t{8} * bytes), pages);
+  }
   constexpr size_t slot_at(uint32_t offset) const { return uint64_t{offset} * reciprocal >> 32; }
 };
 

@@ -11,8 +11,7 @@ uint64_t bits_below(size_t end, size_t word) {
 
 }  // namespace
 
-Slab::Slab(Address first_owner, uint8_t first_generation, Extent run, size_t slab_bin,
-           PageMap& map)
+Slab::Slab(Address first_owner, uint8_t first_generation, Extent run, size_t slab_bin, PageMap& map)
     : owner(first_owner),
       generation(first_generation),
       bin(static_cast<uint8_t>(slab_bin)),

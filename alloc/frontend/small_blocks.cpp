@@ -57,7 +57,8 @@ SmallBlocks::Refill SmallBlocks::allocate(ThreadHeap& thread, size_t bin) {
 }
 
 SmallBlocks::Refill SmallBlocks::make_slab(ThreadHeap& thread, size_t bin) {
-  const PageRequest run{.pages = class_of_bin(bin).pages, .least_pages = class_of_bin(bin).least_pages()};
+  const PageRequest run{.pages = class_of_bin(bin).pages,
+                        .least_pages = class_of_bin(bin).least_pages()};
   size_t pages = run.pages;
   while (!thread.runs.has(pages)) {
     if (--pages < run.least_pages) return {nullptr, run};
@@ -76,7 +77,8 @@ SmallBlocks::Refill SmallBlocks::make_slab(ThreadHeap& thread, size_t bin) {
     thread.runs.push(map, start, pages);
     return {nullptr, {.pages = 1}};
   }
-  own(thread, *new (record) Slab(address_of(&thread), pool_.generation(), {start, pages * kPageBytes}, bin, map));
+  own(thread, *new (record) Slab(address_of(&thread), pool_.generation(),
+                                 {start, pages * kPageBytes}, bin, map));
   return {allocate_owned(thread, bin), {}};
 }
 

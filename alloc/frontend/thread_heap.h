@@ -86,7 +86,7 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   bool is_early = false;       // one of the process's first few; set then too
   Relaxed<ThreadHeap*> next_spare;
   bool whole_at_fork = false;  // the registry's lock guards this and the next
-  Relaxed<bool> is_lost;  // to a fork, half way through a change
+  Relaxed<bool> is_lost;       // to a fork, half way through a change
 
   alignas(kCacheLineBytes) Inbox inbox;
 

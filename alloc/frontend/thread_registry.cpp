@@ -92,8 +92,7 @@ bool ThreadRegistry::synchronise(bool may_sleep) {
 }
 
 size_t ThreadRegistry::collect(const ThreadHeap* own, bool may_wait) {
-  const auto guard =
-      may_wait ? std::unique_lock(lock_) : std::unique_lock(lock_, std::try_to_lock);
+  const auto guard = may_wait ? std::unique_lock(lock_) : std::unique_lock(lock_, std::try_to_lock);
   if (!guard) return 0;
   size_t holders = 0;
   for_each([&](ThreadHeap& thread) {
@@ -146,7 +145,8 @@ void ThreadRegistry::unlock_in_child(ThreadHeap* own, bool interrupted) {
   for_each([&](ThreadHeap& thread) {
     if (&thread == own) return open(thread);
     thread.epochs.clear();
-    // One that may be half way through a change is never used again, and its slabs stay as they are.
+    // One that may be half way through a change is never used again, and its slabs stay as they
+    // are.
     if (!is_locked_for_fork_ || !thread.whole_at_fork) thread.is_lost.set(true);
     if (thread.is_lost.get()) return;
     thread.calls.set(0);

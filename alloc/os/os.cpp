@@ -124,8 +124,9 @@ HugePageMode Os::huge_page_mode() {
   if (host_mode_.get() == kUnread) {
     // With larger base pages, a huge page is larger than a chunk. A process inherits its refusal.
     const bool usable = page_bytes() == kPageBytes && prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) != 1;
-    host_mode_.set(static_cast<uint8_t>(
-        usable ? read_huge_page_mode("/sys/kernel/mm/transparent_hugepage") : HugePageMode::kNever));
+    host_mode_.set(
+        static_cast<uint8_t>(usable ? read_huge_page_mode("/sys/kernel/mm/transparent_hugepage")
+                                    : HugePageMode::kNever));
   }
   return static_cast<HugePageMode>(host_mode_.get());
 }

@@ -140,7 +140,8 @@ Address MappingWatch::next_boundary(const PageMap& map, Address start, Address e
   if (start < own_block_end_) return own_block_end_;
   const bool in_region = map.region(start) != nullptr;
   Address stop = start;
-  while (stop < end && (map.region(stop) != nullptr) == in_region && (stop == start || !is_block(stop))) {
+  while (stop < end && (map.region(stop) != nullptr) == in_region &&
+         (stop == start || !is_block(stop))) {
     const bool may_have_blocks = !in_region && map.was_own(stop);
     stop = round_up(stop + 1, may_have_blocks ? PageTable::page_bytes() : kChunkBytes);
   }

@@ -40,6 +40,18 @@ void malloc_free(benchmark::State& state) {
 }
 BENCHMARK(malloc_free)->ArgName("bytes")->Arg(16)->RangeMultiplier(8)->Range(64, 16 << 20);
 
+void aligned_free(benchmark::State& state) {
+  const size_t bytes = state.range(0);
+  for ([[maybe_unused]] auto _ : state) {
+    void* block = nullptr;
+    if (posix_memalign(&block, bytes, bytes) != 0) std::abort();
+    *static_cast<char*>(block) = 1;
+    escape(block);
+    std::free(block);
+  }
+}
+BENCHMARK(aligned_free)->ArgName("bytes")->Arg(4096)->Arg(8192)->Arg(64 << 10);
+
 void run_batches(benchmark::State& state, size_t bytes) {
   Batch batch;
   const auto cycle = [&] {
