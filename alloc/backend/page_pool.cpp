@@ -25,14 +25,12 @@ Grant PagePool::take(PageRequest request) {
       }
     }
     if (place.region == nullptr) {
-      if (request.cached_only) return {};
       if (!huge) {
         guard.unlock();
         huge = huge_pages_.suit(request.pages * kPageBytes);
         continue;
       }
-      if (*huge) place = find(View::kCheap, request);
-      if (place.region == nullptr) place = find(View::kFree, request);
+      place = find(View::kFree, request);
     }
     if (place.region != nullptr) return occupy(guard, place, request.most_runs, huge == true);
     guard.unlock();
@@ -43,20 +41,11 @@ Grant PagePool::take(PageRequest request) {
 Grant PagePool::extend(Region& region, Address run_end, size_t pages) {
   const Place place{&region, {region.page_of(run_end), region.page_of(run_end) + pages}};
   if (place.range.end > region.page_count()) return {};
-  const bool huge = pages >= kChunkPages && huge_pages_.suit(pages * kPageBytes);
   std::unique_lock guard(lock_);
   if (next_set(place.range.first, place.range.end, region.used_words()) != place.range.end) {
     return {};
   }
-  return occupy(guard, place, 1, huge);
-}
-
-std::optional<size_t> PagePool::clean_pages_after(Region& region, Address run_end, size_t pages) {
-  const PageRange range{region.page_of(run_end), region.page_of(run_end) + pages};
-  if (range.end > region.page_count()) return std::nullopt;
-  const PoolGuard guard(lock_);
-  if (next_set(range.first, range.end, region.used_words()) != range.end) return std::nullopt;
-  return pages - region.count_dirty(range);
+  return occupy(guard, place, 1, false);
 }
 
 void PagePool::give(std::span<const Extent> runs) {

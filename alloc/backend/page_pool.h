@@ -7,7 +7,6 @@
 #include "alloc/backend/huge_pages.h"
 #include "alloc/backend/page_map.h"
 #include "alloc/backend/region.h"
-#include "alloc/backend/releaser.h"
 
 namespace epochalloc {
 
@@ -16,7 +15,6 @@ struct PageRequest {
   size_t alignment_pages = 1;
   size_t most_runs = 1;           // of that length and end to end; all but the first must be cached
   size_t least_pages = SIZE_MAX;  // a cached run this long is better than a clean one in full
-  bool cached_only = false;
 };
 
 struct Grant {
@@ -25,12 +23,6 @@ struct Grant {
   size_t runs = 1;
   Extent stale = {};       // holds every byte of the run that may not be zero
   bool has_clean = false;  // the heap's resident memory may grow
-};
-
-struct ReleaseRequest {
-  Cached which = Cached::kAll;
-  size_t most_pages = SIZE_MAX;
-  bool waits = false;  // for a release that another thread has begun, rather than leave it to that
 };
 
 struct PoolCounters {
@@ -53,14 +45,12 @@ class alignas(kCacheLineBytes) PagePool {
   Grant take(PageRequest request);
   // Takes the pages that follow a used run, if they are free.
   Grant extend(Region& region, Address run_end, size_t pages);
-  // How many of the pages after a used run are clean; none if any is used.
-  std::optional<size_t> clean_pages_after(Region& region, Address run_end, size_t pages);
   void give(std::span<const Extent> runs);
 
   // Moves the clock by which free pages expire.
   void age(size_t ticks);
-  // Returns the pages released.
-  size_t release(ReleaseRequest request);
+  // Returns the pages released. Unless it `waits`, it leaves the job to a thread that is at it.
+  size_t release(Cached which, size_t most_pages, bool waits);
   // Zeroes pages of a used run by releasing them. False if the kernel refuses.
   bool discard(Extent pages);
   void unmap_unused_regions();
@@ -137,7 +127,9 @@ class alignas(kCacheLineBytes) PagePool {
   Relaxed<size_t> metadata_bytes_;
   PoolCounters counters_;
 
-  Releaser releaser_;
+  // Held by the thread that is releasing, over system calls. So it is never waited for without end,
+  // and fork does not take it.
+  Lock releaser_;
   InFlight in_flight_;
   HugePages huge_pages_;
 };

@@ -116,7 +116,7 @@ void PagePool::unmap_unused_regions() {
     os_.unmap({span.start, span.bytes + os_.page_bytes()});
     os_.unmap(record);
   }
-  releaser_.end();
+  releaser_.unlock();
 }
 
 void PagePool::set_tagged(Chunk& chunk, bool tagged) {

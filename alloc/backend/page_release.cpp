@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "alloc/backend/page_pool.h"
+#include "alloc/base/wait.h"
 
 namespace epochalloc {
 namespace {
@@ -157,7 +158,9 @@ class PagePool::Release {
 };
 
 bool PagePool::begin_release(bool waits) {
-  if (!releaser_.begin(os_, waits)) return false;
+  // A hook on madvise or munmap may free or purge, and must not then wait for itself.
+  const uint64_t longest_ns = waits && !releaser_.is_held_by_caller() ? kSecondNs : 0;
+  if (!wait_until(os_, longest_ns, [this] { return releaser_.try_lock(); })) return false;
   if (in_flight_.count != 0) land_release();
   return true;
 }
@@ -192,25 +195,25 @@ size_t PagePool::land_release() {
   return released;
 }
 
-size_t PagePool::release(ReleaseRequest request) {
-  if (request.most_pages == 0 || !begin_release(request.waits)) return 0;
+size_t PagePool::release(Cached which, size_t most_pages, bool waits) {
+  if (most_pages == 0 || !begin_release(waits)) return 0;
   const uint64_t start_ns = os_.now_ns();
-  size_t wanted_pages = std::min(request.most_pages, releasable_pages());
+  size_t wanted_pages = std::min(most_pages, releasable_pages());
   // Refused pages are met again on the way, and must not stand in for those that can go.
-  if (request.which == Cached::kAll) {
+  if (which == Cached::kAll) {
     wanted_pages += refused_pages_.get();
     retry_refused();
   }
   size_t released = 0;
   for (const Release::Pass pass : {Release::Pass::kWholeChunks, Release::Pass::kLoosePages,
                                    Release::Pass::kHugePagesToSplit}) {
-    for (Release batches(*this, pass, request.which, wanted_pages); batches.pick();) {
+    for (Release batches(*this, pass, which, wanted_pages); batches.pick();) {
       batches.advise();
       released += land_release();
     }
   }
   counters_.release_ns.add(os_.now_ns() - start_ns);
-  releaser_.end();
+  releaser_.unlock();
   return released;
 }
 

@@ -11,8 +11,7 @@ size_t candidate_words_for(size_t span_bytes) {
 }
 
 auto view_words(const Chunk& chunk, View view) {
-  const bool any_free = view == View::kFree || (view == View::kCheap && chunk.used_pages == 0);
-  const uint64_t admitted = any_free ? kAllBits : 0;
+  const uint64_t admitted = view == View::kFree ? kAllBits : 0;
   return [&chunk, admitted](size_t index) {
     return ~chunk.used(index) & (chunk.dirty(index) | admitted);
   };
@@ -53,7 +52,7 @@ Region::Region(Extent span, size_t os_page_pages, bool holds_large, PageTally& t
       candidate_words_(candidate_words_for(span.bytes)),
       candidates_(pointer_to<uint64_t>(address_of(this + 1))),
       chunks_(pointer_to<Chunk>(address_of(candidates_ + kViewCount * candidate_words_))) {
-  std::fill(candidates(View::kCheap), candidates(View::kFree) + candidate_words_, kAllBits);
+  std::fill_n(candidates(View::kFree), candidate_words_, kAllBits);
 }
 
 std::optional<size_t> Region::find(View view, size_t pages) {
@@ -226,7 +225,6 @@ void Region::note_change(size_t chunk_index) {
     word = is_candidate ? word | bit(chunk_index) : word & ~bit(chunk_index);
   };
   update(View::kCached, chunk.cached_pages != 0);
-  update(View::kCheap, chunk.cached_pages != 0 || chunk.used_pages == 0);
   update(View::kFree, chunk.used_pages != kChunkPages);
 }
 

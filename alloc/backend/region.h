@@ -12,12 +12,8 @@ namespace epochalloc {
 
 // A page is used or free, and dirty or clean. A clean page is not resident, and reads as zero. One
 // that is free and dirty is *cached*.
-enum class View : uint8_t {
-  kCached,
-  kCheap,  // cached, or in a chunk with no used page, which one huge page can fill
-  kFree,
-};
-inline constexpr size_t kViewCount = 3;
+enum class View : uint8_t { kCached, kFree };
+inline constexpr size_t kViewCount = 2;
 
 // A page has been freed *recently* until the clock has ticked this many times.
 inline constexpr size_t kTicksToExpire = 4;

@@ -71,12 +71,15 @@ bool Heap::try_pass_on(ThreadHeap& thread, Tag tag, void* block) {
   if (tag.is_unsampled(Tag::Kind::kSlab)) {
     const std::optional<BlockInfo> info = epochalloc::describe(tag, address_of(block));
     const Address owner = Slab::of(tag)->owner.load(std::memory_order_acquire);
-    if (!info || owner == Slab::kNoOwner || owner == address_of(&thread) || !thread.is_open()) {
-      return false;
+    if (!info || owner == Slab::kNoOwner || owner == address_of(&thread)) return false;
+    const bool is_open = thread.enter().is_open();
+    if (is_open) {
+      thread.outbox.add(pointer_to<ThreadHeap>(owner)->inbox, block, info->usable_bytes);
+      thread.holds_pages.set(true);
+      count(&thread, info->domain, info->usable_bytes, 0);
     }
-    pointer_to<ThreadHeap>(owner)->inbox.push(block);
-    count(&thread, info->domain, info->usable_bytes, 0);
-    return true;
+    thread.leave();
+    return is_open;
   }
   const size_t pages = tag.run_pages();
   if (!tag.is_unsampled(Tag::Kind::kRun) || address_of(block) % kPageBytes != 0 ||
@@ -164,9 +167,9 @@ void* Heap::reallocate(ThreadHeap& thread, void* block, size_t size) {
   if (info.is_small() && fits_snugly(size, info.usable_bytes)) return block;
   void* moved = nullptr;
   if (!info.is_small() && size > kLargestSlabBlock) {
-    if (void* resized = resize_pages(thread, block, info, size, moved)) return resized;
+    if (void* resized = resize_pages(thread, block, info, size)) return resized;
     const size_t roomy_size = size_to_grow_into(info.usable_bytes, size);
-    if (moved == nullptr && size > info.usable_bytes && !pages_.mappings().suit(roomy_size)) {
+    if (size > info.usable_bytes && !pages_.mappings().suit(roomy_size)) {
       moved = allocate(thread, {info.domain, roomy_size});
     }
   }

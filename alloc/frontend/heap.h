@@ -173,7 +173,7 @@ class Heap {
   void* hand_out(ThreadHeap& thread, Domain domain, Extent block, Tag::Kind kind);
   void zero(Extent pages);
   void free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind);
-  void* resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t size, void*& target);
+  void* resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t size);
   void* resize_in_place(ThreadHeap* thread, void* block, BlockInfo info, size_t bytes);
 
   PageHeap pages_;

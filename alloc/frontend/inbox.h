@@ -20,16 +20,11 @@ class Inbox {
 
   bool empty() const { return first_.load(std::memory_order_relaxed) == nullptr; }
 
+  // Blocks that one thread has linked, to post them all with one atomic operation.
+  class Batch;
+
   // Any heap's will do: one that does not own the block passes it on.
-  void push(void* block) {
-    expect_absent(block);
-    auto* queued = static_cast<Queued*>(block);
-    queued->mark = mark_for(block);
-    queued->next = first_.load(std::memory_order_relaxed);
-    while (!first_.compare_exchange_weak(queued->next, queued, std::memory_order_release,
-                                         std::memory_order_relaxed)) {
-    }
-  }
+  void push(void* block) { post(mark(block), static_cast<Queued*>(block)); }
 
   template <class Visit>
   void drain(Visit visit) {
@@ -39,13 +34,6 @@ class Inbox {
       queued->mark = 0;
       visit(std::exchange(queued, queued->next));
     }
-  }
-
-  // While no other thread runs.
-  template <class Visit>
-  void for_each(Visit visit) const {
-    for (const Queued* queued = first_.load(); queued != nullptr; queued = queued->next)
-      visit(queued);
   }
 
  private:
@@ -58,7 +46,44 @@ class Inbox {
   // It depends on the address, so that data copied from a freed block does not match.
   static uint64_t mark_for(const void* block) { return address_of(block) ^ 0xb7e1'5162'8aed'2a6b; }
 
+  static Queued* mark(void* block) {
+    expect_absent(block);
+    static_cast<Queued*>(block)->mark = mark_for(block);
+    return static_cast<Queued*>(block);
+  }
+
+  void post(Queued* first, Queued* last) {
+    last->next = first_.load(std::memory_order_relaxed);
+    while (!first_.compare_exchange_weak(last->next, first, std::memory_order_release,
+                                         std::memory_order_relaxed)) {
+    }
+  }
+
   std::atomic<Queued*> first_{nullptr};
+};
+
+class Inbox::Batch {
+ public:
+  void add(Inbox& inbox, void* block, size_t bytes) {
+    if (&inbox != inbox_ || bytes_ >= kMostBytes) post();
+    Queued* queued = mark(block);
+    if (first_ == nullptr) last_ = queued;
+    queued->next = std::exchange(first_, queued);
+    inbox_ = &inbox;
+    bytes_ += bytes;
+  }
+  void post() {
+    if (first_ != nullptr) inbox_->post(first_, last_);
+    *this = {};
+  }
+
+ private:
+  static constexpr size_t kMostBytes = 2 * kKiB;
+
+  Inbox* inbox_ = nullptr;
+  Queued* first_ = nullptr;
+  Queued* last_ = nullptr;
+  size_t bytes_ = 0;
 };
 
 }  // namespace epochalloc

@@ -18,7 +18,10 @@ void count_slab(const Slab& slab, size_t page, Found& found) {
   }
   // An empty slab that nobody owns would never be given back.
   EPOCHALLOC_ASSERT(slab.live.any() || slab.owner.load() != Slab::kNoOwner);
-  found.live_bytes += slab.live.count() * slab.size_class().bytes;
+  slab.live.for_each_set([&](size_t slot) {
+    const size_t bytes = slab.size_class().bytes;
+    if (!Inbox::holds(pointer_to(slab.start() + slot * bytes))) found.live_bytes += bytes;
+  });
   if (slab.owner.load() != Slab::kNoOwner) ++found.owned_slabs;
 }
 
@@ -57,8 +60,6 @@ void Heap::recount() {
                  .other_pages = slabs_.record_pages() + threads_.metadata_bytes() / kPageBytes};
   for (const Relaxed<size_t>& held : quarantine_.held_bytes) expected.live_bytes += held.get();
   threads_.for_each([&](const ThreadHeap& thread) {
-    thread.inbox.for_each(
-        [&](const void* block) { expected.live_bytes += describe_or_stop(block).usable_bytes; });
     expected.owned_slabs += thread.owned_count - 1;
     expected.other_pages += thread.runs.pages();
   });

@@ -6,8 +6,6 @@
 namespace epochalloc {
 namespace {
 
-// Copying a page costs about this fraction of faulting one in.
-constexpr size_t kCopiesPerFault = 12;
 // A cache that misses keeps no more than this: its runs are better joined with their neighbours.
 constexpr size_t kMostPagesKeptOnMiss = pages_for(256 * kKiB);
 // calloc reads this many blank bytes in a row before it takes a block to be sparse.
@@ -139,9 +137,8 @@ void Heap::free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind) {
   thread->holds_pages.set(true);
 }
 
-// Null if the block is better copied: to `target`, if this has set it, or wherever a new one goes.
-void* Heap::resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t size,
-                         void*& target) {
+// Null if the block has to be copied.
+void* Heap::resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t size) {
   const Extent old{address_of(block), info.usable_bytes};
   const size_t bytes = round_up(size, kPageBytes);
   if (info.kind == Tag::Kind::kMapping) {
@@ -164,17 +161,6 @@ void* Heap::resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t
 
   Region& region = *pages_.map().region(old.start);
   const size_t more_pages = (bytes - old.bytes) / kPageBytes;
-  const std::optional<size_t> clean =
-      pages_.pool(pool).clean_pages_after(region, old.end(), more_pages);
-  if (!clean) return nullptr;
-  if (*clean * kCopiesPerFault > old.bytes / kPageBytes) {
-    const PageRequest cached{.pages = pages_for(size_to_grow_into(old.bytes, size)),
-                             .cached_only = true};
-    if (const Address start = take_run(thread, cached).start) {
-      target = hand_out(thread, info.domain, {start, cached.pages * kPageBytes}, Tag::Kind::kRun);
-      return nullptr;
-    }
-  }
   const Grant grant = pages_.pool(pool).extend(region, old.end(), more_pages);
   if (grant.start == 0) return nullptr;
   if (grant.has_clean) scavenger_.after_growth(&thread, more_pages);

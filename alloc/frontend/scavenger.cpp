@@ -74,7 +74,7 @@ size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
     PagePool& pool = pages_.pool(index);
     if (which == Cached::kUsedOnce && pool.used_once_pages() == 0) continue;
     const size_t going = waits ? pool.pages_being_released() : 0;
-    released += pool.release({which, minus_or_zero(spare_pages() + going, keep_pages), waits});
+    released += pool.release(which, minus_or_zero(spare_pages() + going, keep_pages), waits);
   }
   return released;
 }
@@ -179,9 +179,16 @@ void Scavenger::end_epoch(ThreadHeap* own) {
     release_excess(kMarginPages);
 }
 
+// Twice, because flushing one heap may post blocks to another that has just been flushed.
+void Scavenger::gather(ThreadHeap* own) {
+  for (int round = 0; round < 2; ++round) {
+    flush_own(own);
+    threads_.collect(own);
+  }
+}
+
 size_t Scavenger::release_all(ThreadHeap* own) {
-  flush_own(own);
-  threads_.collect(own);
+  gather(own);
   for (PagePool& pool : pages_.pools()) pool.retry_refused();
   return release(Cached::kAll, floor_pages(), true);
 }
@@ -197,8 +204,7 @@ size_t Scavenger::purge(ThreadHeap* own) {
 // stays.
 void Scavenger::make_room(ThreadHeap* own) {
   const Pause pause(*this);
-  flush_own(own);
-  threads_.collect(own);
+  gather(own);
   pages_.unmap_unused_regions();
 }
 

@@ -93,6 +93,7 @@ class Scavenger {
   size_t release(Cached which, size_t keep_pages, bool waits = false);
   void release_excess(size_t margin_pages);
   void release_expired();
+  void gather(ThreadHeap* own);
   size_t release_all(ThreadHeap* own);
   void sweep(ThreadHeap* own);
   void keep_peak();

@@ -97,6 +97,7 @@ void SmallBlocks::free(ThreadHeap& thread, void* block) {
 }
 
 void SmallBlocks::take_in(ThreadHeap& thread) {
+  thread.outbox.post();
   thread.inbox.drain([&](void* block) { free(thread, block); });
 }
 

@@ -67,6 +67,7 @@ struct alignas(kCacheLineBytes) ThreadHeap {
 
   // What the handshake guards.
   Bin bins[kBinCount];
+  Inbox::Batch outbox;
   RunCache runs;
   size_t owned_count = 1;  // the first entry is unused
   size_t acquired_pages = 0;
