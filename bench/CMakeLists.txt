@@ -12,6 +12,9 @@ endfunction()
 add_micro_benchmark(bench_heap
   micro/blocks.cpp micro/epochs.cpp micro/messages.cpp micro/surroundings.cpp)
 
+# bench.ordinary builds this program. The target only lists it for the linters.
+add_library(ordinary_sources OBJECT EXCLUDE_FROM_ALL ordinary/native.cpp)
+
 include(libtorch_worker/CpuTorch.cmake)
 if(TARGET cpu_torch)
   add_micro_benchmark(bench_tensors micro/tensors.cpp)

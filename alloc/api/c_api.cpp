@@ -99,7 +99,7 @@ epochalloc_stats epochalloc::process::own_stats() {
   std::ranges::copy(ledger.domain_live_bytes, all.domain_live_bytes);
   all.peak_live_bytes = ledger.peak_live_bytes;
   all.peak_resident_bytes = ledger.peak_resident_bytes + observer_bytes;
-  all.budget_bytes = heap.scavenger().budget_bytes();
+  all.budget_bytes = heap.scavenger().budget_pages() * kPageBytes;
   all.epochs_ended = ledger.epochs_ended;
   const PageHeap& pages = heap.pages();
   all.purge_calls = pages.total(&PoolCounters::release_calls);

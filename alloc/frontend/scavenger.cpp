@@ -47,7 +47,7 @@ void Scavenger::configure(const Settings& settings) {
   has_timer_.set(settings.idle_ns.has_value());
 }
 
-// The most that may be cached when an epoch ends.
+// The most that may be cached, whatever recent messages have taken.
 size_t Scavenger::most_pages() const {
   const size_t budget_pages = at_rest() ? 0 : fixed_pages_.get();
   return std::max(std::min(budget_pages, ceiling_pages_.get()), floor_pages());
@@ -61,10 +61,10 @@ size_t Scavenger::used_once_excess() const {
   return std::min(pages, minus_or_zero(spare_pages(), least_pages()));
 }
 
-size_t Scavenger::budget_bytes() const {
-  const size_t kept_pages =
-      std::max(spare_pages() - used_once_excess() + kMarginPages, least_pages());
-  return std::min(kept_pages, most_pages()) * kPageBytes;
+size_t Scavenger::budget_pages() const {
+  size_t pages = 0;
+  for (const auto& taken : message_pages_) pages = std::max(pages, taken.get());
+  return std::min(std::max(pages + kBatchPages, least_pages()), most_pages());
 }
 
 // Large pages go first, because they are the cheaper to release and to fault in again.
@@ -79,11 +79,18 @@ size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
   return released;
 }
 
-void Scavenger::release_excess(size_t margin_pages) {
+void Scavenger::release_excess(size_t margin_pages, size_t keep_pages) {
   const Pause pause(*this);
   release(Cached::kUsedOnce, spare_pages() - minus_or_zero(used_once_excess(), margin_pages));
   // A budget that was set by hand is a promise.
-  release(Cached::kAll, most_pages(), is_fixed());
+  release(Cached::kAll, keep_pages, is_fixed());
+}
+
+void Scavenger::age(size_t ticks) {
+  for (PagePool& pool : pages_.pools()) pool.age(ticks);
+  for (ticks = std::min(ticks, kTicksToExpire); ticks > 0; --ticks) {
+    message_pages_[tick_.add_shared(1) % kTicksToExpire].set(0);
+  }
 }
 
 void Scavenger::release_expired() {
@@ -93,7 +100,7 @@ void Scavenger::release_expired() {
   const uint64_t interval_ns = tick_ns(idle_ns_.get());
   const size_t ticks = 1 + (now_ns - due_ns) / interval_ns;
   tick_due_ns_.set(due_ns + ticks * interval_ns);
-  for (PagePool& pool : pages_.pools()) pool.age(ticks);
+  age(ticks);
   release(Cached::kExpired, floor_pages());
 }
 
@@ -103,7 +110,7 @@ void Scavenger::after_free() {
   if (spare > kSlackPages &&
       (spare - kSlackPages > std::min(most_pages() + batch_pages, ceiling_pages_.get()) ||
        used_once_excess() > kSlackPages + batch_pages)) [[unlikely]] {
-    release_excess(batch_pages / 2);
+    release_excess(batch_pages / 2, most_pages());
   }
   for (PagePool& pool : pages_.pools()) {
     if (pool.hoards_address_space()) pool.unmap_unused_regions();
@@ -175,8 +182,14 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (own != nullptr) trim_at_epoch_end(*own);
   if (!has_timer_.get() && !is_fixed() && !at_rest()) release_expired();
-  if (spare_pages() > most_pages() || used_once_excess() > kMarginPages + kSlackPages)
-    release_excess(kMarginPages);
+  const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
+  if (const uint64_t earlier = taken_pages_at_end_.get(); taken_pages > earlier) {
+    taken_pages_at_end_.set(taken_pages);
+    message_pages_[tick_.get() % kTicksToExpire].raise_to(taken_pages - earlier);
+  }
+  if (spare_pages() > budget_pages() || used_once_excess() > kMarginPages + kSlackPages) {
+    release_excess(kMarginPages, budget_pages());
+  }
 }
 
 // Twice, because flushing one heap may post blocks to another that has just been flushed.
@@ -218,7 +231,7 @@ void Scavenger::set_awake(bool awake) {
 
 void Scavenger::wake() {
   // The clock has stood still, so nothing that was freed at rest counts as recent.
-  for (PagePool& pool : pages_.pools()) pool.age(kTicksToExpire);
+  age(kTicksToExpire);
   tick_due_ns_.set(os_.now_ns() + tick_ns(idle_ns_.get()));
   quiet_ticks_ = 0;
   set_awake(true);

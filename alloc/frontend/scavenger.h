@@ -63,8 +63,8 @@ class Scavenger {
 
   // The most that one thread's run cache may hold.
   size_t run_cache_pages() const { return run_cache_pages_.get(); }
-  // What would stay cached if an epoch ended now, or could under a fixed budget.
-  size_t budget_bytes() const;
+  // The most that may stay cached when an epoch ends.
+  size_t budget_pages() const;
   size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
   uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }
 
@@ -91,7 +91,8 @@ class Scavenger {
   size_t most_pages() const;
   size_t used_once_excess() const;
   size_t release(Cached which, size_t keep_pages, bool waits = false);
-  void release_excess(size_t margin_pages);
+  void release_excess(size_t margin_pages, size_t keep_pages);
+  void age(size_t ticks);
   void release_expired();
   void gather(ThreadHeap* own);
   size_t release_all(ThreadHeap* own);
@@ -117,6 +118,9 @@ class Scavenger {
   Relaxed<bool> wants_waking_;
   Relaxed<bool> grown_;
   Relaxed<size_t> grown_pages_;  // since the heap last woke or came to rest
+  Relaxed<size_t> tick_;
+  Relaxed<size_t> message_pages_[kTicksToExpire];  // the most that one message took, in each tick
+  Relaxed<uint64_t> taken_pages_at_end_;
   Relaxed<uint64_t> taken_pages_at_sweep_;
   Relaxed<uint64_t> next_sweep_ns_;
   Relaxed<uint64_t> next_flush_ns_;

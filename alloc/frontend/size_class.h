@@ -9,7 +9,7 @@
 
 namespace epochalloc {
 
-inline constexpr size_t kLargestSlabBlock = 16 * kKiB;
+inline constexpr size_t kLargestSlabBlock = 18 * kKiB;
 inline constexpr size_t kMostSlabSlots = 256;
 inline constexpr size_t kMostSlabPages = 16;
 inline constexpr size_t kClassCount = 64;
@@ -45,12 +45,14 @@ constexpr SizeClass make_size_class(size_t bytes) {
           static_cast<uint16_t>(pages * kPageBytes / bytes), static_cast<uint8_t>(pages)};
 }
 
-// Every granule up to 256 bytes, then eight sizes to each doubling.
+// Every granule up to 256 bytes, then eight sizes to each doubling. 15 KiB makes way for 18, or a
+// buffer of 16 KiB with a header would take a quarter more in whole pages.
 inline constexpr auto kSizeClasses = [] {
   std::array<SizeClass, kClassCount> classes{};
   size_t bytes = 0;
   for (SizeClass& size_class : classes) {
     bytes += std::max(kGranuleBytes, std::bit_floor(bytes) / 8);
+    if (bytes == 15 * kKiB) bytes += kKiB;
     size_class = make_size_class(bytes);
   }
   return classes;

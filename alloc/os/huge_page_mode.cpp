@@ -8,8 +8,9 @@
 namespace epochalloc {
 namespace {
 
-// None if the file is missing or says "inherit".
-std::optional<HugePageMode> read_switch(std::string_view folder, std::string_view size) {
+// `general` if the switch says "inherit", and none if there is no such switch.
+std::optional<HugePageMode> read_switch(std::string_view folder, std::string_view size,
+                                        HugePageMode general = HugePageMode::kNever) {
   char path[256] = {};
   char* end = path;
   for (const std::string_view part : {folder, size, std::string_view("/enabled")}) {
@@ -21,6 +22,7 @@ std::optional<HugePageMode> read_switch(std::string_view folder, std::string_vie
   if (has("[always]")) return HugePageMode::kAlways;
   if (has("[madvise]")) return HugePageMode::kOnAdvice;
   if (has("[never]")) return HugePageMode::kNever;
+  if (has("[inherit]")) return general;
   return std::nullopt;
 }
 
@@ -28,13 +30,12 @@ std::optional<HugePageMode> read_switch(std::string_view folder, std::string_vie
 
 HugePageMode read_huge_page_mode(std::string_view folder) {
   const HugePageMode general = read_switch(folder, "").value_or(HugePageMode::kNever);
-  const HugePageMode largest = read_switch(folder, "/hugepages-2048kB").value_or(general);
+  const HugePageMode largest = read_switch(folder, "/hugepages-2048kB", general).value_or(general);
   if (largest != HugePageMode::kNever) return largest;
   for (const std::string_view size :
        {"/hugepages-1024kB", "/hugepages-512kB", "/hugepages-256kB", "/hugepages-128kB",
         "/hugepages-64kB", "/hugepages-32kB", "/hugepages-16kB"}) {
-    // A kernel that has no switch for 2 MiB has no smaller sizes, and `general` is then kNever.
-    if (read_switch(folder, size).value_or(general) != HugePageMode::kNever) {
+    if (read_switch(folder, size, general).value_or(HugePageMode::kNever) != HugePageMode::kNever) {
       return HugePageMode::kOnAdvice;
     }
   }

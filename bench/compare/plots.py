@@ -1,8 +1,9 @@
 """The results as pictures, with one panel for each workload."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -24,6 +25,10 @@ MARKERS = {"": "o", "lean": "v", "purge": "s", "unmarked": "D", "gc": "^", "unpa
 LIVE_COLOUR = "#F2DFA7"
 COLUMNS = 3
 LEAST_HEIGHT_INCHES = 4.8  # for a legend of every setup to clear the title
+
+Result = TypeVar("Result")
+# By setup: the seconds at which a service's memory was read, and the readings.
+Lines = Mapping[str, tuple[Sequence[float], Sequence[float]]]
 
 
 def _draw_series(axes: Axes, result: Comparison) -> None:
@@ -68,12 +73,20 @@ def _draw_trade(axes: Axes, result: Comparison) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
+def _draw_service(axes: Axes, lines: Lines) -> None:
+    for name, (seconds, mib) in lines.items():
+        if name in COLOURS:
+            axes.plot(seconds, mib, color=COLOURS[name], linewidth=1, label=name)
+    axes.margins(x=0)
+
+
 def _save(
     path: Path,
-    results: Mapping[str, Comparison],
-    draw: Callable[[Axes, Comparison], None],
+    results: Mapping[str, Result],
+    draw: Callable[[Axes, Result], None],
     title: str,
     x_label: str,
+    forked: bool = False,
 ) -> Path:
     columns = min(COLUMNS, len(results))
     rows = math.ceil(len(results) / columns)
@@ -88,7 +101,6 @@ def _save(
         axes.set_axisbelow(True)
     figure.suptitle(title, fontsize=13)
     figure.supxlabel(x_label, fontsize=10)
-    forked = any(result.forked for result in results.values())
     size = "The child's private memory" if forked else "RSS above the start"
     figure.supylabel(f"{size} (MiB)", fontsize=10)
     handles, labels = figure.axes[0].get_legend_handles_labels()
@@ -100,13 +112,21 @@ def _save(
 def save_all(folder: Path, results: Mapping[str, Comparison]) -> list[Path]:
     series_title = "Memory after each message, with every allocator at its defaults"
     trade_title = "Memory between messages against time: the lower left is best"
+    forked = any(result.forked for result in results.values())
     return [
-        _save(folder / "rss-over-time.png", results, _draw_series, series_title, "Message"),
+        _save(folder / "rss-over-time.png", results, _draw_series, series_title, "Message", forked),
         _save(
             folder / "memory-against-time.png",
             results,
             _draw_trade,
             trade_title,
             "Time against glibc's (log scale)",
+            forked,
         ),
     ]
+
+
+def save_service(path: Path, results: Mapping[str, Lines]) -> Path:
+    return _save(
+        path, results, _draw_service, "The summed memory of a service's workers", "Seconds"
+    )

@@ -12,9 +12,9 @@ namespace epochalloc::test {
 namespace {
 
 auto values_of(const Settings& settings) {
-  return std::tuple(settings.retain_bytes, settings.release_share, settings.idle_ns,
-                    settings.limit_bytes, settings.huge_pages, settings.disable, settings.check,
-                    settings.diagnosis, std::string(settings.snapshot_directory));
+  return std::tuple(settings.retain_bytes, settings.idle_ns, settings.limit_bytes,
+                    settings.huge_pages, settings.disable, settings.check, settings.diagnosis,
+                    std::string(settings.snapshot_directory));
 }
 
 void count_fault(TextParts fault, void* count) {

@@ -3,8 +3,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 #include <latch>
 #include <thread>
 
@@ -145,19 +143,7 @@ TEST(IdleThread, WithoutItMemoryStillComesBack) {
   EXPECT_EQ(thread_count(), 1U);
 }
 
-bool other_threads_sleep() {
-  size_t sleeping = 0;
-  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
-    std::string status;
-    std::getline(std::ifstream(thread.path() / "stat"), status);
-    sleeping += status.find(") S ") != std::string::npos;
-  }
-  return sleeping + 1 == thread_count();
-}
-
 void end_empty_epochs_with_no_system_call() {
-  // The background thread may still be faulting in for the last message, which the next end counts.
-  ASSERT_TRUE(eventually(other_threads_sleep));
   Epoch().end();
   forbid_system_calls();
   for (int count = 0; count < 1000; ++count) Epoch().end();

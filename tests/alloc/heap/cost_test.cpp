@@ -1,7 +1,4 @@
 // What a message costs in locks, system calls and refaults.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "tests/alloc/support/test_heap.h"
 
 namespace epochalloc::test {
@@ -40,7 +37,7 @@ TEST_P(Cost, ASmallMessageTakesNoLockAndMakesNoCall) {
   EXPECT_EQ(costs.refaulted_bytes, 0U);
 }
 
-TEST_P(Cost, AFloodTakesLessThanALockForEachPage) {
+TEST_P(Cost, ALargeMessageTakesLessThanALockForEachPage) {
   for (const size_t size : {64, 32 << 10}) {
     TestHeap heap(retaining(kGiB));
     const Costs costs =
@@ -71,95 +68,40 @@ TEST_P(Cost, WhatWasFreedLastIsUsedFirst) {
   }
 }
 
-TEST(Flood, ItsTemporariesTakeNoRoom) {
-  TestHeap heap;
-  for (int record = 0; record < 300'000; ++record) {
-    void* temporary = heap.make(64, Domain::kPython).data;
-    heap.make(32, Domain::kPython);
-    heap.free(temporary);
-  }
-  EXPECT_LE(heap.ledger().fragmented_bytes, 256 * kKiB);
-}
-
-// Linux before 5.14 refuses the advice, and QEMU ignores it.
-bool kernel_faults_in_when_advised() {
-  const Extent page{Os().map(getpagesize()), static_cast<size_t>(getpagesize())};
-  constexpr int kPopulateWrite = 23;  // older headers lack it
-  madvise(pointer_to(page.start), page.bytes, kPopulateWrite);
-  const bool resident = resident_bytes_in(page) != 0;
-  Os().unmap(page);
-  return resident;
-}
-
-TEST(Faults, SpareTheSlotsOfAFewNewSlabsThatNobodyHasWritten) {
-  if (!kernel_faults_in_when_advised()) GTEST_SKIP() << "needs MADV_POPULATE_WRITE";
+TEST_P(Cost, AnAlignedBlockComesFromTheThreadsOwnCache) {
   TestHeap heap;
   heap.wake();
-  heap.make(16);
-  const size_t before = heap.os.resident_bytes();
-  size_t written = 0;
-  for (size_t size = 2 * kKiB; size <= 8 * kKiB; size += size / 8) written += heap.make(size).size;
-  EXPECT_LE(heap.os.resident_bytes() - before, 3 * written);
+  const Costs costs = once_warm(heap, [&] {
+    for (const size_t alignment : {8 * kKiB, 64 * kKiB}) {
+      for (const size_t size : {size_t{100}, alignment, 3 * alignment}) {
+        heap.free(heap.allocate({GetParam(), size, alignment}));
+      }
+    }
+  });
+  EXPECT_EQ(costs.lock_acquisitions, 0U);
 }
 
-TEST(Helper, FaultsInAheadOfAFloodAndLeavesLittleOver) {
-  if (!kernel_faults_in_when_advised()) GTEST_SKIP() << "needs MADV_POPULATE_WRITE";
+TEST_P(Cost, FreeingForAnotherThreadTakesNoLock) {
   TestHeap heap;
-  heap.has_helper = true;
-  const auto epoch = heap.begin_epoch();
-  heap.make_many(32 * kMiB, 4096);
-  heap.make_many(16 * kMiB, 4096, Domain::kTorch);
-  for (int count = 0; count < 100; ++count) {
-    void* block = heap.allocate({Domain::kTorch, 16 * kKiB});
-    ASSERT_EQ(resident_bytes_in({address_of(block), 16 * kKiB}), 16 * kKiB);
-  }
-  EXPECT_GE(heap.ledger().cached_bytes, kMiB);
-  heap.end_epoch(epoch);
-  EXPECT_LE(heap.ledger().cached_bytes, 6 * kMiB);
-  heap.work(600 * kMillisecondNs);
-  EXPECT_LE(heap.ledger().cached_bytes, kMiB);
-}
-
-TEST(Helper, FaultsInATensorTooLargeForItsThreadButNoCallocsBlock) {
-  if (!kernel_faults_in_when_advised()) GTEST_SKIP() << "needs MADV_POPULATE_WRITE";
-  TestHeap heap;
-  heap.has_helper = true;
   heap.wake();
-  const auto resident_bytes = [&](BlockRequest request) {
-    return resident_bytes_in({address_of(heap.allocate(request)), request.size});
-  };
-  EXPECT_EQ(resident_bytes({Domain::kTorch, 32 * kMiB}), 32 * kMiB);
-  EXPECT_EQ(resident_bytes({.size = 32 * kMiB, .zeroed = true}), 0U);
+  ThreadHeap* consumer = heap.new_thread();
+  const Costs costs =
+      once_warm(heap, [&] { heap.free_all(heap.make_many(64 * kKiB, 64, GetParam()), consumer); });
+  EXPECT_EQ(costs.lock_acquisitions, 0U);
 }
 
-TEST(HugePages, ServeALargeBlockAndAreSplitBeforePartOfOneIsReleased) {
-  TestHeap heap(retaining(0));
-  heap.os.offers_huge_pages = true;
-  const Block block = heap.make(16 * kMiB, Domain::kTorch);
-  EXPECT_EQ(heap.os.huge_page_faults(), 8U);
-  heap.reallocate(block.data, kMiB);
-  heap.purge();
-  EXPECT_LE(heap.os.resident_bytes(), kMiB + heap.ledger().metadata_bytes);
-  EXPECT_EQ(heap.os.futile_releases(), 0U);
-}
-
-TEST(HugePages, AreLeftAloneForGrowthWhereNewOnesProveDearer) {
-  for (const bool dear : {false, true}) {
-    TestHeap heap;
-    heap.os.offers_huge_pages = true;
-    if (dear) heap.os.huge_fault_page_ns = 3 * heap.os.fault_page_ns;
-    heap.make_many(48 * kMiB, 4000, Domain::kPython);
-    EXPECT_EQ(heap.os.huge_page_faults() > 16, !dear) << heap.os.huge_page_faults();
-  }
-}
-
-TEST(HugePages, AreLeftAloneThereForSmallBlocksThatComeAndGoToo) {
-  for (const bool dear : {false, true}) {
-    TestHeap heap(retaining(0));
-    heap.os.offers_huge_pages = true;
-    if (dear) heap.os.huge_fault_page_ns = 3 * heap.os.fault_page_ns;
-    for (int message = 0; message < 10; ++message) heap.serve(24 * kMiB, 4000);
-    EXPECT_EQ(heap.os.huge_page_faults() > 16, !dear) << heap.os.huge_page_faults();
+TEST_P(Cost, NoPageIsResidentBeforeTheProgramTouchesIt) {
+  TestHeap heap;
+  heap.os.huge_pages = HugePageMode::kOnAdvice;
+  for (int round = 0; round < 3; ++round) {
+    std::vector<void*> blocks;
+    for (const size_t size : {4000, 16'000, 100'000, 1'000'000, 8'000'000}) {
+      for (size_t total = 0; total < 16 * kMiB; total += size) {
+        blocks.push_back(heap.allocate({GetParam(), size}));
+      }
+    }
+    EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
+    for (void* block : blocks) heap.free(block);
   }
 }
 

@@ -59,7 +59,7 @@ class Workout {
 class Failing : public testing::TestWithParam<std::tuple<Call, bool>> {};
 INSTANTIATE_TEST_SUITE_P(, Failing,
                          testing::Combine(testing::Values(Call::kReserve, Call::kCommit, Call::kMap,
-                                                          Call::kRelease, Call::kPopulate),
+                                                          Call::kRelease),
                                           testing::Bool()));
 
 // The nth call fails, for every n: that one alone, or it and all that follow.
@@ -107,9 +107,9 @@ TEST(RefusedBarrier, PurgeStillEmptiesASleepingThreadsCache) {
 
 TEST(Exhaustion, WhatOnePoolHasFreedServesTheOther) {
   TestHeap heap(retaining(kGiB));
-  heap.os.limits_address_space = true;
+  heap.os.address_space_bytes = kGiB;
   heap.os.fails = [&](Call call) {
-    return call == Call::kReserve && heap.os.reserved_bytes() > 64 * kMiB;
+    return (call == Call::kReserve || call == Call::kMap) && heap.os.reserved_bytes() > 64 * kMiB;
   };
   for (const size_t size : {4000, 1'000'000, 4000}) {
     Blocks blocks;
@@ -122,36 +122,43 @@ TEST(Exhaustion, WhatOnePoolHasFreedServesTheOther) {
 TEST(Exhaustion, ARefusedRequestDoesNotCostTheCache) {
   TestHeap heap(retaining(kGiB));
   const Block survivor = heap.make(kMiB);
-  heap.serve(64 * kMiB, kMiB);
+  heap.serve(60 * kMiB, kMiB);
   const size_t cached_bytes = heap.ledger().cached_bytes;
-  ASSERT_GE(cached_bytes, 60 * kMiB);
-  heap.os.fails = [](Call call) { return call == Call::kReserve; };
+  ASSERT_GE(cached_bytes, 56 * kMiB);
+  heap.os.fails = [](Call call) { return call == Call::kReserve || call == Call::kMap; };
   EXPECT_EQ(heap.allocate({.size = 100 * kGiB}), nullptr);
   EXPECT_GE(heap.ledger().cached_bytes, cached_bytes);
   heap.free(survivor.data);
 }
 
-TEST(LimitedAddressSpace, IsGivenBackForTheProgramsOwnMappings) {
-  TestHeap heap;
-  heap.os.limits_address_space = true;
-  heap.free(heap.allocate({.size = 600 * kMiB, .zeroed = true}));
-  EXPECT_LE(heap.os.reserved_bytes(), 32 * kMiB);
+TEST(LimitedAddressSpace, IsGivenBackForTheProgramsOwnMappingsAsBlocksAreFreed) {
+  for (const size_t size : {3000, 100'000, 10'000'000}) {
+    TestHeap heap;
+    heap.os.address_space_bytes = kGiB;
+    for (int round = 0; round < 3; ++round) {
+      std::vector<void*> blocks(300 * kMiB / size);
+      for (void*& block : blocks) block = heap.allocate({.size = size});
+      EXPECT_LE(heap.os.reserved_bytes(), 340 * kMiB) << size;
+      for (void* block : blocks) heap.free(block);
+      EXPECT_LE(heap.os.reserved_bytes(), 40 * kMiB) << size;
+    }
+  }
 }
 
 // The kernel allows a process 65,530 mappings, and every search visits each region.
-TEST(LimitedAddressSpace, ALargeHeapStillNeedsFewMappings) {
+TEST(LimitedAddressSpace, ALargeHeapStillNeedsFewRegions) {
   TestHeap heap;
-  heap.os.limits_address_space = true;
+  heap.os.address_space_bytes = 5 * kGiB;
   size_t reservations = 0;
   heap.os.fails = [&](Call call) {
     reservations += call == Call::kReserve ? 1 : 0;
     return false;
   };
-  for (int count = 0; count < 1024; ++count) {
-    ASSERT_NE(heap.allocate({.size = 4 * kMiB, .zeroed = true}), nullptr);
+  for (int count = 0; count < 32 * 1024; ++count) {
+    ASSERT_NE(heap.allocate({.size = 128 * kKiB}), nullptr);
   }
-  EXPECT_LE(reservations, 200U);
-  EXPECT_LE(heap.os.reserved_bytes(), 4 * kGiB * 5 / 4);
+  EXPECT_LE(reservations, 256U);
+  EXPECT_LE(heap.os.reserved_bytes(), 4 * kGiB + 64 * kMiB);
 }
 
 TEST(HookedRelease, MayAllocateAndIsNeverGivenThePagesInFlight) {

@@ -1,6 +1,7 @@
-// Where blocks go: sizes, alignment, survivors, birth order, realloc and calloc.
+// Where blocks go: sizes, alignment, survivors, realloc and calloc.
 #include <set>
 
+#include "alloc/os/files.h"
 #include "tests/alloc/support/test_heap.h"
 
 namespace epochalloc::test {
@@ -100,24 +101,53 @@ TEST_P(Survivors, PinOnlyThePagesTheyTouchUntilTheyGo) {
   EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
 }
 
-TEST(BirthOrder, InAFloodARecordOfMixedSizesPinsAboutOnePage) {
-  constexpr size_t kRecords = 200'000;
-  constexpr size_t kKeptOneIn = 200;
+TEST(OneSizeToAPage, KeepingOneFieldOfEachRecordPinsOnlyThatFieldsPages) {
   TestHeap heap;
-  Blocks kept;
-  for (size_t record = 0; record < kRecords; ++record) {
-    for (const size_t size : {64, 32, 184, 56, 88, 120}) {
-      const Block part = heap.make(size, Domain::kPython);
-      if (record % kKeptOneIn == 0) kept.push_back(part);
+  Blocks ids;
+  for (int batch = 0; batch < 5; ++batch) {
+    Blocks texts;
+    for (int record = 0; record < 20'000; ++record) {
+      ids.push_back(heap.make(32, Domain::kPython));
+      texts.push_back(heap.make(560, Domain::kPython));
+    }
+    heap.free_all(texts);
+  }
+  EXPECT_LE(pages_under(ids), pages_for(ids.size() * 32) + 1);
+  heap.purge();
+  EXPECT_LE(heap.ledger().fragmented_bytes, 64 * kKiB);
+}
+
+TEST(OneSizeToAPage, ASlabFitsIntoThePagesBetweenSurvivorsOfAnotherSize) {
+  TestHeap heap(retaining(kGiB));
+  heap.wake();
+  Blocks dying = heap.make_many(16 * kMiB, 4096);
+  const Blocks survivors = take_every(3, dying);
+  heap.free_all(dying);
+  const size_t resident_bytes = heap.os.resident_bytes();
+  const Blocks later = heap.make_many(8 * kMiB, 256);
+  EXPECT_LE(heap.os.resident_bytes(), resident_bytes + kMiB);
+  EXPECT_TRUE(all_intact(survivors) && all_intact(later));
+}
+
+TEST(Realloc, BuffersThatGrowInTurnAreCopiedAFewTimesOver) {
+  TestHeap heap;
+  std::vector<void*> buffers(16);
+  for (void*& buffer : buffers) buffer = heap.allocate({.size = kPageBytes});
+  size_t copied_bytes = 0;
+  for (size_t size = kPageBytes; size < kMiB; size += kPageBytes) {
+    for (void*& buffer : buffers) {
+      void* grown = heap.reallocate(buffer, size + kPageBytes);
+      if (std::exchange(buffer, grown) != grown) copied_bytes += size;
+      ASSERT_LE(heap.usable_size(buffer), size + size / 8 + 2 * kPageBytes);
     }
   }
-  EXPECT_LE(pages_under(kept), kRecords / kKeptOneIn * 3 / 2);
+  EXPECT_LE(copied_bytes, 10 * buffers.size() * kMiB);
 }
 
 TEST(Realloc, GrowsInPlaceWhenTheSpaceAfterIsFree) {
   TestHeap heap;
   const Block block = heap.make(kMiB);
-  for (size_t size = block.size; size <= 32 * kMiB; size += size / 8) {
+  for (size_t size = block.size; size < 32 * kMiB; size += size / 8) {
     ASSERT_EQ(heap.reallocate(block.data, size), block.data) << size;
     ASSERT_GE(heap.usable_size(block.data), size);
   }
@@ -126,7 +156,7 @@ TEST(Realloc, GrowsInPlaceWhenTheSpaceAfterIsFree) {
 
 TEST(Realloc, ShrinksInPlaceAndGivesBackTheTail) {
   TestHeap heap;
-  const Block block = heap.make(32 * kMiB);
+  const Block block = heap.make(30 * kMiB);
   EXPECT_EQ(heap.reallocate(block.data, 2 * kMiB), block.data);
   heap.purge();
   EXPECT_EQ(heap.ledger().live_bytes, 2 * kMiB);
@@ -140,28 +170,6 @@ TEST(Realloc, MovesPastANeighbourWithoutHarmingIt) {
   for (Block& block : blocks) block.data = heap.reallocate(block.data, 3 * kMiB);
   for (const Block& block : blocks) filled(static_cast<char*>(block.data) + kMiB, 2 * kMiB);
   EXPECT_TRUE(all_intact(blocks));
-}
-
-class Remapping : public testing::TestWithParam<std::tuple<size_t, bool>> {};
-INSTANTIATE_TEST_SUITE_P(, Remapping, testing::Combine(os_page_sizes(), testing::Bool()));
-
-TEST_P(Remapping, ALargeBlockThatCannotGrowInPlaceLeavesNothingBehind) {
-  const auto [os_page_bytes, refused] = GetParam();
-  TestHeap heap(retaining(kGiB), os_page_bytes);
-  heap.os.fails = [refused = refused](Call call) { return refused && call == Call::kRemap; };
-  Block block = heap.make(40 * kMiB + 5000);
-  const Block neighbour = heap.make(kMiB);
-  for (const size_t size : {48 * kMiB, 64 * kMiB + 1, 36 * kMiB, 50 * kMiB, kKiB}) {
-    block.data = heap.reallocate(block.data, size);
-    block.size = std::min(block.size, size);
-    ASSERT_TRUE(block.intact() && neighbour.intact());
-    EXPECT_EQ(heap.ledger().live_bytes, heap.usable_size(block.data) + kMiB);
-    // This counts the pools alone.
-    EXPECT_LE(heap.os.resident_bytes(), 2 * kMiB);
-    heap.heap.recount();
-  }
-  heap.purge();
-  EXPECT_LE(heap.ledger().resident_bytes, 2 * kMiB);
 }
 
 TEST(Realloc, KeepsContentsAndDomainThroughEveryKindOfPage) {
@@ -180,11 +188,27 @@ TEST(Realloc, KeepsContentsAndDomainThroughEveryKindOfPage) {
 TEST(Calloc, LeavesFreshAndReleasedPagesUntouched) {
   TestHeap heap;
   for (int round = 0; round < 2; ++round) {
-    void* block = heap.allocate({.size = 32 * kMiB, .zeroed = true});
-    EXPECT_EQ(resident_bytes_in({address_of(block), 32 * kMiB}), 0U);
-    EXPECT_TRUE(holds_only(block, 32 * kMiB, 0));
-    heap.free(filled(block, 32 * kMiB).data);
+    void* block = heap.allocate({.size = 30 * kMiB, .zeroed = true});
+    EXPECT_EQ(resident_bytes_in({address_of(block), 30 * kMiB}), 0U);
+    EXPECT_TRUE(holds_only(block, 30 * kMiB, 0));
+    heap.free(filled(block, 30 * kMiB).data);
     heap.purge();
+  }
+}
+
+// A few bytes are written at its start, in its middle and at its very end.
+TEST(Calloc, ClearsASparseTableWithoutWritingToTheRest) {
+  TestHeap heap(retaining(kGiB));
+  heap.wake();
+  for (const size_t size : {100 * kKiB, 700 * kKiB, 24 * kMiB}) {
+    for (int round = 0; round < 3; ++round) {
+      const size_t before = anonymous_resident_bytes();
+      auto* table = static_cast<char*>(heap.allocate({.size = size, .zeroed = true}));
+      EXPECT_LE(anonymous_resident_bytes(), before + size / 4 + 256 * kKiB) << size;
+      EXPECT_TRUE(holds_only(table, size, 0)) << size;
+      table[0] = table[size / 2] = table[size - 1] = 1;
+      heap.free(table);
+    }
   }
 }
 

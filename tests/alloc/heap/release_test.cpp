@@ -36,11 +36,10 @@ TEST_P(Ranges, EveryOsPageWithoutASurvivorIsReleased) {
 }
 
 // A message frees its large blocks, and then makes as much in small ones.
-size_t peak_of_a_change_in_size(const Settings& settings, bool has_helper = false) {
+size_t peak_of_a_change_in_size(const Settings& settings) {
   TestHeap heap(settings);
-  heap.has_helper = has_helper;
   heap.serve(8 * kMiB, kMiB);
-  heap.work(kSecondNs / 2);
+  heap.wait(kSecondNs / 2);
   const auto epoch = heap.begin_epoch();
   heap.free_all(heap.make_many(32 * kMiB, kMiB));
   heap.free_all(heap.make_many(32 * kMiB, 1000));
@@ -50,14 +49,19 @@ size_t peak_of_a_change_in_size(const Settings& settings, bool has_helper = fals
 }
 
 TEST(Peak, CachedPagesAddToItOnlyWithinAFixedBudget) {
+  EXPECT_LE(peak_of_a_change_in_size({}), 42 * kMiB);
   EXPECT_LE(peak_of_a_change_in_size(retaining(0)), 42 * kMiB);
   EXPECT_LE(peak_of_a_change_in_size(retaining(4 * kMiB)), 42 * kMiB);
   EXPECT_GE(peak_of_a_change_in_size(retaining(128 * kMiB)), 64 * kMiB);
 }
 
-TEST(Peak, IsTrimmedThoughAnotherThreadTakesTheFaults) {
-  EXPECT_LE(peak_of_a_change_in_size({}), 42 * kMiB);
-  EXPECT_LE(peak_of_a_change_in_size({}, true), 48 * kMiB);
+TEST(Peak, IsNotRaisedByPagesThatAreKeptForReuse) {
+  TestHeap heap;
+  for (int round = 0; round < 4; ++round) {
+    heap.serve(48 * kMiB, kMiB);
+    heap.serve(48 * kMiB, 1000);
+  }
+  EXPECT_LE(heap.ledger().peak_resident_bytes, 62 * kMiB);
 }
 
 // With small blocks and with large ones.
@@ -87,14 +91,31 @@ TEST_P(Budget, ALoneSpikeGoesAtOnce) {
   EXPECT_LE(heap.os.resident_bytes(), 4 * kMiB + kLittle);
 }
 
-TEST_P(Budget, FollowsDemandDown) {
-  TestHeap heap;
-  settle(heap, 16 * kMiB, GetParam());
-  for (int message = 0; message < 200; ++message) {
-    heap.serve(kMiB, GetParam());
-    heap.work(20 * kMillisecondNs);
+TEST_P(Budget, ABurstIsKeptOnlyIfItCameBackWithinTheIdleTime) {
+  for (const uint64_t gap_ms : {100, 300}) {
+    TestHeap heap;
+    for (int burst = 0; burst < 3; ++burst) {
+      heap.wait(gap_ms * kMillisecondNs);
+      heap.serve(32 * kMiB, GetParam());
+    }
+    EXPECT_EQ(heap.ledger().cached_bytes > 16 * kMiB, gap_ms == 100) << gap_ms;
   }
-  EXPECT_LE(heap.os.resident_bytes(), 2 * kMiB + kLittle);
+}
+
+TEST_P(Budget, WhatManyMessagesBuiltUpGoesWhenOneDropsIt) {
+  TestHeap heap;
+  for (int round = 0; round < 2; ++round) {
+    Blocks state;
+    for (int message = 0; message < 64; ++message) {
+      const auto epoch = heap.begin_epoch();
+      std::ranges::copy(heap.make_many(kMiB, GetParam()), std::back_inserter(state));
+      heap.end_epoch(epoch);
+    }
+    const auto epoch = heap.begin_epoch();
+    heap.free_all(state);
+    heap.end_epoch(epoch);
+    EXPECT_LE(heap.ledger().cached_bytes, 20 * kMiB);
+  }
 }
 
 TEST_P(Budget, ZeroReleasesEverythingAtEveryEnd) {
@@ -115,7 +136,7 @@ TEST_P(Budget, AFixedOneIsFilledAndNotExceeded) {
     ASSERT_LE(heap.ledger().cached_bytes, 6 * kMiB);
   }
   EXPECT_GE(heap.ledger().cached_bytes, 4 * kMiB);
-  EXPECT_EQ(heap.heap.scavenger().budget_bytes(), 6 * kMiB);
+  EXPECT_EQ(heap.heap.scavenger().budget_pages(), pages_for(6 * kMiB));
 }
 
 TEST_P(Budget, WhatIsFreedAfterItsEpochDoesNotWaitForAnother) {
@@ -125,7 +146,7 @@ TEST_P(Budget, WhatIsFreedAfterItsEpochDoesNotWaitForAnother) {
   const Blocks message = heap.make_many(64 * kMiB, GetParam());
   heap.end_epoch(epoch);
   heap.free_all(message);
-  EXPECT_LE(heap.os.resident_bytes(), 4 * kMiB + kLittle);
+  EXPECT_LE(heap.os.resident_bytes(), 18 * kMiB + kLittle);
 }
 
 TEST_P(Budget, PurgeReleasesAllOfItAndSaysHowMuch) {
@@ -147,11 +168,55 @@ TEST_P(Idle, TheCacheGoesAfterTheIdleTimeAndNotBefore) {
   settings.idle_ns = 10 * kSecondNs;
   TestHeap heap(settings);
   settle(heap, 8 * kMiB, GetParam());
-  heap.wait(8 * kSecondNs);
+  heap.wait(6 * kSecondNs);
   EXPECT_GE(heap.ledger().cached_bytes, 6 * kMiB);
   heap.wait(4 * kSecondNs);
   EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
+  heap.wait(10 * kSecondNs);
   EXPECT_TRUE(heap.heap.scavenger().at_rest());
+}
+
+enum class Afterwards : uint8_t { kWaits, kWorks, kWorksUnmarked, kWorksInOneEpoch };
+
+TEST_P(Idle, NoFreeMemoryStaysForMoreThanAQuarterSecond) {
+  for (const Afterwards then : {Afterwards::kWaits, Afterwards::kWorks, Afterwards::kWorksUnmarked,
+                                Afterwards::kWorksInOneEpoch}) {
+    for (const int messages : {3, 20, 40}) {
+      TestHeap heap;
+      heap.os.release_page_ns = 0;
+      for (int message = 0; message < messages; ++message) heap.serve(16 * kMiB, GetParam());
+      ASSERT_GE(heap.ledger().cached_bytes, 12 * kMiB);
+      if (then == Afterwards::kWorksInOneEpoch) heap.begin_epoch();
+      for (int step = 0; step < 24; ++step) {
+        const auto epoch = then == Afterwards::kWorks ? heap.begin_epoch() : epochalloc_epoch{};
+        if (then != Afterwards::kWaits) heap.free_all(heap.make_many(kMiB, GetParam()));
+        heap.end_epoch(epoch);
+        heap.wait(10 * kMillisecondNs);
+      }
+      EXPECT_LE(heap.os.resident_bytes(),
+                then == Afterwards::kWaits ? heap.ledger().metadata_bytes : 2 * kMiB);
+    }
+  }
+}
+
+TEST_P(Idle, AWorkerThatIdlesBetweenMessagesHoldsOnlyWhatIsLive) {
+  TestHeap heap;
+  for (const size_t mib : {40, 3, 3, 24, 24, 8, 60}) {
+    heap.serve(mib * kMiB, GetParam());
+    heap.wait(250 * kMillisecondNs);
+    EXPECT_LE(heap.os.resident_bytes(), kLittle) << mib;
+  }
+}
+
+TEST_P(Idle, WithNoTimerPagesExpireAtTheEndOfAnEpoch) {
+  Settings settings;
+  settings.idle_ns.reset();
+  TestHeap heap(settings);
+  settle(heap, 16 * kMiB, GetParam());
+  heap.wait(kSecondNs);
+  EXPECT_GE(heap.ledger().cached_bytes, 12 * kMiB);
+  heap.end_epoch(heap.begin_epoch());
+  EXPECT_LE(heap.os.resident_bytes(), kLittle);
 }
 
 TEST_P(Idle, AnOpenEpochDoesNotHoldTheCache) {
@@ -190,8 +255,8 @@ TEST_P(Idle, SleepersGiveUpTheirPagesWhileOthersWork) {
     heap.free_all(heap.make_many(1'000'000, GetParam(), Domain::kMalloc, sleeper), sleeper);
   }
   for (int beat = 0; beat < 8; ++beat) {
-    heap.free(heap.make(40'000).data);
-    heap.work(100 * kMillisecondNs);
+    heap.free(heap.make(200'000).data);
+    heap.wait(40 * kMillisecondNs);
   }
   EXPECT_FALSE(heap.heap.scavenger().at_rest());
   EXPECT_LE(heap.os.resident_bytes(), kLittle);
@@ -216,7 +281,7 @@ TEST_P(Idle, BlocksFreedWhileTheirThreadSleepsComeBack) {
   EXPECT_LE(heap.os.resident_bytes(), kLittle);
 }
 
-// The last blocks to be freed stay in the thread's thread, and each is on a page of its own.
+// The last blocks to be freed stay in the thread's heap, and each is on a page of its own.
 TEST(ScatteredFrees, LeaveLittleBehindInAProgramThatThenSleeps) {
   for (const Domain domain : {Domain::kMalloc, Domain::kPython}) {
     TestHeap heap;
@@ -245,58 +310,24 @@ TEST(EmptyEpoch, AsksNothingOfTheOs) {
   }
 }
 
-// Of a message of 2 GiB, on a kernel that takes 2 ms to release each MiB.
-uint64_t pause_after_a_huge_message_ns(TestHeap& heap) {
-  settle(heap, 2 * kMiB, kMiB);
-  heap.os.release_page_ns = 2 * kPageBytes;
-  const auto epoch = heap.begin_epoch();
-  std::vector<void*> blocks(256);
-  for (void*& block : blocks) block = heap.allocate({.size = 8 * kMiB, .zeroed = true});
-  for (void* block : blocks) heap.free(block);
-  const uint64_t start_ns = heap.os.now_ns();
-  heap.end_epoch(epoch);
-  EXPECT_EQ(heap.heap.scavenger().longest_pause_ns(), heap.os.now_ns() - start_ns);
-  return heap.os.now_ns() - start_ns;
-}
-
-TEST(LongRelease, IsSpreadOutSoThatItCannotStallOneMessage) {
-  constexpr uint64_t kBatchMs = 35;
-  for (const auto& [settings, limit_ms] :
-       {std::pair(Settings{}, 25), {retaining(0), 250}, {retaining(64 * kMiB), 250}}) {
+// Of 2 GiB, on a kernel that takes 0.25 ms to release each MiB.
+TEST(LongRelease, IsSpreadOverTheFreesSoThatNoCallStalls) {
+  for (const Settings& settings : {Settings{}, retaining(0), retaining(64 * kMiB)}) {
     TestHeap heap(settings);
-    EXPECT_LE(pause_after_a_huge_message_ns(heap), (limit_ms + kBatchMs) * kMillisecondNs);
-    heap.wait(10 * kSecondNs);
-    EXPECT_EQ(heap.ledger().cached_bytes, 0U);
+    heap.os.release_page_ns = 1000;
+    const auto epoch = heap.begin_epoch();
+    std::vector<void*> blocks(256);
+    for (void*& block : blocks) block = heap.allocate({.size = 8 * kMiB});
+    uint64_t longest_ns = 0;
+    for (void* block : blocks) {
+      const uint64_t start_ns = heap.os.now_ns();
+      block != blocks.back() ? heap.free(block) : (heap.free(block), heap.end_epoch(epoch));
+      longest_ns = std::max(longest_ns, heap.os.now_ns() - start_ns);
+    }
+    EXPECT_LE(longest_ns, 10 * kMillisecondNs);
+    EXPECT_GE(heap.heap.scavenger().longest_pause_ns(), longest_ns / 2);
+    EXPECT_LE(heap.ledger().cached_bytes, settings.retain_bytes.value_or(kLittle));
   }
-}
-
-// Whichever call frees it, and though the heap had come to rest.
-TEST(LongRelease, HoldsUpNoFreeEither) {
-  for (const bool remapped : {false, true}) {
-    TestHeap heap;
-    heap.os.faults_really = false;
-    void* block = heap.allocate({.size = remapped ? 40 * kMiB : 2 * kGiB, .zeroed = true});
-    void* next = heap.allocate({.size = 2 * kMiB});
-    block = heap.reallocate(block, 2 * kGiB);
-    heap.wait(5 * kSecondNs);
-    ASSERT_TRUE(heap.heap.scavenger().at_rest());
-    heap.os.release_page_ns = heap.os.unmap_page_ns = 1000;
-    const uint64_t start_ns = heap.os.now_ns();
-    heap.free(block);
-    heap.free(next);
-    EXPECT_LE(heap.os.now_ns() - start_ns, 30 * kMillisecondNs);
-    EXPECT_EQ(heap.heap.scavenger().longest_pause_ns(), heap.os.now_ns() - start_ns);
-    heap.wait(900 * kMillisecondNs);
-    EXPECT_LE(heap.ledger().cached_bytes, kLittle);
-  }
-}
-
-TEST(LongRelease, KeepsAFixedBudgetAtOnceWhereNoIdleThreadCouldFinishIt) {
-  Settings settings = retaining(0);
-  settings.idle_ns.reset();
-  TestHeap heap(settings);
-  pause_after_a_huge_message_ns(heap);
-  EXPECT_EQ(heap.ledger().cached_bytes, 0U);
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ TEST(Settings, HaveDefaultsThatAnEmptyValueKeeps) {
             "MY_EPOCHALLOC_RETAIN=x"});
   EXPECT_TRUE(reading.faults.empty());
   EXPECT_EQ(reading.settings.retain_bytes, std::nullopt);
-  EXPECT_EQ(reading.settings.idle_ns, kSecondNs);
+  EXPECT_EQ(reading.settings.idle_ns, 250 * kMillisecondNs);
   EXPECT_FALSE(reading.settings.disable);
   EXPECT_FALSE(reading.settings.check);
 }
@@ -74,20 +74,6 @@ TEST(Settings, Times) {
   EXPECT_EQ(accepted("EPOCHALLOC_IDLE=OFF").idle_ns, std::nullopt);
 }
 
-TEST(Settings, Shares) {
-  for (const char* text : {"5%", " 5 % ", "0.05", "'.05'", "5.0 Percent\r"}) {
-    EXPECT_EQ(parse_share(text), 0.05) << text;
-  }
-  EXPECT_EQ(parse_share("0"), 0);
-  EXPECT_EQ(parse_share("100%"), 1);
-  // A bare 5 could be meant as a percentage, and must not be taken for everything.
-  for (const char* text : {"5", "101%", "-1%", "0,05", "%", "1/10"}) {
-    EXPECT_EQ(parse_share(text), std::nullopt) << text;
-  }
-  const char* const environment[] = {"EPOCHALLOC_RELEASE_SHARE=2%", nullptr};
-  EXPECT_EQ(read_settings(environment, nullptr, nullptr).release_share, 0.02);
-}
-
 TEST(Settings, Switches) {
   for (const std::string text : {"1", "true", "True", "YES", " on "}) {
     EXPECT_TRUE(accepted("EPOCHALLOC_DISABLE=" + text).disable) << text;
@@ -102,7 +88,7 @@ TEST(Settings, AWrongValueIsNamedAndKeepsTheDefault) {
       {"EPOCHALLOC_RETAIN",
        {"lots", "-1", "M", ".", "1,5G", "1.2.3M", "64 M B", "64MM", "1e9", "0x40", "50%", "5s",
         "nan", "99999999999T", "18446744073709551616"}},
-      {"EPOCHALLOC_IDLE", {"soon", "-1s", "1m30s", "1:30", "64MiB", "9999999999h"}},
+      {"EPOCHALLOC_IDLE", {"soon", "never", "-1s", "1m30s", "1:30", "64MiB", "9999999999h"}},
       {"EPOCHALLOC_DISABLE", {"2", "maybe", "1 0"}},
   };
   for (const auto& [name, values] : cases) {
@@ -110,7 +96,7 @@ TEST(Settings, AWrongValueIsNamedAndKeepsTheDefault) {
       const Reading reading = read({std::string(name).append("=").append(value)});
       EXPECT_THAT(reading.faults, ElementsAre(AllOf(HasSubstr(name), HasSubstr(value))));
       EXPECT_EQ(reading.settings.retain_bytes, std::nullopt);
-      EXPECT_EQ(reading.settings.idle_ns, kSecondNs);
+      EXPECT_EQ(reading.settings.idle_ns, 250 * kMillisecondNs);
       EXPECT_FALSE(reading.settings.disable);
     }
   }

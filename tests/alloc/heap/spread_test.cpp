@@ -29,25 +29,25 @@ TEST_P(Spread, AnyThreadRefillsTheHolesThatAnotherLeft) {
   EXPECT_TRUE(all_intact(survivors));
 }
 
-TEST_P(Spread, FloodsThatEachLeaveASurvivorDoNotEachPinAChunk) {
-  constexpr size_t kFloodBytes = 8 * kMiB;
+TEST_P(Spread, BurstsThatEachLeaveASurvivorDoNotEachPinAChunk) {
+  constexpr size_t kBurstBytes = 8 * kMiB;
   TestHeap heap(retaining(0));
-  heap.os.offers_huge_pages = true;
+  heap.os.huge_pages = HugePageMode::kOnAdvice;
   // An earlier spike has left address space to wander into.
   std::vector<void*> spike(4096);
   for (void*& block : spike) block = heap.allocate({.size = 64 * kKiB, .zeroed = true});
   for (void* block : spike) heap.free(block);
 
   Blocks survivors;
-  for (int flood = 0; flood < 200; ++flood) {
+  for (int burst = 0; burst < 200; ++burst) {
     const auto epoch = heap.begin_epoch();
-    Blocks dying = heap.make_many(kFloodBytes, 800, GetParam());
+    Blocks dying = heap.make_many(kBurstBytes, 800, GetParam());
     survivors.push_back(dying.back());
     dying.pop_back();
     heap.free_all(dying);
     heap.end_epoch(epoch);
   }
-  EXPECT_LE(chunks_under(survivors), 5 * kFloodBytes / kChunkBytes);
+  EXPECT_LE(chunks_under(survivors), 5 * kBurstBytes / kChunkBytes);
   EXPECT_TRUE(all_intact(survivors));
 }
 

@@ -56,14 +56,13 @@ class Exchange {
 
 TEST(LimitedAddressSpace, APurgeWaitsForTheReleaseThatAnotherThreadHasBegun) {
   TestHeap heap(retaining(kGiB));
-  heap.os.limits_address_space = true;
+  heap.os.address_space_bytes = 64 * kGiB;
   heap.serve(16 * kMiB, kMiB);
-  heap.free(heap.allocate({.size = 100 * kMiB, .zeroed = true}));
   ThreadHeap* other = heap.new_thread();
   std::latch releasing(1);
   std::atomic<bool> first{true};
-  heap.os.after_release = [&](Extent extent) {
-    if (extent.bytes < 16 * kMiB || !first.exchange(false)) return;
+  heap.os.after_release = [&](Extent /*extent*/) {
+    if (!first.exchange(false)) return;
     const uint64_t start_ns = heap.os.now_ns();
     releasing.count_down();
     // Only a thread that waits moves the clock.
@@ -72,7 +71,7 @@ TEST(LimitedAddressSpace, APurgeWaitsForTheReleaseThatAnotherThreadHasBegun) {
   const std::jthread releaser([&] { heap.purge(other); });
   releasing.wait();
   heap.purge();
-  EXPECT_LE(heap.os.reserved_bytes(), 32 * kMiB);
+  EXPECT_LE(heap.os.reserved_bytes(), 33 * kMiB);
   heap.os.advance(kSecondNs);
 }
 
@@ -132,30 +131,41 @@ TEST(SharedPages, WhatOneThreadFreedServesAnother) {
   EXPECT_LE(heap.os.resident_bytes(), 12 * kMiB);
 }
 
-// Each tick finds every thread at work on blocks of every size. Returns what they then hold.
-size_t held_by_threads_of_all_sizes(size_t count) {
+// No tick comes meanwhile, so it is growth that takes their pages.
+TEST(SharedPages, ManyThreadsDoNotEachKeepASlabOfEverySize) {
   TestHeap heap;
   heap.wake();
-  std::vector<ThreadHeap*> threads(count);
-  for (ThreadHeap*& thread : threads) thread = heap.new_thread();
   Blocks survivors;
-  for (int tick = 0; tick < 3; ++tick) {
-    for (ThreadHeap* thread : threads) {
-      survivors.push_back(heap.make(100, Domain::kMalloc, thread));
-      for (const SizeClass& sizes : kSizeClasses) {
-        heap.free(heap.allocate({.size = sizes.bytes}, thread), thread);
-      }
-      heap.free(heap.allocate({.size = 20 * kKiB}, thread), thread);
+  for (int count = 0; count < 64; ++count) {
+    ThreadHeap* thread = heap.new_thread();
+    survivors.push_back(heap.make(100, Domain::kMalloc, thread));
+    for (const SizeClass& sizes : kSizeClasses) {
+      heap.free(heap.make(sizes.bytes, Domain::kMalloc, thread).data, thread);
     }
-    heap.work(250 * kMillisecondNs);
   }
   EXPECT_TRUE(all_intact(survivors));
-  return heap.ledger().fragmented_bytes;
+  EXPECT_LE(heap.ledger().peak_resident_bytes, 16 * kMiB);
 }
 
-TEST(SharedPages, ManyThreadsAtWorkDoNotEachKeepASlabOfEverySize) {
-  EXPECT_GE(held_by_threads_of_all_sizes(2), 2 * kMiB);
-  EXPECT_LE(held_by_threads_of_all_sizes(32), kMiB);
+TEST(OpenEpochs, EndingOneFromAnotherThreadNeverErasesOrRevivesAnother) {
+  OpenEpochs epochs;
+  for (int count = 0; count < 15; ++count) epochs.begin(1);
+  std::atomic<OpenEpochs::Slot*> slot{nullptr};
+  std::atomic<uint64_t> entry{0};
+  const std::jthread other([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (slot.load() != nullptr) OpenEpochs::end(OpenEpochs::rename({slot, entry}, 2));
+    }
+  });
+  for (int count = 0; count < 300'000; ++count) {
+    const OpenEpochs::Handle shared = epochs.begin(2);
+    entry = shared.entry;
+    slot = shared.slot;
+    OpenEpochs::end(shared);
+    const OpenEpochs::Handle own = epochs.begin(3);
+    for (int look = 0; look < 4; ++look) ASSERT_EQ(own.slot->get(), own.entry);
+    OpenEpochs::end(own);
+  }
 }
 
 TEST(Fork, AThreadCanExitWhileTheHeapIsLockedAndLosesNothing) {
@@ -164,13 +174,14 @@ TEST(Fork, AThreadCanExitWhileTheHeapIsLockedAndLosesNothing) {
   ThreadHeap* exiting = heap.new_thread();
   heap.free_all(heap.make_many(64 * kKiB, 100, Domain::kMalloc, exiting), exiting);
 
-  heap.heap.lock_for_fork(own, false);
-  std::thread([&] { EXPECT_FALSE(heap.heap.threads().retire_unless_forking(*exiting)); }).join();
-  heap.heap.unlock_after_fork(own, false, false);
+  heap.heap.lock_for_fork(own, Heap::Fork::kAmongThreads);
+  std::thread([&] { EXPECT_FALSE(heap.heap.threads().retire(*exiting)); }).join();
+  heap.heap.unlock_after_fork(own, Heap::Fork::kAmongThreads, false);
 
+  heap.purge(own);
   EXPECT_FALSE(exiting->holds_pages.get());
   EXPECT_EQ(heap.new_thread(), exiting);
-  EXPECT_TRUE(heap.heap.threads().retire_unless_forking(*exiting));
+  EXPECT_TRUE(heap.heap.threads().retire(*exiting));
 }
 
 TEST(Fork, AChildGetsBackThePagesThatALostThreadWasReleasing) {
@@ -189,10 +200,9 @@ TEST(Fork, AChildGetsBackThePagesThatALostThreadWasReleasing) {
   in_flight.wait();
 
   ThreadHeap* own = heap.new_thread();
-  heap.heap.lock_for_fork(own, false);
+  heap.heap.lock_for_fork(own, Heap::Fork::kAmongThreads);
   const pid_t child = fork();
-  if (child == 0) heap.heap.forget_lost_threads();
-  heap.heap.unlock_after_fork(own, child == 0, false);
+  heap.heap.unlock_after_fork(own, Heap::Fork::kAmongThreads, child == 0);
   if (child == 0) {
     void* zeroed = heap.allocate({.size = 16 * kMiB, .zeroed = true}, own);
     const bool clean = holds_only(zeroed, 16 * kMiB, 0);

@@ -71,11 +71,6 @@ size_t FakeOs::huge_page_faults() {
   return huge_pages_.fault_count();
 }
 
-uint64_t FakeOs::thread_cpu_ns() {
-  admit(Call::kOther);
-  return cpu_ns_;
-}
-
 size_t FakeOs::resident_bytes() {
   const std::lock_guard guard(mutex_);
   huge_pages_.catch_up();
@@ -110,6 +105,13 @@ Address FakeOs::map(size_t bytes) {
   return map_aligned(bytes);
 }
 
+Address FakeOs::map_block(size_t bytes, size_t alignment) {
+  expect_whole_pages({0, bytes});
+  if (!admit(Call::kMap)) return 0;
+  const std::lock_guard guard(mutex_);
+  return map_aligned(bytes, alignment);
+}
+
 void FakeOs::unmap(Extent extent) {
   admit(Call::kOther);
   const std::lock_guard guard(mutex_);
@@ -119,7 +121,6 @@ void FakeOs::unmap(Extent extent) {
     cut_from_mappings(extent);
   }
   huge_pages_.unmap(extent);
-  spend(extent.bytes / kPageBytes * unmap_page_ns);
   Os::unmap(extent);
 }
 
@@ -137,45 +138,33 @@ Address FakeOs::remap(Extent extent, size_t bytes) {
   expect_whole_pages(extent);
   if (!admit(Call::kRemap)) return 0;
   const std::lock_guard guard(mutex_);
-  const Address start = move_to_aligned(extent, bytes);
+  const Address start = map_aligned(bytes);
   if (start == 0) return 0;
+  // By copying, which sanitizers and emulators can follow.
+  std::memcpy(pointer_to(start), pointer_to(extent.start), extent.bytes);
+  huge_pages_.unmap(extent);
   cut_from_mappings(extent);
   Os::unmap(extent);
   return start;
 }
 
-Address FakeOs::move_out(Extent extent) {
-  expect_whole_pages(extent);
-  if (!admit(Call::kRemap)) return 0;
-  const std::lock_guard guard(mutex_);
-  const Address start = move_to_aligned(extent, extent.bytes);
-  if (start == 0) return 0;
-  huge_pages_.release(extent);
-  Os::release(extent);
-  return start;
-}
-
 // The kernel's own choice of address need not suit the page size that this pretends to have.
-Address FakeOs::map_aligned(size_t bytes) {
-  const Extent padded{Os::map(bytes + page_bytes_), bytes + page_bytes_};
-  if (padded.start == 0) return 0;
-  const Extent kept{round_up(padded.start, page_bytes_), round_up(bytes, kPageBytes)};
-  if (kept.start > padded.start) Os::unmap({padded.start, kept.start - padded.start});
-  Os::unmap({kept.end(), padded.end() - kept.end()});
-  mapped_[kept.start] = bytes;
-  return kept.start;
-}
-
-// By copying, which sanitizers and emulators can follow.
-Address FakeOs::move_to_aligned(Extent extent, size_t bytes) {
-  const Address start = map_aligned(bytes);
-  if (start != 0) std::memcpy(pointer_to(start), pointer_to(extent.start), extent.bytes);
+Address FakeOs::map_aligned(size_t bytes, size_t alignment) {
+  const Address start =
+      Os::map_block(round_up(bytes, kPageBytes), std::max(alignment, page_bytes_));
+  if (start == 0) return 0;
+  Os::advise_huge({start, bytes}, false);
+  mapped_[start] = bytes;
   return start;
 }
 
-bool FakeOs::address_space_is_limited() { return admit(Call::kOther) && limits_address_space; }
+size_t FakeOs::address_space_limit() {
+  admit(Call::kOther);
+  return address_space_bytes;
+}
 
-bool FakeOs::has_huge_pages() { return admit(Call::kOther) && offers_huge_pages; }
+// The real one asks the kernel only once.
+HugePageMode FakeOs::huge_page_mode() { return huge_pages; }
 
 bool FakeOs::release(Extent extent) {
   expect_whole_pages(extent);
@@ -193,24 +182,22 @@ bool FakeOs::release(Extent extent) {
     --within;
     if (extent.start >= within->first + within->second) return true;
     releases_.push_back(extent);
-    spend(extent.bytes / kPageBytes * release_page_ns);
+    advance(extent.bytes / kPageBytes * release_page_ns);
   }
   if (after_release) after_release(extent);
   return true;
 }
 
-bool FakeOs::populate(Extent extent) {
-  EXPECT_EQ(extent.start % page_bytes_, 0U);
-  if (!admit(Call::kPopulate)) return false;
-  spend(extent.bytes / kPageBytes * fault_page_ns);
-  return !faults_really || Os::populate(extent);
+void FakeOs::touch(Address page) {
+  advance(huge_fault_ns);
+  Os::touch(page);
 }
 
-void FakeOs::touch(Address page) {
-  const std::lock_guard guard(mutex_);
-  spend(huge_pages_.would_fault_whole(page) ? kChunkPages * huge_fault_page_ns
-                                            : page_bytes_ / kPageBytes * fault_page_ns);
-  if (faults_really) Os::touch(page);
+// Reading a page that is not resident would make mincore count it.
+bool FakeOs::holds_data(Address page) {
+  admit(Call::kOther);
+  const Address start = round_down(page, static_cast<size_t>(getpagesize()));
+  return resident_bytes_in({start, kPageBytes}) != 0 && Os::holds_data(page);
 }
 
 void FakeOs::advise_huge(Extent extent, bool wanted) {

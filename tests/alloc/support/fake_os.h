@@ -13,16 +13,7 @@
 
 namespace epochalloc::test {
 
-enum class Call : uint8_t {
-  kReserve,
-  kCommit,
-  kMap,
-  kRemap,
-  kRelease,
-  kPopulate,
-  kBarrier,
-  kOther
-};
+enum class Call : uint8_t { kReserve, kCommit, kMap, kRemap, kRelease, kBarrier, kOther };
 
 class FakeOs final : public Os {
  public:
@@ -34,23 +25,14 @@ class FakeOs final : public Os {
   // Set these while no other thread uses the heap. `fails` is asked before each call that can.
   std::function<bool(Call)> fails;
   std::function<void(Extent)> after_release;
-  bool offers_huge_pages = false;
-  bool limits_address_space = false;
+  HugePageMode huge_pages = HugePageMode::kNever;
+  size_t address_space_bytes = SIZE_MAX;
 
-  // What each 4 KiB costs, on the clock and in CPU time.
-  uint64_t fault_page_ns = 2000;
-  uint64_t huge_fault_page_ns = 200;
+  // What moves the clock: the fault of a huge page, and the release of 4 KiB.
+  uint64_t huge_fault_ns = 100'000;
   uint64_t release_page_ns = 400;
-  uint64_t unmap_page_ns = 0;
-  // Without this, faults take their time and leave the pages as they are.
-  bool faults_really = true;
 
   void advance(uint64_t duration_ns) { clock_ns_ += duration_ns; }
-  // The same, and counts as CPU time.
-  void spend(uint64_t duration_ns) {
-    advance(duration_ns);
-    cpu_ns_ += duration_ns;
-  }
 
   // Every call but for the page size and the time.
   size_t call_count() const { return call_count_; }
@@ -64,20 +46,18 @@ class FakeOs final : public Os {
 
   size_t page_bytes() override { return page_bytes_; }
   uint64_t now_ns() override { return clock_ns_; }
-  uint64_t thread_cpu_ns() override;
-  uint64_t process_cpu_ns() override { return thread_cpu_ns(); }
   void sleep_ns(uint64_t duration_ns) override;
   Address reserve(size_t bytes) override;
   bool commit(Extent extent) override;
   Address map(size_t bytes) override;
+  Address map_block(size_t bytes, size_t alignment) override;
   void unmap(Extent extent) override;
   Address remap(Extent extent, size_t bytes) override;
-  Address move_out(Extent extent) override;
-  bool address_space_is_limited() override;
+  size_t address_space_limit() override;
   bool release(Extent extent) override;
-  bool populate(Extent extent) override;
   void touch(Address page) override;
-  bool has_huge_pages() override;
+  bool holds_data(Address page) override;
+  HugePageMode huge_page_mode() override;
   void advise_huge(Extent extent, bool wanted) override;
   void split_huge(Address page) override;
   bool barrier_all_threads() override;
@@ -85,14 +65,12 @@ class FakeOs final : public Os {
  private:
   bool admit(Call call);
   void expect_whole_pages(Extent extent) const;
-  // These three hold the mutex.
-  Address map_aligned(size_t bytes);
-  Address move_to_aligned(Extent extent, size_t bytes);
+  // These two hold the mutex.
+  Address map_aligned(size_t bytes, size_t alignment = 0);
   void cut_from_mappings(Extent extent);
 
   const size_t page_bytes_;
   std::atomic<uint64_t> clock_ns_{1000 * kSecondNs};
-  std::atomic<uint64_t> cpu_ns_{1};
   std::atomic<size_t> call_count_{0};
 
   mutable std::mutex mutex_;  // guards what follows

@@ -9,11 +9,6 @@ namespace epochalloc::process {
 
 void background::start(const void* /*caller*/) { test::TestHeap::current().wake(); }
 
-void background::request_prefault() {
-  while (heap.pages().prefault()) {
-  }
-}
-
 constinit Relaxed<bool> host::follows_epochs;
 void host::after_growth(const void* /*caller*/) { heap.scavenger().forget_growth(); }
 void host::after_epoch() {}

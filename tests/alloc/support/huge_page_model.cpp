@@ -15,7 +15,9 @@ void HugePageModel::for_each_in(Extent extent, Visit visit) {
 
 void HugePageModel::catch_up(Address chunk, State& state) {
   if (!state.awaits_fault || resident_bytes_in({chunk, kChunkBytes}) == 0) return;
-  Os().populate({chunk, kChunkBytes});
+  for (Address page = chunk; page < chunk + kChunkBytes; page += kPageBytes) {
+    *pointer_to<volatile char>(page) = char{*pointer_to<volatile char>(page)};
+  }
   state.awaits_fault = false;
   state.huge = true;
   ++fault_count_;
@@ -52,11 +54,6 @@ void HugePageModel::release(Extent extent) {
 
 void HugePageModel::unmap(Extent extent) {
   chunks_.erase(chunks_.lower_bound(extent.start), chunks_.lower_bound(extent.end()));
-}
-
-bool HugePageModel::would_fault_whole(Address page) const {
-  const auto entry = chunks_.find(round_down(page, kChunkBytes));
-  return entry != chunks_.end() && entry->second.awaits_fault;
 }
 
 }  // namespace epochalloc::test

@@ -20,7 +20,6 @@ class HugePageModel {
   // Finds the chunks that have been written to since it last looked.
   void catch_up();
 
-  bool would_fault_whole(Address page) const;
   size_t fault_count() const { return fault_count_; }
   // Releases of part of a chunk that did not really free it.
   size_t futile_releases() const { return futile_releases_; }

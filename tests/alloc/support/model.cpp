@@ -12,11 +12,10 @@ constexpr size_t kMostLiveBytes = 24 * kMiB;
 }  // namespace
 
 Model::Model(Choose choose, size_t os_page_bytes)
-    : choose_(std::move(choose)), heap_(choose_settings(), os_page_bytes) {
-  heap_.os.offers_huge_pages = os_page_bytes == kPageBytes && choose_(2) == 1;
-  heap_.os.limits_address_space = choose_(2) == 1;
+    : choose_(std::move(choose)), heap_(choose_settings(), os_page_bytes, choose_(2) == 1) {
+  if (os_page_bytes == kPageBytes) heap_.os.huge_pages = static_cast<HugePageMode>(choose_(3));
+  if (choose_(2) == 1) heap_.os.address_space_bytes = 256 * kMiB;
   while (threads_.size() < kThreads) threads_.push_back(heap_.new_thread());
-  heap_.has_helper = choose_(2) == 1;
   heap_.sample_gap_bytes = choose_(2) == 1 ? 20 * kKiB : 0;
   failing_ = choose_(3) == 1;
   heap_.os.fails = [this](Call call) {
@@ -67,9 +66,9 @@ void Model::step() {
   } else if (choice < 97) {
     replace_thread();
   } else if (choice < 98) {
-    choose_(4) == 1 ? fork() : heap_.work(choose_(1600) * kMillisecondNs);
+    choose_(4) == 1 ? fork() : heap_.wait(choose_(100) * kMillisecondNs);
   } else {
-    heap_.wait(choose_(1600) * kMillisecondNs);
+    heap_.wait(choose_(600) * kMillisecondNs);
   }
   check_ledger();
   if (++steps_ % kStepsBetweenRecounts == 0) heap_.heap.recount();
@@ -88,8 +87,6 @@ void Model::allocate_burst() {
   const auto domain = static_cast<Domain>(choose_(kDomainCount));
   const size_t sizes[] = {choose_(600), choose_(100), choose_(3000)};
   const size_t kinds = 1 + choose_(std::size(sizes));
-  // Real floods start after megabytes, so the thread is made to believe that it is in one.
-  if (choose_(2) == 1) threads_[current_]->flood.restart(INT64_MIN / 2);
   for (size_t count = choose_(400); count > 0; --count) allocate({domain, sizes[count % kinds]});
 }
 
@@ -136,9 +133,8 @@ void Model::replace_thread() {
 
 // Goes on as the child, in which the other threads are lost.
 void Model::fork() {
-  heap_.heap.lock_for_fork(threads_[current_], false);
-  heap_.heap.forget_lost_threads();
-  heap_.heap.unlock_after_fork(threads_[current_], true, false);
+  heap_.heap.lock_for_fork(threads_[current_], Heap::Fork::kAmongThreads);
+  heap_.heap.unlock_after_fork(threads_[current_], Heap::Fork::kAmongThreads, true);
   for (size_t index = 0; index < kThreads; ++index) {
     if (index != current_) threads_[index] = heap_.new_thread();
   }

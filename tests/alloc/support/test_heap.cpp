@@ -26,11 +26,15 @@ void* allocate_as_a_hook_does(BlockRequest request) {
 
 }  // namespace
 
-TestHeap::TestHeap(const Settings& settings, size_t os_page_bytes)
+TestHeap::TestHeap(const Settings& settings, size_t os_page_bytes, bool is_new)
     : os(os_page_bytes), ticks_(settings.idle_ns.has_value()) {
   EXPECT_EQ(std::exchange(current_heap, this), nullptr);
   start_afresh(os);
   heap.configure(settings);
+  if (is_new) return;
+  Mappings& mappings = heap.pages().mappings();
+  const size_t bytes = Mappings::kMostThresholdBytes - kPageBytes;
+  mappings.free({mappings.create(bytes, kPageBytes, true), bytes});
 }
 
 TestHeap::~TestHeap() {
@@ -56,8 +60,6 @@ void TestHeap::wake() {
   const std::unique_lock guard(ticker_, std::try_to_lock);
   if (!guard || !heap.scavenger().at_rest()) return;
   heap.scavenger().wake();
-  heap.pages().set_helped(has_helper);
-  next_tick_ns_ = os.now_ns() + heap.scavenger().tick_interval_ns();
 }
 
 void TestHeap::sample(ThreadHeap& thread, const void* block) {
@@ -134,21 +136,17 @@ void TestHeap::serve(size_t total_bytes, size_t size) {
   const epochalloc_epoch epoch = begin_epoch();
   free_all(make_many(total_bytes, size));
   end_epoch(epoch);
-  work(kMillisecondNs);
+  wait(kMillisecondNs);
 }
 
-void TestHeap::pass(uint64_t duration_ns, bool busy) {
+void TestHeap::wait(uint64_t duration_ns) {
   const std::lock_guard guard(ticker_);
   Scavenger& scavenger = heap.scavenger();
   const uint64_t end_ns = os.now_ns() + duration_ns;
-  const auto move_to = [&](uint64_t time_ns) {
-    const uint64_t step_ns = minus_or_zero(time_ns, os.now_ns());
-    busy ? os.spend(step_ns) : os.advance(step_ns);
-  };
-  while (ticks_ && !scavenger.at_rest() && next_tick_ns_ <= end_ns) {
-    move_to(next_tick_ns_);
+  const auto move_to = [&](uint64_t time_ns) { os.advance(minus_or_zero(time_ns, os.now_ns())); };
+  while (ticks_ && !scavenger.at_rest() && scavenger.tick_due_ns() <= end_ns) {
+    move_to(scavenger.tick_due_ns());
     scavenger.tick();
-    next_tick_ns_ = os.now_ns() + scavenger.tick_interval_ns();
   }
   move_to(end_ns);
 }

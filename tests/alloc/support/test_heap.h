@@ -28,7 +28,9 @@ struct Costs {
 
 class TestHeap {
  public:
-  explicit TestHeap(const Settings& settings = {}, size_t os_page_bytes = kPageBytes);
+  // Unless it `is_new`, it has freed a large block before, so all under 32 MiB come from the pools.
+  explicit TestHeap(const Settings& settings = {}, size_t os_page_bytes = kPageBytes,
+                    bool is_new = false);
   TestHeap(const TestHeap&) = delete;
   TestHeap& operator=(const TestHeap&) = delete;
   // Recounts the heap.
@@ -49,12 +51,11 @@ class TestHeap {
   Blocks make_many(size_t total_bytes, size_t size, Domain domain = Domain::kMalloc,
                    ThreadHeap* thread = nullptr);
   void free_all(const Blocks& blocks, ThreadHeap* thread = nullptr);
-  // One epoch that fills `total_bytes` of blocks and frees them, and then a millisecond's work.
+  // One epoch that fills `total_bytes` of blocks and frees them, and then a millisecond's wait.
   void serve(size_t total_bytes, size_t size);
 
-  // These move the clock on, with the ticks that the background thread would make meanwhile.
-  void wait(uint64_t duration_ns) { pass(duration_ns, false); }
-  void work(uint64_t duration_ns) { pass(duration_ns, true); }
+  // Moves the clock on, with the ticks that the background thread would make meanwhile.
+  void wait(uint64_t duration_ns);
 
   ThreadHeap* new_thread() { return heap.threads().acquire(); }
   size_t usable_size(const void* block) const;
@@ -71,16 +72,12 @@ class TestHeap {
   Heap& heap = process::heap;
   // How much a thread allocates between samples, whose pages are tagged; 0 for none.
   int64_t sample_gap_bytes = 0;
-  // Whether the background thread prefaults. It then does so before the call that asked returns.
-  bool has_helper = false;
 
  private:
   ThreadHeap& become(ThreadHeap* thread);
-  void pass(uint64_t duration_ns, bool busy);
 
   ThreadHeap* default_thread_ = nullptr;
   std::mutex ticker_;  // one thread at a time wakes the heap or ticks
-  uint64_t next_tick_ns_ = 0;
   bool ticks_;
   std::set<Address> samples_;
 };

@@ -1,0 +1,1 @@
+"""Ordinary programs, drawn at random, under glibc and under epochalloc."""

@@ -1,0 +1,1 @@
+"""A whole service: several workers, with gaps between their messages."""
