@@ -52,6 +52,20 @@ void* allocate_during_lookup(BlockRequest request) {
   return block;
 }
 
+// Only the first page of a block's own mapping has a tag, so a pointer to a later one looks
+// foreign.
+void expect_outside_mappings(const void* block) {
+  const Address address = address_of(block);
+  const Address least = minus_or_zero(address, heap.pages().mappings().used_pages() * kPageBytes);
+  for (Address end = address; end > least && tables.map.region(end - 1) == nullptr;) {
+    end = round_down(end - 1, tables.map.was_own(end - 1) ? kPageBytes : kChunkBytes);
+    const Tag tag = tables.map.tag(end);
+    if (tag.kind() != Tag::Kind::kMapping) continue;
+    if (address >= end + tag.run_pages() * kPageBytes) return;
+    stop_on_misuse("free of an interior pointer", block);
+  }
+}
+
 }  // namespace
 
 void find_system_malloc() {
@@ -81,10 +95,12 @@ void* system_allocate(BlockRequest request) {
 
 void* system_reallocate(void* block, size_t size) {
   expect_foreign(block);
+  expect_outside_mappings(block);
   return functions().realloc.get()(block, size);
 }
 
 void system_free(void* block) {
+  expect_outside_mappings(block);
   const KeepErrno keep;
   // Null only while the lookup of free itself frees something, which is then left behind.
   if (auto* next_free = functions().free.get()) next_free(block);

@@ -72,24 +72,28 @@ bool HugePages::suit(size_t block_bytes) {
          kEvidencePerByte * std::max(block_bytes, kChunkBytes) <= filled_bytes_ && saved_ns_ >= 0;
 }
 
-// Returns the time saved against small pages, judging all the chunks by the first.
-int64_t HugePages::advise(Extent chunks) {
-  os_.advise_huge(chunks, true);
-  const uint64_t start_ns = os_.now_ns();
-  os_.touch(chunks.start);
-  const auto took_ns = static_cast<int64_t>(std::min(os_.now_ns() - start_ns, kLongestFaultNs));
-  return (kSmallPagesNs - took_ns) * static_cast<int64_t>(chunks.bytes / kChunkBytes);
-}
-
 void HugePages::begin_trial(Extent block, Extent huge_chunks) {
   const bool is_huge = huge_chunks.bytes != 0;
-  const auto pages = static_cast<int64_t>(block.bytes / kPageBytes);
-  const int64_t saving_ns = is_huge ? advise(huge_chunks) : pages * kRetryNsPerPage;
+  // Where the host gives huge pages unasked, a run gets those that it would get from glibc: every
+  // chunk that lies within it, but not the one in which it starts.
+  const Address first = round_up(block.start + 1, kChunkBytes);
+  const Address end = round_down(block.end(), kChunkBytes);
+  if (!is_huge && first < end && mode() == HugePageMode::kAlways) {
+    os_.advise_huge({first, end - first}, true);
+  }
+  int64_t saving_ns = static_cast<int64_t>(block.bytes / kPageBytes) * kRetryNsPerPage;
+  if (is_huge) {
+    os_.advise_huge(huge_chunks, true);
+    // The first fault stands for them all.
+    const uint64_t start_ns = os_.now_ns();
+    os_.touch(huge_chunks.start);
+    const auto took_ns = static_cast<int64_t>(std::min(os_.now_ns() - start_ns, kLongestFaultNs));
+    saving_ns = (kSmallPagesNs - took_ns) * static_cast<int64_t>(huge_chunks.bytes / kChunkBytes);
+  }
   if (block.bytes < kSampledPages * kPageBytes || mode() == HugePageMode::kNever) return;
   const Guard guard(lock_);
   // Small pages only pay off a debt.
-  if (is_huge || saved_ns_ < 0)
-    saved_ns_ = std::min(saved_ns_ + saving_ns, is_huge ? kMostSavedNs : 0);
+  saved_ns_ = std::min(saved_ns_ + saving_ns, is_huge ? kMostSavedNs : std::max(saved_ns_, 0L));
   for (Trial& slot : is_huge ? std::span<Trial>(trials_).subspan(1) : std::span(trials_, 1)) {
     if (slot.block.bytes != 0) continue;
     slot = {block, huge_chunks.bytes};

@@ -43,7 +43,6 @@ class HugePages {
   };
 
   void judge(Trial& trial, bool is_final);
-  int64_t advise(Extent chunks);
 
   Os& os_;
   Relaxed<bool> enabled_{true};

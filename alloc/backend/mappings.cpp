@@ -8,11 +8,6 @@ constexpr size_t kLeastHugeBytes = 2 * kChunkBytes;
 
 }  // namespace
 
-// One more OS page is readable, because vector kernels may read a little past a block.
-size_t Mappings::mapped_bytes(size_t block_bytes) const {
-  return round_up(block_bytes + 1, os_.page_bytes());
-}
-
 Address Mappings::create(size_t bytes, size_t alignment, bool zeroed) {
   // A table from calloc is often sparse, and a host set to "always" needs no advice.
   const bool may_be_huge =

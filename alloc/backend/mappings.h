@@ -37,7 +37,8 @@ class Mappings {
   // The kernel allows a process 65,530, and the program needs some.
   static constexpr size_t kMostMappings = 16'384;
 
-  size_t mapped_bytes(size_t block_bytes) const;
+  // More than the block is readable, because vector kernels may read a little past one.
+  size_t mapped_bytes(size_t bytes) const { return round_up(bytes + 1, os_.page_bytes()); }
 
   Os& os_;
   PageMap& map_;

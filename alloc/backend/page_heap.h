@@ -30,9 +30,6 @@ class PageHeap {
   }
   Mappings& mappings() { return mappings_; }
 
-  PagePool& pool_for(size_t pages) {
-    return pools_[pages >= kLargePages ? kLargePool : kSmallPool];
-  }
   // The pages' tags are already empty.
   void give(Extent run) { pools_[pool_at(run.start)].give({&run, 1}); }
 

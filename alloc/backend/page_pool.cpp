@@ -12,40 +12,36 @@ constexpr uint64_t kHugeFaultNs = 250;
 }  // namespace
 
 Grant PagePool::take(PageRequest request) {
-  std::optional<bool> huge;
-  if (!holds_large_) huge = false;
-  while (true) {
-    std::unique_lock guard(lock_);
-    Place place = find(View::kCached, request);
-    if (place.region == nullptr && request.least_pages < request.pages) {
-      place = find(View::kCached, {.pages = request.least_pages});
-      if (place.region != nullptr) {
-        place.range.end =
-            next_clear(place.range.end, place.region->page_count(), place.region->cached_words());
-      }
+  lock_.lock();
+  Place place = find(View::kCached, request);
+  if (place.region == nullptr && request.least_pages < request.pages) {
+    place = find(View::kCached, {.pages = request.least_pages});
+    if (const Region* region = place.region) {
+      place.range.end = next_clear(place.range.end, region->page_count(), region->cached_words());
     }
-    if (place.region == nullptr) {
-      if (!huge) {
-        guard.unlock();
-        huge = huge_pages_.suit(request.pages * kPageBytes);
-        continue;
-      }
-      place = find(View::kFree, request);
-    }
-    if (place.region != nullptr) return occupy(guard, place, request.most_runs, huge == true);
-    guard.unlock();
-    if (!add_region(request)) return {};
   }
+  if (place.region != nullptr) return occupy(place, request.most_runs, false);
+  lock_.unlock();
+
+  const bool huge = holds_large_ && huge_pages_.suit(request.pages * kPageBytes);
+  do {
+    lock_.lock();
+    place = find(View::kFree, request);
+    if (place.region != nullptr) return occupy(place, 1, huge);
+    lock_.unlock();
+  } while (add_region(request));
+  return {};
 }
 
 Grant PagePool::extend(Region& region, Address run_end, size_t pages) {
-  const Place place{&region, {region.page_of(run_end), region.page_of(run_end) + pages}};
-  if (place.range.end > region.page_count()) return {};
-  std::unique_lock guard(lock_);
-  if (next_set(place.range.first, place.range.end, region.used_words()) != place.range.end) {
-    return {};
+  const PageRange range{region.page_of(run_end), region.page_of(run_end) + pages};
+  if (range.end > region.page_count()) return {};
+  lock_.lock();
+  if (next_set(range.first, range.end, region.used_words()) == range.end) {
+    return occupy({&region, range}, 1, false);
   }
-  return occupy(guard, place, 1, false);
+  lock_.unlock();
+  return {};
 }
 
 void PagePool::give(std::span<const Extent> runs) {
@@ -74,9 +70,8 @@ PagePool::Place PagePool::find(View view, PageRequest request) const {
   return {};
 }
 
-// It drops the lock.
-Grant PagePool::occupy(std::unique_lock<PoolLock>& guard, Place place, size_t most_runs,
-                       bool huge) {
+// The caller holds the lock, and this drops it.
+Grant PagePool::occupy(Place place, size_t most_runs, bool huge) {
   Region& region = *place.region;
   PageRange range = place.range;
   const size_t pages = range.count();
@@ -107,14 +102,14 @@ Grant PagePool::occupy(std::unique_lock<PoolLock>& guard, Place place, size_t mo
   set_tagged(region.chunk((range.end - pages) / kChunkPages), true);
   // The program may advise huge pages on a run this long, as numpy does.
   if (pages >= kChunkPages) region.mark_huge(range);
-  guard.unlock();
+  lock_.unlock();
 
   const bool committed = commit_through(region, range.end);
   if (committed && grant.has_clean && holds_large_) {
-    choose_page_size(region.extent_of(range), region.extent_of(huge_chunks));
+    huge_pages_.begin_trial(region.extent_of(range), region.extent_of(huge_chunks));
   }
   if (committed && rest.empty()) return grant;
-  guard.lock();
+  const PoolGuard guard(lock_);
   if (!committed) region.give(range);
   if (!rest.empty()) region.give_to_keep(rest);
   return committed ? grant : Grant{};
@@ -142,17 +137,6 @@ PageRange PagePool::mark_faulted(Place place, bool huge) {
   counters_.refaulted_pages.add(refaulted);
   counters_.refault_ns.add(refaulted * (chunks.empty() ? kSmallFaultNs : kHugeFaultNs));
   return chunks;
-}
-
-void PagePool::choose_page_size(Extent run, Extent huge_chunks) {
-  huge_pages_.begin_trial(run, huge_chunks);
-  // Where the host gives huge pages unasked, a block gets those that it would get from glibc: every
-  // chunk that lies within it, but not the one in which it starts.
-  const Address first = round_up(run.start + 1, kChunkBytes);
-  const Address end = round_down(run.end(), kChunkBytes);
-  if (huge_chunks.bytes == 0 && first < end && huge_pages_.mode() == HugePageMode::kAlways) {
-    os_.advise_huge({first, end - first}, true);
-  }
 }
 
 void PagePool::recount() const {

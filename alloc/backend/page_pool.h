@@ -87,8 +87,8 @@ class alignas(kCacheLineBytes) PagePool {
   struct InFlight {
     struct Item {
       PageRange range;
-      PageRange huge_chunks;  // whose advice is withdrawn first, or else it would outlive the pages
-      PageRange split_range;  // the part that lies in a huge page
+      PageRange huge_chunks = {};  // whose advice is withdrawn first, or it would outlive the pages
+      PageRange split_range = {};  // the part that lies in a huge page
       size_t cached_pages = 0;
       bool whole_chunks = false;
       bool released = false;
@@ -102,9 +102,8 @@ class alignas(kCacheLineBytes) PagePool {
   class Release;
 
   Place find(View view, PageRequest request) const;
-  Grant occupy(std::unique_lock<PoolLock>& guard, Place place, size_t most_runs, bool huge);
+  Grant occupy(Place place, size_t most_runs, bool huge);
   PageRange mark_faulted(Place place, bool huge);
-  void choose_page_size(Extent run, Extent huge_chunks);
 
   bool begin_release(bool waits);
   size_t land_release();
@@ -112,6 +111,7 @@ class alignas(kCacheLineBytes) PagePool {
   bool commit_through(Region& region, size_t end_page);
   bool add_region(PageRequest request);
   Region* map_region(size_t span_bytes, size_t needed_bytes);
+  Region* take_unused_region();
   void set_tagged(Chunk& chunk, bool tagged);
 
   Os& os_;

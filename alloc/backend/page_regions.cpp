@@ -46,9 +46,6 @@ bool PagePool::add_region(PageRequest request) {
   const size_t wanted_bytes = std::max(
       needed_bytes, std::min(usual_bytes, round_up(limit_bytes / kRegionDivisor, kChunkBytes)));
   Region* region = map_region(wanted_bytes, needed_bytes);
-  if (region == nullptr && wanted_bytes > needed_bytes) {
-    region = map_region(needed_bytes, needed_bytes);
-  }
   if (region == nullptr) return false;
 
   const PoolGuard guard(lock_);
@@ -83,40 +80,33 @@ Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
 void PagePool::unmap_unused_regions() {
   // A region that another thread is releasing pages from does not look empty until that is done.
   if (!begin_release(true)) return;
-  Region* unused = nullptr;
-  {
-    const PoolGuard guard(lock_);
-    for (Region** link = &regions_; *link != nullptr;) {
-      Region* region = *link;
-      if (!region->unused()) {
-        link = &region->next;
-        continue;
-      }
-      for (size_t first = 0; first < region->page_count(); first += kChunkPages) {
-        Chunk& chunk = region->chunk(first / kChunkPages);
-        if (chunk.cached_pages != 0) region->mark_clean({first, first + kChunkPages});
-        set_tagged(chunk, false);
-      }
-      map_.set_region(region->span(), nullptr);
-      reserved_bytes_.subtract(region->span().bytes);
-      tally_.unused_bytes.subtract(region->span().bytes);
-      metadata_bytes_.subtract(kPageBytes);
-      *link = region->next;
-      region->next = unused;
-      unused = region;
-    }
-  }
-  while (unused != nullptr) {
-    const Extent span = unused->span();
-    const Extent record{address_of(unused), Region::record_bytes(span.bytes)};
-    unused = unused->next;
+  while (Region* region = take_unused_region()) {
+    const Extent span = region->span();
     huge_pages_.judge_before_release(span);
     // The tags go first: once the span is unmapped, another region may take its place.
     map_.release_tags(span, os_);
     os_.unmap({span.start, span.bytes + os_.page_bytes()});
-    os_.unmap(record);
+    os_.unmap({address_of(region), Region::record_bytes(span.bytes)});
   }
   releaser_.unlock();
+}
+
+Region* PagePool::take_unused_region() {
+  const PoolGuard guard(lock_);
+  Region** link = &regions_;
+  while (*link != nullptr && !(*link)->unused()) link = &(*link)->next;
+  Region* region = *link;
+  if (region == nullptr) return nullptr;
+  for (size_t first = 0; first < region->page_count(); first += kChunkPages) {
+    Chunk& chunk = region->chunk(first / kChunkPages);
+    if (chunk.cached_pages != 0) region->mark_clean({first, first + kChunkPages});
+    set_tagged(chunk, false);
+  }
+  map_.set_region(region->span(), nullptr);
+  reserved_bytes_.subtract(region->span().bytes);
+  tally_.unused_bytes.subtract(region->span().bytes);
+  metadata_bytes_.subtract(kPageBytes);
+  return std::exchange(*link, region->next);
 }
 
 void PagePool::set_tagged(Chunk& chunk, bool tagged) {

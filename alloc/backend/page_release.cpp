@@ -20,26 +20,17 @@ constexpr size_t kFewestPagesToUntag = 4 * kChunkPages;
 // reverse of the order in which pages are taken.
 class PagePool::Release {
  public:
-  // Cheapest first, both to release and to fault in again.
-  enum class Pass : uint8_t { kWholeChunks, kLoosePages, kHugePagesToSplit };
-
-  Release(PagePool& pool, Pass pass, Cached which, size_t& wanted_pages)
-      : pool_(pool),
-        batch_(pool.in_flight_),
-        pass_(pass),
-        which_(which),
-        wanted_pages_(wanted_pages) {}
+  Release(PagePool& pool, Cached which, bool whole_chunks, size_t& wanted_pages)
+      : pool_(pool), which_(which), whole_chunks_(whole_chunks), wanted_pages_(wanted_pages) {}
 
   // False when the pass has nothing more to give.
   bool pick() {
     if (wanted_pages_ == 0) return false;
     const PoolGuard guard(pool_.lock_);
-    while (true) {
-      if (end_page_ == 0 && !step_to_older_region()) return false;
+    while (batch_.count == 0 && wanted_pages_ > 0 && (end_page_ != 0 || step_to_older_region())) {
       pick_in_region();
-      if (batch_.count > 0) return true;
-      if (wanted_pages_ == 0) return false;
     }
+    return batch_.count > 0;
   }
 
   void advise() {
@@ -66,10 +57,6 @@ class PagePool::Release {
 
  private:
   uint64_t vacant_word(size_t index) const { return region_->vacant_word(which_, index); }
-  bool is_vacant(PageRange range) const {
-    const auto vacant = [this](size_t index) { return vacant_word(index); };
-    return next_clear(range.first, range.end, vacant) == range.end;
-  }
   bool wants_more() const {
     return wanted_pages_ > 0 && batch_.count < std::size(batch_.items) &&
            batch_.cached_pages.get() < kMostPagesPerBatch;
@@ -93,16 +80,11 @@ class PagePool::Release {
       if (end_chunk == 0) return;
       const PageRange whole{(end_chunk - 1) * kChunkPages, end_chunk * kChunkPages};
       const Chunk& chunk = region_->chunk(end_chunk - 1);
-      size_t next_end = whole.first;
-      if (pass_ == Pass::kWholeChunks) {
-        // Advising all of it, clean pages too, lets the kernel free its page table.
-        if ((chunk.huge || chunk.cached_pages <= wanted_pages_) && is_vacant(whole))
-          add(whole, true);
-      } else if (chunk.huge == (pass_ == Pass::kHugePagesToSplit) || end_page_ != whole.end) {
-        // A chunk that the last batch stopped in is finished, though it is no longer huge.
-        next_end = pick_runs({whole.first, end_page_});
-      }
-      end_page_ = next_end;
+      end_page_ = whole_chunks_ ? whole.first : pick_runs({whole.first, end_page_});
+      if (!whole_chunks_ || (!chunk.huge && chunk.cached_pages > wanted_pages_)) continue;
+      // Advising all of it, clean pages too, lets the kernel free its page table.
+      const auto vacant = [this](size_t index) { return vacant_word(index); };
+      if (next_clear(whole.first, whole.end, vacant) == whole.end) add(whole);
     }
   }
 
@@ -119,12 +101,12 @@ class PagePool::Release {
       // Clean pages between cached ones ride along, which makes one call of several.
       const size_t first = next_set(past_last_set(within.first, end, taken), end, cached);
       within.end = std::max(first, minus_or_zero(end, round_up(wanted_pages_, os_page_pages)));
-      add({within.end, end}, false);
+      add({within.end, end});
     }
     return within.end;
   }
 
-  void add(PageRange range, bool whole_chunk) {
+  void add(PageRange range) {
     const size_t chunk_first = round_down(range.first, kChunkPages);
     const bool was_huge = std::exchange(region_->chunk(chunk_first / kChunkPages).huge, false);
     const size_t cached_pages = region_->count_dirty(range);
@@ -135,9 +117,8 @@ class PagePool::Release {
 
     // A huge page that must be split starts a new item, since the split comes first.
     if (batch_.count == 0 || batch_.items[batch_.count - 1].range.first != range.end ||
-        (was_huge && !whole_chunk)) {
-      batch_.items[batch_.count++] = {
-          .range = range, .huge_chunks = {}, .split_range = {}, .whole_chunks = whole_chunk};
+        (was_huge && !whole_chunks_)) {
+      batch_.items[batch_.count++] = {.range = range, .whole_chunks = whole_chunks_};
     }
     InFlight::Item& item = batch_.items[batch_.count - 1];
     item.range.first = range.first;
@@ -149,9 +130,9 @@ class PagePool::Release {
   }
 
   PagePool& pool_;
-  InFlight& batch_;
-  const Pass pass_;
+  InFlight& batch_ = pool_.in_flight_;
   const Cached which_;
+  const bool whole_chunks_;
   size_t& wanted_pages_;
   Region* region_ = nullptr;
   size_t end_page_ = 0;
@@ -205,9 +186,9 @@ size_t PagePool::release(Cached which, size_t most_pages, bool waits) {
     retry_refused();
   }
   size_t released = 0;
-  for (const Release::Pass pass : {Release::Pass::kWholeChunks, Release::Pass::kLoosePages,
-                                   Release::Pass::kHugePagesToSplit}) {
-    for (Release batches(*this, pass, which, wanted_pages); batches.pick();) {
+  // Whole chunks go first: they are cheaper, both to release and to fault in again.
+  for (const bool whole_chunks : {true, false}) {
+    for (Release batches(*this, which, whole_chunks, wanted_pages); batches.pick();) {
       batches.advise();
       released += land_release();
     }

@@ -1,7 +1,6 @@
 #include "alloc/backend/region.h"
 
 #include <algorithm>
-#include <array>
 
 namespace epochalloc {
 namespace {
@@ -198,7 +197,7 @@ void Region::mark_used(PageRange range) {
 void Region::mark_free(PageRange range) {
   EPOCHALLOC_ASSERT(next_clear(range.first, range.end, used_words()) == range.end);
   edit(range, [](Chunk& chunk, size_t word, uint64_t mask) { chunk.used.words[word] &= ~mask; });
-  forget_failed_searches();
+  no_run_of_ = {};
 }
 
 void Region::mark_huge(PageRange range) {
@@ -210,7 +209,7 @@ void Region::mark_huge(PageRange range) {
 void Region::mark_dirty(PageRange range) {
   edit({round_down(range.first, os_page_pages_), round_up(range.end, os_page_pages_)},
        [](Chunk& chunk, size_t word, uint64_t mask) { chunk.dirty.words[word] |= mask; });
-  forget_failed_searches();
+  no_run_of_ = {};
 }
 
 void Region::mark_clean(PageRange range) {
@@ -227,8 +226,6 @@ void Region::note_change(size_t chunk_index) {
   update(View::kCached, chunk.cached_pages != 0);
   update(View::kFree, chunk.used_pages != kChunkPages);
 }
-
-void Region::forget_failed_searches() { std::ranges::fill(no_run_of_, 0); }
 
 uint64_t Region::whole_os_pages(uint64_t pages) const {
   if (os_page_pages_ <= 1) return pages;

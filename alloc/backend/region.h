@@ -1,6 +1,7 @@
 // One reservation of address space, and the state of each page in it.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "alloc/base/bits.h"
@@ -129,7 +130,6 @@ class Region {
   Chunk& aged(Chunk& chunk) const;
   uint64_t recent_word(Chunk& chunk, size_t word) const;
   void note_change(size_t chunk_index);
-  void forget_failed_searches();
   uint64_t whole_os_pages(uint64_t pages) const;
   uint64_t* candidates(View view) const {
     return candidates_ + static_cast<size_t>(view) * candidate_words_;
@@ -140,7 +140,7 @@ class Region {
   bool holds_large_;
   PageTally& tally_;
   size_t used_pages_ = 0;
-  size_t no_run_of_[kViewCount] = {};  // a length that the view is known to lack; 0 if unknown
+  std::array<size_t, kViewCount> no_run_of_ = {};  // a length that the view lacks; 0 if unknown
   size_t candidate_words_;
   uint64_t* candidates_;  // per view, a bit for each chunk that has a page in it
   Chunk* chunks_;

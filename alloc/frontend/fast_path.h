@@ -24,8 +24,8 @@ EPOCHALLOC_INLINE void* take_block(Bin& bin) {
 // Returns the block's bytes; 0 if no live block starts there.
 EPOCHALLOC_INLINE size_t free_in_slab(ThreadHeap& thread, Tag tag, Address block) {
   Slab& slab = *Slab::of(tag);
-  const auto bytes = opaque<size_t>(thread.slot_sizes[tag.bin()].bytes);
-  const auto reciprocal = opaque<uint64_t>(thread.slot_sizes[tag.bin()].reciprocal);
+  const auto bytes = opaque<size_t>(class_of_bin(tag.bin()).bytes);
+  const auto reciprocal = opaque<uint64_t>(class_of_bin(tag.bin()).reciprocal);
   const uint64_t scaled = tag.offset_in_slab(block) * reciprocal;
   if (static_cast<uint32_t>(scaled) >= static_cast<uint32_t>(reciprocal)) [[unlikely]] {
     return 0;

@@ -132,10 +132,8 @@ class Heap {
   // Walks every page, and asserts that the bitmaps agree with the ledger. No other thread may be in
   // the heap. It does nothing unless assertions are compiled in.
   void recount();
-  uint64_t lock_acquisitions() {
-    uint64_t count = 0;
-    for (const PoolLock* lock : pool_locks()) count += lock->acquisitions();
-    return count;
+  std::array<PoolLock*, 1 + kPoolCount> pool_locks() {
+    return {&slabs_.lock(), &pages_.pool(kSmallPool).lock(), &pages_.pool(kLargePool).lock()};
   }
 
   enum class Fork : uint8_t {
@@ -151,9 +149,6 @@ class Heap {
   Scavenger& scavenger() { return scavenger_; }
 
  private:
-  std::array<PoolLock*, 1 + kPoolCount> pool_locks() {
-    return {&slabs_.lock(), &pages_.pool(kSmallPool).lock(), &pages_.pool(kLargePool).lock()};
-  }
   BlockInfo describe_or_stop(const void* block) const;
   BlockInfo describe_live(const void* block) const;
   void count(ThreadHeap* thread, Domain domain, size_t from_bytes, size_t to_bytes);
@@ -163,7 +158,7 @@ class Heap {
   void let_go(ThreadHeap* thread, void* block);
 
   // In runs.cpp.
-  Grant take_pages(ThreadHeap& thread, PagePool& pool, PageRequest request);
+  Grant take_pages(ThreadHeap& thread, size_t pool, PageRequest request);
   Grant take_for_cache(ThreadHeap& thread, PageRequest request);
   Grant take_run(ThreadHeap& thread, PageRequest request);
   void make_room(ThreadHeap& thread);
@@ -186,8 +181,7 @@ class Heap {
   Relaxed<bool> checking_;
   Relaxed<size_t> peak_resident_bytes_;
 
-  // Each thread heap counts its own live bytes, and reports their sum in steps, for the peak's
-  // sake.
+  // Each thread heap counts its own live bytes, and reports them in steps, for the peak's sake.
   alignas(kCacheLineBytes) Relaxed<int64_t> reported_live_bytes_;
   Relaxed<int64_t> peak_live_bytes_;
   Relaxed<int64_t> heapless_live_bytes_[kDomainCount];

@@ -32,7 +32,9 @@ class RunCache {
     return run;
   }
 
-  void flush(PageMap& map, PageReturns& returns) {
+  void flush(PageHeap& heap) {
+    PageMap& map = heap.map();
+    PageReturns returns(heap);
     std::exchange(lengths_, {}).for_each_set([&](size_t index) {
       for (const size_t pages = index + 1; has(pages);) {
         const Address run = pop(map, pages);

@@ -13,8 +13,8 @@ constexpr size_t kBlankBytesToDiscard = 512 * kKiB;
 
 }  // namespace
 
-Grant Heap::take_pages(ThreadHeap& thread, PagePool& pool, PageRequest request) {
-  const Grant grant = pool.take(request);
+Grant Heap::take_pages(ThreadHeap& thread, size_t pool, PageRequest request) {
+  const Grant grant = pages_.pool(pool).take(request);
   if (grant.has_clean) scavenger_.after_growth(&thread, request.pages);
   return grant;
 }
@@ -23,16 +23,14 @@ Grant Heap::take_pages(ThreadHeap& thread, PagePool& pool, PageRequest request) 
 Grant Heap::take_for_cache(ThreadHeap& thread, PageRequest request) {
   {
     const HeapVisit visit(threads_, thread);
-    if (thread.runs.pages() > kMostPagesKeptOnMiss) {
-      PageReturns returns(pages_);
-      thread.runs.flush(pages_.map(), returns);
-    }
+    if (thread.runs.pages() > kMostPagesKeptOnMiss) thread.runs.flush(pages_);
     if (request.pages <= RunCache::kLongestRunPages &&
         request.pages % request.alignment_pages == 0) {
       request.most_runs = thread.runs.note_miss(request.pages, scavenger_.run_cache_pages() / 2);
     }
   }
-  const Grant grant = take_pages(thread, pages_.pool_for(request.pages), request);
+  const size_t pool = request.pages >= PageHeap::kLargePages ? kLargePool : kSmallPool;
+  const Grant grant = take_pages(thread, pool, request);
   if (grant.start == 0 || grant.runs == 1) return grant;
   const HeapVisit visit(threads_, thread);
   thread.holds_pages.set(true);
@@ -49,8 +47,8 @@ void Heap::make_room(ThreadHeap& thread) {
 }
 
 Grant Heap::take_from_any_pool(ThreadHeap& thread, PageRequest request) {
-  const Grant grant = take_pages(thread, pages_.pool(kSmallPool), request);
-  return grant.start != 0 ? grant : take_pages(thread, pages_.pool(kLargePool), request);
+  const Grant grant = take_pages(thread, kSmallPool, request);
+  return grant.start != 0 ? grant : take_pages(thread, kLargePool, request);
 }
 
 void* Heap::allocate_pages(ThreadHeap& thread, BlockRequest block) {
@@ -119,8 +117,7 @@ void Heap::free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind) {
   if (kind == Tag::Kind::kMapping) {
     // The tag goes first: once the block is unmapped, another may take its place.
     pages_.map().set_tag(run.start, {});
-    const Scavenger::Pause pause(scavenger_);
-    return pages_.mappings().free(run);
+    return scavenger_.pause([&] { pages_.mappings().free(run); });
   }
   if (thread == nullptr ||
       pages > std::min(RunCache::kLongestRunPages, scavenger_.run_cache_pages())) {
@@ -129,8 +126,7 @@ void Heap::free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind) {
   }
   const HeapVisit visit(threads_, *thread);
   if (thread->runs.pages() + pages > scavenger_.run_cache_pages()) {
-    PageReturns returns(pages_);
-    thread->runs.flush(pages_.map(), returns);
+    thread->runs.flush(pages_);
     ++thread->overflows;
   }
   thread->runs.push(pages_.map(), run.start, pages);
@@ -141,27 +137,15 @@ void Heap::free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind) {
 void* Heap::resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t size) {
   const Extent old{address_of(block), info.usable_bytes};
   const size_t bytes = round_up(size, kPageBytes);
-  if (info.kind == Tag::Kind::kMapping) {
-    const bool stays = 2 * bytes >= Mappings::kLeastThresholdBytes;
-    return stays ? resize_in_place(&thread, block, info, bytes) : nullptr;
-  }
-  // A block stays in its pool until it is well over the line between them.
-  const size_t pool = pages_.pool_at(old.start);
-  const size_t pages = bytes / kPageBytes;
-  if (pool == kLargePool ? 2 * pages < PageHeap::kLargePages : pages > 2 * PageHeap::kLargePages) {
-    return nullptr;
-  }
-  if (bytes <= old.bytes) {
-    // It keeps what it was given to grow into.
-    return size_to_grow_into(bytes, bytes) >= old.bytes
-               ? block
-               : resize_in_place(&thread, block, info, bytes);
-  }
+  if (info.kind == Tag::Kind::kMapping) return resize_in_place(&thread, block, info, bytes);
+  // It keeps the room that it was given to grow into.
+  if (bytes <= old.bytes && size_to_grow_into(bytes, bytes) >= old.bytes) return block;
+  if (bytes <= old.bytes) return resize_in_place(&thread, block, info, bytes);
   if (pages_.mappings().suit(bytes)) return nullptr;
 
   Region& region = *pages_.map().region(old.start);
   const size_t more_pages = (bytes - old.bytes) / kPageBytes;
-  const Grant grant = pages_.pool(pool).extend(region, old.end(), more_pages);
+  const Grant grant = pages_.pool(pages_.pool_at(old.start)).extend(region, old.end(), more_pages);
   if (grant.start == 0) return nullptr;
   if (grant.has_clean) scavenger_.after_growth(&thread, more_pages);
   count(&thread, info.domain, old.bytes, 0);

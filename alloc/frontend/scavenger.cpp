@@ -79,11 +79,13 @@ size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
   return released;
 }
 
-void Scavenger::release_excess(size_t margin_pages, size_t keep_pages) {
-  const Pause pause(*this);
-  release(Cached::kUsedOnce, spare_pages() - minus_or_zero(used_once_excess(), margin_pages));
-  // A budget that was set by hand is a promise.
-  release(Cached::kAll, keep_pages, is_fixed());
+// Releases up to `used_once_pages` of those, and then any that are over `keep_pages`.
+void Scavenger::release_excess(size_t used_once_pages, size_t keep_pages) {
+  pause([&] {
+    release(Cached::kUsedOnce, minus_or_zero(spare_pages(), used_once_pages));
+    // A budget that was set by hand is a promise.
+    release(Cached::kAll, keep_pages, is_fixed());
+  });
 }
 
 void Scavenger::age(size_t ticks) {
@@ -106,11 +108,11 @@ void Scavenger::release_expired() {
 
 void Scavenger::after_free() {
   const size_t spare = spare_pages();
-  const size_t batch_pages = at_rest() ? 0 : kBatchPages;
+  const size_t batch_pages = at_rest() || !has_timer_.get() ? 0 : kBatchPages;
   if (spare > kSlackPages &&
       (spare - kSlackPages > std::min(most_pages() + batch_pages, ceiling_pages_.get()) ||
        used_once_excess() > kSlackPages + batch_pages)) [[unlikely]] {
-    release_excess(batch_pages / 2, most_pages());
+    release_excess(minus_or_zero(used_once_excess(), batch_pages / 2), most_pages());
   }
   for (PagePool& pool : pages_.pools()) {
     if (pool.hoards_address_space()) pool.unmap_unused_regions();
@@ -121,7 +123,7 @@ void Scavenger::after_growth(ThreadHeap* own, size_t pages) {
   grown_.set(true);
   if (at_rest() && grown_pages_.add_shared(pages) >= kPagesToWake) wants_waking_.set(true);
   if (threads_.count() > kMostUnsweptHeaps) sweep(own);
-  if (!has_timer_.get() && !is_fixed() && !at_rest()) release_expired();
+  if (expires_inline()) release_expired();
   keep_peak();
 }
 
@@ -145,11 +147,8 @@ void Scavenger::keep_peak() {
   const size_t peak_pages = peak_used_pages_.get();
   const size_t room_pages = minus_or_zero(peak_pages, used_pages) + kPeakAllowancePages +
                             peak_pages / kPeakAllowanceDivisor;
-  if (const size_t keep = std::max(room_pages, least_pages()); spare_pages() > keep + kChunkPages) {
-    const Pause pause(*this);
-    release(Cached::kUsedOnce, keep);
-    release(Cached::kAll, keep);
-  }
+  const size_t keep = std::max(room_pages, least_pages());
+  if (spare_pages() > keep + kChunkPages) release_excess(spare_pages() - keep, keep);
   peak_dirty_pages_.raise_to(pages_.dirty_pages());
 }
 
@@ -166,7 +165,7 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
   {
     const HeapVisit visit(threads_, own);
     if (own.overflows != 0 || (keeps_nothing && own.runs.pages() >= kRunCachePagesAtRest)) {
-      blocks_.trim(own);
+      blocks_.flush(own, true);
     }
     overflows = std::exchange(own.overflows, 0);
   }
@@ -181,14 +180,15 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (own != nullptr) trim_at_epoch_end(*own);
-  if (!has_timer_.get() && !is_fixed() && !at_rest()) release_expired();
+  if (expires_inline()) release_expired();
   const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
   if (const uint64_t earlier = taken_pages_at_end_.get(); taken_pages > earlier) {
     taken_pages_at_end_.set(taken_pages);
     message_pages_[tick_.get() % kTicksToExpire].raise_to(taken_pages - earlier);
   }
   if (spare_pages() > budget_pages() || used_once_excess() > kMarginPages + kSlackPages) {
-    release_excess(kMarginPages, budget_pages());
+    release_excess(minus_or_zero(used_once_excess(), is_fixed() ? 0 : kMarginPages),
+                   budget_pages());
   }
 }
 
@@ -200,25 +200,22 @@ void Scavenger::gather(ThreadHeap* own) {
   }
 }
 
-size_t Scavenger::release_all(ThreadHeap* own) {
-  gather(own);
-  for (PagePool& pool : pages_.pools()) pool.retry_refused();
-  return release(Cached::kAll, floor_pages(), true);
-}
-
 size_t Scavenger::purge(ThreadHeap* own) {
-  const Pause pause(*this);
-  const size_t released = release_all(own);
-  if (os_.address_space_limit() != SIZE_MAX) pages_.unmap_unused_regions();
+  size_t released = 0;
+  pause([&] {
+    gather(own);
+    for (PagePool& pool : pages_.pools()) pool.retry_refused();
+    released = release(Cached::kAll, floor_pages(), true);
+    if (os_.address_space_limit() != SIZE_MAX) pages_.unmap_unused_regions();
+  });
   return released * kPageBytes;
 }
 
 // The kernel refuses by what is mapped, and not by what is resident, so the rest of the cache
 // stays.
 void Scavenger::make_room(ThreadHeap* own) {
-  const Pause pause(*this);
   gather(own);
-  pages_.unmap_unused_regions();
+  pause([&] { pages_.unmap_unused_regions(); });
 }
 
 void Scavenger::set_awake(bool awake) {
@@ -243,9 +240,8 @@ void Scavenger::stop_watching() {
 }
 
 void Scavenger::rest(ThreadHeap* own) {
-  const Pause pause(*this);
   set_awake(false);
-  release_all(own);
+  purge(own);
 }
 
 bool Scavenger::tick() {
@@ -253,16 +249,13 @@ bool Scavenger::tick() {
   const bool is_quiet =
       taken_pages - std::exchange(taken_pages_at_tick_, taken_pages) < kQuietPages;
   quiet_ticks_ = is_quiet ? quiet_ticks_ + 1 : 0;
-  if (quiet_ticks_ == kTicksToExpire) {
-    set_awake(false);
-    release_all(nullptr);
-    if (floor_pages() == 0) pages_.unmap_unused_regions();
-    return false;
-  }
-  run_cache_pages_.set(run_cache_share(threads_.collect(nullptr)));
+  if (quiet_ticks_ == kTicksToExpire) set_awake(false);
+  const size_t holders = threads_.collect(nullptr);
   release_expired();
-  release(Cached::kAll, most_pages());
-  return true;
+  release(Cached::kAll, most_pages(), at_rest());
+  if (!at_rest()) run_cache_pages_.set(run_cache_share(holders));
+  if (at_rest() && floor_pages() == 0) pages_.unmap_unused_regions();
+  return !at_rest();
 }
 
 }  // namespace epochalloc

@@ -1,8 +1,9 @@
 // The release rule: which cached pages go back to the kernel, and when.
 //
-// Free pages that have been used only once go back when the message ends, or sooner if there are
-// 16 MiB of them. Pages that were needed again soon after being freed are kept, until they have
-// been free for the idle time, which is a quarter of a second.
+// When a message ends, free pages go back, except those that were needed twice within the idle
+// time, up to as many as one recent message took. Those go too once they have been free for that
+// time, which is a quarter of a second. Pages that were used once also go as soon as there are 16
+// MiB.
 //
 // The cache also gives way rather than raise the heap's peak, and three things bound it from
 // outside: a fixed budget, the ceiling near a memory limit, and the floor for UCX.
@@ -49,10 +50,7 @@ class Scavenger {
   bool wants_waking() const { return wants_waking_.get(); }
   bool at_rest() const { return !awake_.get(); }
   void wake();
-  void decline_waking() {
-    wants_waking_.set(false);
-    grown_pages_.set(0);
-  }
+  void decline_waking() { wants_waking_.set(false); }
   // For when the ticks stop early. It takes no lock, and asks to be woken if anything is cached.
   void stop_watching();
   // The same, and purges.
@@ -68,34 +66,29 @@ class Scavenger {
   size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
   uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }
 
-  // Times a call of the program's that gives memory back.
-  class Pause {
-   public:
-    explicit Pause(Scavenger& scavenger) : owner_(scavenger), start_ns_(scavenger.os_.now_ns()) {}
-    Pause(const Pause&) = delete;
-    Pause& operator=(const Pause&) = delete;
-    ~Pause() { owner_.longest_pause_ns_.raise_to(owner_.os_.now_ns() - start_ns_); }
-
-   private:
-    Scavenger& owner_;
-    uint64_t start_ns_;
-  };
+  // Times work that one of the program's calls does to give memory back.
+  template <class Work>
+  void pause(Work work) {
+    const uint64_t start_ns = os_.now_ns();
+    work();
+    longest_pause_ns_.raise_to(os_.now_ns() - start_ns);
+  }
 
  private:
   static constexpr size_t kUnbounded = SIZE_MAX / 4;
   static constexpr size_t kRunCachePagesAtRest = pages_for(256 * kKiB);
 
   bool is_fixed() const { return fixed_pages_.get() != kUnbounded; }
+  bool expires_inline() const { return !has_timer_.get() && !is_fixed() && !at_rest(); }
   size_t spare_pages() const { return pages_.total(&PagePool::spare_pages); }
   size_t least_pages() const;
   size_t most_pages() const;
   size_t used_once_excess() const;
   size_t release(Cached which, size_t keep_pages, bool waits = false);
-  void release_excess(size_t margin_pages, size_t keep_pages);
+  void release_excess(size_t used_once_pages, size_t keep_pages);
   void age(size_t ticks);
   void release_expired();
   void gather(ThreadHeap* own);
-  size_t release_all(ThreadHeap* own);
   void sweep(ThreadHeap* own);
   void keep_peak();
   void trim_at_epoch_end(ThreadHeap& own);

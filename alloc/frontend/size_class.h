@@ -14,7 +14,7 @@ inline constexpr size_t kMostSlabSlots = 256;
 inline constexpr size_t kMostSlabPages = 16;
 inline constexpr size_t kClassCount = 64;
 
-struct SizeClass {
+struct alignas(16) SizeClass {
   uint32_t bytes;
   uint32_t reciprocal;  // 2^32 / bytes, rounded up: divides an offset in a slab by multiplying
   uint16_t slots;

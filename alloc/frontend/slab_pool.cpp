@@ -39,11 +39,13 @@ void SlabPool::put(std::span<const OwnedSlab> slabs, PageReturns& returns) {
   }
 }
 
-void* SlabPool::take_record(Address& page) {
+void* SlabPool::take_record(RunCache& runs, PageMap& map) {
   const PoolGuard guard(lock_);
   if (!records_.has_room()) {
-    if (page == 0) return nullptr;
-    records_.add_page(std::exchange(page, 0));
+    if (!runs.has(1)) return nullptr;
+    const Address page = runs.pop(map, 1);
+    map.set_tag(page, {});
+    records_.add_page(page);
   }
   return records_.take();
 }

@@ -14,8 +14,8 @@ class alignas(kCacheLineBytes) SlabPool {
   // Takes over slabs from their owner. Those that hold no page any more are deleted.
   void put(std::span<const OwnedSlab> slabs, PageReturns& returns);
 
-  // Room for a slab's record; null if that takes a page. `page` is 0, or is used and zeroed.
-  void* take_record(Address& page);
+  // Room for a slab's record. Null if that takes a page, and `runs` has none.
+  void* take_record(RunCache& runs, PageMap& map);
   size_t record_pages() const { return records_.page_count(); }
 
   // Rises in a forked child. Filling a hole in a page that it has inherited would copy the page, so

@@ -65,14 +65,7 @@ SmallBlocks::Refill SmallBlocks::make_slab(ThreadHeap& thread, size_t bin) {
   }
   PageMap& map = pages_.map();
   const Address start = thread.runs.pop(map, pages);
-  Address page = 0;
-  void* record = pool_.take_record(page);
-  if (record == nullptr && thread.runs.has(1)) {
-    page = thread.runs.pop(map, 1);
-    map.set_tag(page, {});
-    record = pool_.take_record(page);
-    if (page != 0) thread.runs.push(map, page, 1);
-  }
+  void* record = pool_.take_record(thread.runs, map);
   if (record == nullptr) {
     thread.runs.push(map, start, pages);
     return {nullptr, {.pages = 1}};
@@ -116,26 +109,18 @@ void SmallBlocks::own(ThreadHeap& thread, Slab& slab) {
 }
 
 void SmallBlocks::make_room(ThreadHeap& thread) {
-  // What threads hold unwatched stays with them, so only a few may then hold much.
-  const size_t share = watched_.get() || thread.is_early ? 1 : 8;
+  // What threads hold unwatched stays with them, so they may then hold less.
+  const size_t share = watched_.get() ? 1 : 4;
   if (thread.acquired_pages * share < ThreadHeap::kMostAcquiredPages) return;
   ++thread.overflows;
   hand_over(thread, true);
 }
 
-void SmallBlocks::trim(ThreadHeap& thread) {
+void SmallBlocks::flush(ThreadHeap& thread, bool keeps_current) {
   take_in(thread);
-  hand_over(thread, true);
-  PageReturns returns(pages_);
-  thread.runs.flush(pages_.map(), returns);
-}
-
-void SmallBlocks::flush(ThreadHeap& thread) {
-  take_in(thread);
-  hand_over(thread, false);
-  PageReturns returns(pages_);
-  thread.runs.flush(pages_.map(), returns);
-  thread.holds_pages.set(false);
+  hand_over(thread, keeps_current);
+  thread.runs.flush(pages_);
+  if (!keeps_current) thread.holds_pages.set(false);
 }
 
 void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {

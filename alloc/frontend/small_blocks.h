@@ -23,10 +23,8 @@ class SmallBlocks {
   // inbox.
   void free(ThreadHeap& thread, void* block);
 
-  // Hands over all its runs, and all its slabs but the current ones.
-  void trim(ThreadHeap& thread);
-  // Hands over everything.
-  void flush(ThreadHeap& thread);
+  // Hands over all its runs and slabs, or all but the slabs that it is allocating from.
+  void flush(ThreadHeap& thread, bool keeps_current = false);
 
   // Whether a timer will come to collect what threads hold.
   void set_watched(bool watched) { watched_.set(watched); }

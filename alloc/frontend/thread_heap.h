@@ -30,12 +30,6 @@ struct Bin {
 };
 static_assert(sizeof(Bin) == 32);
 
-// What free needs of a SizeClass. Each thread has a copy, which is one step nearer.
-struct SlotSize {
-  uint32_t reciprocal;
-  uint32_t bytes;
-};
-
 struct OwnedSlab {
   Address address : 48;
   Address next_ready : 16;  // in its bin's stack of slabs that have room
@@ -63,7 +57,6 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   // Allocated less freed, by the threads that have had this heap. Any thread may read it.
   int64_t live_bytes[kDomainCount] = {};
   Relaxed<uint32_t> calls;  // slow paths under way, which may be outside `busy`
-  SlotSize slot_sizes[kBinCount] = {};
 
   // What the handshake guards.
   Bin bins[kBinCount];
@@ -84,7 +77,6 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   Relaxed<uint64_t> epochs_ended;
 
   ThreadHeap* next = nullptr;  // in the registry; set before the heap is published
-  bool is_early = false;       // one of the process's first few; set then too
   Relaxed<ThreadHeap*> next_spare;
   bool whole_at_fork = false;  // the registry's lock guards this and the next
   Relaxed<bool> is_lost;       // to a fork, half way through a change

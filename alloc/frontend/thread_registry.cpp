@@ -11,7 +11,6 @@ namespace {
 constexpr uint64_t kBarrierBySleepingNs = 10 * kMillisecondNs;
 // A thread stays in its heap for microseconds, unless a signal handler has stopped it there.
 constexpr uint64_t kLongestForkWaitNs = kSecondNs;
-constexpr size_t kEarlyHeaps = 2;
 
 // Heaps start on a page, which leaves 28 bits for the count.
 constexpr unsigned kSpareBits = 36;
@@ -40,10 +39,8 @@ void open(ThreadHeap& thread) {
 ThreadHeap* make_heap(Address memory) {
   auto* thread = new (pointer_to(memory)) ThreadHeap;
   for (size_t index = 0; index < kBinCount; ++index) {
-    Bin& bin = thread->bins[index];
-    bin.drop_slab();
-    bin.bytes = class_of_bin(index).bytes;
-    thread->slot_sizes[index] = {class_of_bin(index).reciprocal, bin.bytes};
+    thread->bins[index].drop_slab();
+    thread->bins[index].bytes = class_of_bin(index).bytes;
   }
   open(*thread);
   return thread;
@@ -62,7 +59,6 @@ ThreadHeap* ThreadRegistry::acquire() {
   if (memory == 0) return nullptr;
   ThreadHeap* thread = make_heap(memory);
   const Guard guard(lock_);
-  thread->is_early = count() < kEarlyHeaps;
   thread->next = first_.load(std::memory_order_relaxed);
   first_.store(thread, std::memory_order_release);
   count_.add(1);
@@ -92,8 +88,9 @@ bool ThreadRegistry::synchronise(bool may_sleep) {
 }
 
 size_t ThreadRegistry::collect(const ThreadHeap* own, bool may_wait) {
-  const auto guard = may_wait ? std::unique_lock(lock_) : std::unique_lock(lock_, std::try_to_lock);
-  if (!guard) return 0;
+  if (may_wait) lock_.lock();
+  if (!may_wait && !lock_.try_lock()) return 0;
+  const Guard guard(lock_, std::adopt_lock);
   size_t holders = 0;
   for_each([&](ThreadHeap& thread) {
     if (&thread == own || thread.is_lost.get()) return;
@@ -116,13 +113,10 @@ void ThreadRegistry::lock_for_fork(const ThreadHeap* own, bool holds_pool_lock) 
   is_locked_for_fork_ = !holds_pool_lock && !lock_.is_held_by_caller();
   if (!is_locked_for_fork_) return;
   lock_.lock();
-  bool any_closed = false;
+  if (count() == (own != nullptr ? 1 : 0)) return;
   for_each([&](ThreadHeap& thread) {
-    if (&thread == own || thread.is_lost.get()) return;
-    close(thread);
-    any_closed = true;
+    if (&thread != own && !thread.is_lost.get()) close(thread);
   });
-  if (!any_closed) return;
   synchronise(true);
   const uint64_t deadline_ns = os_.now_ns() + kLongestForkWaitNs;
   for_each([&](ThreadHeap& thread) {

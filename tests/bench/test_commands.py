@@ -50,6 +50,19 @@ def test_demo():
     assert all(float(cell.removesuffix(" s")) > 0 for cell in table["Time in the worker"])
 
 
+def test_service_reports_memory_over_time(tmp_path):
+    chosen = ("--workloads", "documents", "--setups", "epochalloc", "--workers", "2")
+    out = run_bench("service", *chosen, "--scale", "0.3", "--busy", "0.5", "--output", tmp_path)
+    runs = json.loads((tmp_path / "results.json").read_text())["workloads"]["documents"]
+    assert list(runs) == ["glibc", "epochalloc"]
+    for name, each in runs.items():
+        assert len(each["seconds"]) == len(each["series_mib"]) > 10
+        # Each worker parses one document of 70,000 events.
+        assert max(each["series_mib"]) > 30
+        assert float(rows(out.stdout)[name][0]) < max(each["series_mib"])
+    assert (tmp_path / "service-over-time.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_compare_runs_every_setup(tmp_path):
     modes = ("--mode", "pause", "--mode", "no-thp")
     chosen = ("--workloads", "documents", "--scale", "0.05")

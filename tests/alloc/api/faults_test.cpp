@@ -83,6 +83,8 @@ TEST(MemoryLimit, IsKeptWhenOnlyReallocGrowsTheHeap) {
 
 TEST(LockedMemory, StaysInTheLedgerAndIsZeroedForCalloc) {
   IN_NEW_PROCESS("EPOCHALLOC_IDLE=1h");
+  // The first block of this size is unmapped when it is freed.
+  serve(4 * kMiB, 4 * kMiB);
   const Block block = make_many(4 * kMiB, 4 * kMiB).front();
   ASSERT_EQ(mlock(static_cast<char*>(block.data) + kMiB, 64 * kKiB), 0);
   errno = EDOM;

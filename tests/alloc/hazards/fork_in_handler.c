@@ -1,8 +1,10 @@
-// A program with one thread of its own, whose timer forks in the middle of the allocator's work.
+// A program whose timer forks in the middle of the allocator's work.
 // Its argument says whether the child "exits" in the handler or "returns" to the interrupted call.
+// With a second argument, other threads are in the allocator too.
 // It prints how many of its rounds began with a background thread running.
 #include <epochalloc/epochalloc.h>
 #include <errno.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -90,6 +92,28 @@ static void step(const struct Work* work) {
   if (work->marks_epochs) epochalloc_epoch_end(&epoch);
 }
 
+static void* churn(void* unused) {
+  void* blocks[64] = {0};
+  for (size_t turn = 0;; ++turn) {
+    free(blocks[turn % 64]);
+    blocks[turn % 64] = malloc(turn % 3 == 0 ? turn * 7919 % kLargeBytes : turn * 31 % 40000);
+  }
+  return unused;
+}
+
+// They block the timer's signal.
+static void start_other_threads(void) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  for (int count = 0; count < 2; ++count) {
+    pthread_t thread;
+    require(pthread_create(&thread, NULL, churn, NULL) == 0, "no thread");
+  }
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 // Memory to release is what starts the background thread.
 static int wake_background_thread(void) {
   for (int turn = 0; turn < 3; ++turn) free(memset(malloc(kLargeBytes), 1, kLargeBytes));
@@ -101,6 +125,7 @@ static int wake_background_thread(void) {
 int main(int count, char** arguments) {
   child_returns = count > 1 && strcmp(arguments[1], "returns") == 0;
   sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_timer}, NULL);
+  if (count > 2) start_other_threads();
   int threaded_rounds = 0;
   for (size_t round = 0; round < kRounds && !is_child; ++round) {
     const struct Work* work = &kWork[round % (sizeof kWork / sizeof *kWork)];

@@ -1,4 +1,4 @@
-"""A program with one thread may fork from a signal handler, whatever threads epochalloc adds."""
+"""A program may fork from a signal handler that has interrupted the allocator."""
 
 import pytest
 
@@ -11,3 +11,8 @@ def test_neither_process_hangs_or_hands_a_block_out_twice(c_program, idle, child
     with started(*c_program("fork_in_handler"), child, env={"EPOCHALLOC_IDLE": idle}) as program:
         threaded_rounds = int(finish(program))
     assert idle == "off" or threaded_rounds > 0
+
+
+def test_the_child_gets_no_lock_that_another_thread_held(c_program):
+    with started(*c_program("fork_in_handler"), "returns", "among threads") as program:
+        assert int(finish(program)) > 0

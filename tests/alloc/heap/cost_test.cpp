@@ -1,4 +1,5 @@
 // What a message costs in locks, system calls and refaults.
+#include "alloc/os/files.h"
 #include "tests/alloc/support/test_heap.h"
 
 namespace epochalloc::test {
@@ -93,6 +94,8 @@ TEST_P(Cost, FreeingForAnotherThreadTakesNoLock) {
 TEST_P(Cost, NoPageIsResidentBeforeTheProgramTouchesIt) {
   TestHeap heap;
   heap.os.huge_pages = HugePageMode::kOnAdvice;
+  heap.make(16);
+  const size_t before = anonymous_resident_bytes();
   for (int round = 0; round < 3; ++round) {
     std::vector<void*> blocks;
     for (const size_t size : {4000, 16'000, 100'000, 1'000'000, 8'000'000}) {
@@ -100,7 +103,7 @@ TEST_P(Cost, NoPageIsResidentBeforeTheProgramTouchesIt) {
         blocks.push_back(heap.allocate({GetParam(), size}));
       }
     }
-    EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
+    EXPECT_LE(anonymous_resident_bytes(), before + 4 * kMiB);
     for (void* block : blocks) heap.free(block);
   }
 }

@@ -109,7 +109,9 @@ TEST(Exhaustion, WhatOnePoolHasFreedServesTheOther) {
   TestHeap heap(retaining(kGiB));
   heap.os.address_space_bytes = kGiB;
   heap.os.fails = [&](Call call) {
-    return (call == Call::kReserve || call == Call::kMap) && heap.os.reserved_bytes() > 64 * kMiB;
+    const size_t mapped_bytes = heap.heap.pages().mappings().used_pages() * kPageBytes;
+    return (call == Call::kReserve || call == Call::kMap) &&
+           heap.os.reserved_bytes() + mapped_bytes > 64 * kMiB;
   };
   for (const size_t size : {4000, 1'000'000, 4000}) {
     Blocks blocks;

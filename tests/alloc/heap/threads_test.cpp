@@ -57,6 +57,7 @@ class Exchange {
 TEST(LimitedAddressSpace, APurgeWaitsForTheReleaseThatAnotherThreadHasBegun) {
   TestHeap heap(retaining(kGiB));
   heap.os.address_space_bytes = 64 * kGiB;
+  heap.wake();
   heap.serve(16 * kMiB, kMiB);
   ThreadHeap* other = heap.new_thread();
   std::latch releasing(1);

@@ -53,6 +53,7 @@ void HugePageModel::release(Extent extent) {
 }
 
 void HugePageModel::unmap(Extent extent) {
+  for_each_in(extent, [](Address /*chunk*/, State& /*state*/) {});
   chunks_.erase(chunks_.lower_bound(extent.start), chunks_.lower_bound(extent.end()));
 }
 

@@ -157,7 +157,9 @@ size_t TestHeap::usable_size(const void* block) const {
 }
 
 Costs TestHeap::costs() {
-  return {heap.lock_acquisitions(), os.call_count(),
+  uint64_t acquisitions = 0;
+  for (const PoolLock* lock : heap.pool_locks()) acquisitions += lock->acquisitions();
+  return {acquisitions, os.call_count(),
           heap.pages().total(&PoolCounters::refaulted_pages) * kPageBytes};
 }
 
