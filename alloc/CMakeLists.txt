@@ -3,7 +3,7 @@
 epochalloc_add_to(core epochalloc_heap
   base/lock.cpp base/report.cpp base/settings.cpp base/values.cpp
   os/files.cpp os/gvisor.cpp os/huge_page_mode.cpp os/lines.cpp os/os.cpp
-  backend/huge_pages.cpp backend/mappings.cpp backend/page_map.cpp backend/page_pool.cpp
+  backend/fill_watch.cpp backend/mappings.cpp backend/page_map.cpp backend/page_pool.cpp
   backend/page_regions.cpp backend/page_release.cpp backend/region.cpp
   frontend/checking.cpp frontend/heap.cpp frontend/ledger.cpp frontend/quarantine.cpp
   frontend/recount.cpp frontend/runs.cpp frontend/scavenger.cpp frontend/slab.cpp

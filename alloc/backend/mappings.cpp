@@ -11,8 +11,8 @@ constexpr size_t kLeastHugeBytes = 2 * kChunkBytes;
 Address Mappings::create(size_t bytes, size_t alignment, bool zeroed) {
   // A table from calloc is often sparse, and a host set to "always" needs no advice.
   const bool may_be_huge =
-      bytes >= kLeastHugeBytes && !zeroed && huge_pages_.mode() == HugePageMode::kOnAdvice;
-  const bool is_huge = may_be_huge && huge_pages_.suit(bytes);
+      bytes >= kLeastHugeBytes && !zeroed && fills_.mode() == HugePageMode::kOnAdvice;
+  const bool is_huge = may_be_huge && fills_.review(bytes);
   const size_t length = mapped_bytes(bytes);
   const Extent mapping{os_.map_block(length, std::max(alignment, is_huge ? kChunkBytes : 0)),
                        length};
@@ -22,7 +22,7 @@ Address Mappings::create(size_t bytes, size_t alignment, bool zeroed) {
     return 0;
   }
   map_.note_own(mapping.start);
-  if (may_be_huge) huge_pages_.begin_trial({mapping.start, bytes}, is_huge ? mapping : Extent{});
+  if (may_be_huge) fills_.begin_trial({mapping.start, bytes}, is_huge ? mapping : Extent{});
   count_.add_shared(1);
   used_pages_.add_shared(bytes / kPageBytes);
   return mapping.start;
@@ -31,7 +31,7 @@ Address Mappings::create(size_t bytes, size_t alignment, bool zeroed) {
 Address Mappings::resize(Extent block, size_t bytes) {
   const Extent old{block.start, mapped_bytes(block.bytes)};
   Address start = old.start;
-  if (block.bytes >= kLeastHugeBytes) huge_pages_.judge_before_release(block);
+  if (block.bytes >= kLeastHugeBytes) fills_.judge_before_release(block);
   if (mapped_bytes(bytes) < old.bytes) {
     os_.unmap({old.start + mapped_bytes(bytes), old.bytes - mapped_bytes(bytes)});
   } else if (mapped_bytes(bytes) > old.bytes) {
@@ -51,7 +51,7 @@ Address Mappings::resize(Extent block, size_t bytes) {
 }
 
 void Mappings::free(Extent block) {
-  if (block.bytes >= kLeastHugeBytes) huge_pages_.judge_before_release(block);
+  if (block.bytes >= kLeastHugeBytes) fills_.judge_before_release(block);
   os_.unmap({block.start, mapped_bytes(block.bytes)});
   if (block.bytes < kMostThresholdBytes) threshold_bytes_.raise_to(block.bytes + 1);
   count_.add_shared(SIZE_MAX);

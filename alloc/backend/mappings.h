@@ -5,7 +5,7 @@
 // once, and no mprotect, mlock, mbind or madvise outlives them.
 #pragma once
 
-#include "alloc/backend/huge_pages.h"
+#include "alloc/backend/fill_watch.h"
 #include "alloc/backend/page_map.h"
 
 namespace epochalloc {
@@ -18,7 +18,7 @@ class Mappings {
   static constexpr size_t kLeastThresholdBytes = 128 * kKiB;
   static constexpr size_t kMostThresholdBytes = 32 * kMiB;
 
-  constexpr Mappings(Os& os, PageMap& map) : os_(os), map_(map), huge_pages_(os) {}
+  constexpr Mappings(Os& os, PageMap& map) : os_(os), map_(map), fills_(os) {}
 
   bool suit(size_t bytes) const {
     return bytes >= kMostThresholdBytes ||
@@ -31,7 +31,7 @@ class Mappings {
   void free(Extent block);
 
   size_t used_pages() const { return used_pages_.get(); }
-  HugePages& huge_pages() { return huge_pages_; }
+  FillWatch& fills() { return fills_; }
 
  private:
   // The kernel allows a process 65,530, and the program needs some.
@@ -42,7 +42,7 @@ class Mappings {
 
   Os& os_;
   PageMap& map_;
-  HugePages huge_pages_;
+  FillWatch fills_;
   Relaxed<size_t> threshold_bytes_{kLeastThresholdBytes};
   Relaxed<size_t> count_;
   Relaxed<size_t> used_pages_;

@@ -9,6 +9,11 @@ namespace {
 constexpr uint64_t kSmallFaultNs = 2000;
 constexpr uint64_t kHugeFaultNs = 250;
 
+// Any but a slab, which fills by itself, and a block too small to leave much untouched.
+bool is_watched(PageRequest request) {
+  return request.least_pages == SIZE_MAX && request.pages > pages_for(16 * kKiB);
+}
+
 }  // namespace
 
 Grant PagePool::take(PageRequest request) {
@@ -20,14 +25,15 @@ Grant PagePool::take(PageRequest request) {
       place.range.end = next_clear(place.range.end, region->page_count(), region->cached_words());
     }
   }
-  if (place.region != nullptr) return occupy(place, request.most_runs, false);
+  if (place.region != nullptr) return occupy(place, request, false);
   lock_.unlock();
 
-  const bool huge = holds_large_ && huge_pages_.suit(request.pages * kPageBytes);
+  const bool huge =
+      is_watched(request) && fills_.review(request.pages * kPageBytes) && holds_large_;
   do {
     lock_.lock();
     place = find(View::kFree, request);
-    if (place.region != nullptr) return occupy(place, 1, huge);
+    if (place.region != nullptr) return occupy(place, request, huge);
     lock_.unlock();
   } while (add_region(request));
   return {};
@@ -38,7 +44,7 @@ Grant PagePool::extend(Region& region, Address run_end, size_t pages) {
   if (range.end > region.page_count()) return {};
   lock_.lock();
   if (next_set(range.first, range.end, region.used_words()) == range.end) {
-    return occupy({&region, range}, 1, false);
+    return occupy({&region, range}, {pages}, false);
   }
   lock_.unlock();
   return {};
@@ -51,11 +57,6 @@ void PagePool::give(std::span<const Extent> runs) {
     EPOCHALLOC_ASSERT(region.holds_large() == holds_large_ && map_.tag(run.start).empty());
     region.give(region.range_of(run));
   }
-}
-
-void PagePool::age(size_t ticks) {
-  const PoolGuard guard(lock_);
-  tally_.tick += ticks;
 }
 
 PagePool::Place PagePool::find(View view, PageRequest request) const {
@@ -71,7 +72,7 @@ PagePool::Place PagePool::find(View view, PageRequest request) const {
 }
 
 // The caller holds the lock, and this drops it.
-Grant PagePool::occupy(Place place, size_t most_runs, bool huge) {
+Grant PagePool::occupy(Place place, PageRequest request, bool huge) {
   Region& region = *place.region;
   PageRange range = place.range;
   const size_t pages = range.count();
@@ -84,14 +85,14 @@ Grant PagePool::occupy(Place place, size_t most_runs, bool huge) {
     const size_t stale_end = past_last_set(stale_first, range.end, region.dirty_words());
     grant.stale = region.extent_of({stale_first, stale_end});
     huge_chunks = mark_faulted(place, huge);
-  } else if (most_runs > 1) {
+  } else if (request.most_runs > 1) {
     // Staying within the chunk keeps to what the first run's commit covers.
     const size_t limit =
-        std::min(range.first + most_runs * pages, round_up(range.end, kChunkPages));
+        std::min(range.first + request.most_runs * pages, round_up(range.end, kChunkPages));
     grant.runs = (next_clear(range.end, limit, region.cached_words()) - range.first) / pages;
     range.end = range.first + grant.runs * pages;
   }
-  region.take(range);
+  region.take(range, pages, is_watched(request) && fills_.sees_sparse_blocks());
   // The rest of the last huge page is held until it has been advised, so that no release overtakes
   // the advice.
   const PageRange rest{range.end, std::max(range.end, huge_chunks.end)};
@@ -105,8 +106,8 @@ Grant PagePool::occupy(Place place, size_t most_runs, bool huge) {
   lock_.unlock();
 
   const bool committed = commit_through(region, range.end);
-  if (committed && grant.has_clean && holds_large_) {
-    huge_pages_.begin_trial(region.extent_of(range), region.extent_of(huge_chunks));
+  if (committed && grant.has_clean && is_watched(request)) {
+    fills_.begin_trial(region.extent_of(range), region.extent_of(huge_chunks));
   }
   if (committed && rest.empty()) return grant;
   const PoolGuard guard(lock_);

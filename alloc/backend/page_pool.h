@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "alloc/backend/huge_pages.h"
+#include "alloc/backend/fill_watch.h"
 #include "alloc/backend/page_map.h"
 #include "alloc/backend/region.h"
 
@@ -40,7 +40,7 @@ struct PoolCounters {
 class alignas(kCacheLineBytes) PagePool {
  public:
   constexpr PagePool(Os& os, PageMap& map, bool holds_large)
-      : os_(os), map_(map), holds_large_(holds_large), huge_pages_(os) {}
+      : os_(os), map_(map), holds_large_(holds_large), fills_(os) {}
 
   Grant take(PageRequest request);
   // Takes the pages that follow a used run, if they are free.
@@ -48,7 +48,10 @@ class alignas(kCacheLineBytes) PagePool {
   void give(std::span<const Extent> runs);
 
   // Moves the clock by which free pages expire.
-  void age(size_t ticks);
+  void age(size_t ticks) {
+    const PoolGuard guard(lock_);
+    tally_.tick += ticks;
+  }
   // Returns the pages released. Unless it `waits`, it leaves the job to a thread that is at it.
   size_t release(Cached which, size_t most_pages, bool waits);
   // Zeroes pages of a used run by releasing them. False if the kernel refuses.
@@ -68,7 +71,7 @@ class alignas(kCacheLineBytes) PagePool {
   bool hoards_address_space() const { return tally_.unused_bytes.get() > most_unused_bytes_.get(); }
   size_t metadata_bytes() const { return metadata_bytes_.get(); }
   const PoolCounters& counters() const { return counters_; }
-  HugePages& huge_pages() { return huge_pages_; }
+  FillWatch& fills() { return fills_; }
   PoolLock& lock() { return lock_; }
 
   // Asserts that the totals match the bitmaps. No other thread may be using the pool.
@@ -102,7 +105,7 @@ class alignas(kCacheLineBytes) PagePool {
   class Release;
 
   Place find(View view, PageRequest request) const;
-  Grant occupy(Place place, size_t most_runs, bool huge);
+  Grant occupy(Place place, PageRequest request, bool huge);
   PageRange mark_faulted(Place place, bool huge);
 
   bool begin_release(bool waits);
@@ -131,7 +134,7 @@ class alignas(kCacheLineBytes) PagePool {
   // and fork does not take it.
   Lock releaser_;
   InFlight in_flight_;
-  HugePages huge_pages_;
+  FillWatch fills_;
 };
 
 }  // namespace epochalloc

@@ -82,7 +82,7 @@ void PagePool::unmap_unused_regions() {
   if (!begin_release(true)) return;
   while (Region* region = take_unused_region()) {
     const Extent span = region->span();
-    huge_pages_.judge_before_release(span);
+    fills_.judge_before_release(span);
     // The tags go first: once the span is unmapped, another region may take its place.
     map_.release_tags(span, os_);
     os_.unmap({span.start, span.bytes + os_.page_bytes()});

@@ -25,7 +25,6 @@ class PagePool::Release {
 
   // False when the pass has nothing more to give.
   bool pick() {
-    if (wanted_pages_ == 0) return false;
     const PoolGuard guard(pool_.lock_);
     while (batch_.count == 0 && wanted_pages_ > 0 && (end_page_ != 0 || step_to_older_region())) {
       pick_in_region();
@@ -36,7 +35,7 @@ class PagePool::Release {
   void advise() {
     for (InFlight::Item& item : std::span(batch_.items, batch_.count)) {
       const Extent extent = region_->extent_of(item.range);
-      if (pool_.holds_large_) pool_.huge_pages_.judge_before_release(extent);
+      pool_.fills_.judge_before_release(extent);
       if (!item.huge_chunks.empty()) {
         pool_.os_.advise_huge(region_->extent_of(item.huge_chunks), false);
         if (!item.whole_chunks) pool_.os_.split_huge(region_->extent_of(item.split_range).start);
@@ -148,7 +147,7 @@ bool PagePool::begin_release(bool waits) {
 
 void PagePool::after_fork_in_child() {
   releaser_.free_from_lost_thread();
-  huge_pages_.after_fork_in_child();
+  fills_.after_fork_in_child();
 }
 
 // Returns the cached pages that have gone.

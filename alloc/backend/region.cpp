@@ -5,9 +5,7 @@
 namespace epochalloc {
 namespace {
 
-size_t candidate_words_for(size_t span_bytes) {
-  return round_up(span_bytes / kChunkBytes, kWordBits) / kWordBits;
-}
+size_t candidate_words_for(size_t span_bytes) { return span_bytes / kChunkBytes / kWordBits + 1; }
 
 auto view_words(const Chunk& chunk, View view) {
   const uint64_t admitted = view == View::kFree ? kAllBits : 0;
@@ -168,13 +166,20 @@ uint64_t Region::vacant_word(Cached which, size_t index) {
   return whole_os_pages(~used_words()(index) & ~(kept & dirty_words()(index)));
 }
 
-void Region::take(PageRange range) {
+// Sparse blocks whose places shift would touch other pages each time, and make the cache resident.
+void Region::take(PageRange range, size_t run_pages, bool is_sparse) {
+  const bool may_be_reused =
+      !is_sparse || chunks_[range.first / kChunkPages].starts.test(range.first % kChunkPages);
   mark_used(range);
-  for_each_word(range.first, range.end, [this](size_t index, uint64_t mask) {
+  for_each_word(range.first, range.end, [&](size_t index, uint64_t mask) {
     Chunk& chunk = chunks_[index / kWords];
     uint64_t& reused = chunk.reused.words[index % kWords];
-    reused = (reused & ~mask) | (recent_word(chunk, index % kWords) & mask);
+    reused = (reused & ~mask) | (may_be_reused ? recent_word(chunk, index % kWords) & mask : 0);
+    chunk.starts.words[index % kWords] &= ~mask;
   });
+  for (size_t page = range.first; page < range.end; page += run_pages) {
+    chunks_[page / kChunkPages].starts.set(page % kChunkPages);
+  }
 }
 
 void Region::give(PageRange range) {
@@ -219,12 +224,12 @@ void Region::mark_clean(PageRange range) {
 void Region::note_change(size_t chunk_index) {
   Chunk& chunk = chunks_[chunk_index];
   chunk.runs_known = 0;
-  const auto update = [&](View view, bool is_candidate) {
+  for (const View view : {View::kCached, View::kFree}) {
+    const size_t pages =
+        view == View::kCached ? chunk.cached_pages : kChunkPages - chunk.used_pages;
     uint64_t& word = candidates(view)[chunk_index / kWordBits];
-    word = is_candidate ? word | bit(chunk_index) : word & ~bit(chunk_index);
-  };
-  update(View::kCached, chunk.cached_pages != 0);
-  update(View::kFree, chunk.used_pages != kChunkPages);
+    word = pages != 0 ? word | bit(chunk_index) : word & ~bit(chunk_index);
+  }
 }
 
 uint64_t Region::whole_os_pages(uint64_t pages) const {

@@ -52,6 +52,7 @@ struct Chunk {
   Bitmap<kChunkPages> used;
   Bitmap<kChunkPages> dirty;
   Bitmap<kChunkPages> reused;
+  Bitmap<kChunkPages> starts;                 // of the runs that the pages were last in
   Bitmap<kChunkPages> freed[kTicksToExpire];  // in each of the last ticks, as a ring
   size_t tick;                                // at which the ring was last brought up to date
   Runs runs[kViewCount];  // lets a search skip the chunk; valid where `runs_known` has the bit
@@ -91,7 +92,7 @@ class Region {
   size_t past_last_cached_chunk(size_t end) const;
 
   // For the program's use of pages, which these record.
-  void take(PageRange range);
+  void take(PageRange range, size_t run_pages, bool is_sparse);
   void give(PageRange range);
   // For pages that are to stay cached until they expire.
   void give_to_keep(PageRange range);

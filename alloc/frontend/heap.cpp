@@ -13,8 +13,8 @@ constexpr int64_t kReportStepBytes = 128 * kKiB;
 
 void Heap::configure(const Settings& settings) {
   scavenger_.configure(settings);
-  for (PagePool& pool : pages_.pools()) pool.huge_pages().set_enabled(settings.huge_pages);
-  pages_.mappings().huge_pages().set_enabled(settings.huge_pages);
+  for (PagePool& pool : pages_.pools()) pool.fills().allow_huge_pages(settings.huge_pages);
+  pages_.mappings().fills().allow_huge_pages(settings.huge_pages);
   checking_.set(settings.check);
 }
 
@@ -132,9 +132,7 @@ void* Heap::allocate_small(ThreadHeap& thread, size_t bin) {
     }
     if (fetches == kMostFetches) return nullptr;
     fetched = take_for_cache(thread, refill.missing);
-    if (fetched.start != 0) continue;
-    make_room(thread);
-    fetched = take_from_any_pool(thread, refill.missing);
+    if (fetched.start == 0) fetched = take_from_any_pool(thread, refill.missing);
     if (fetched.start == 0) return nullptr;
   }
 }
@@ -198,7 +196,7 @@ void Heap::lock_for_fork(ThreadHeap* own, Fork fork) {
 void Heap::unlock_after_fork(ThreadHeap* own, Fork fork, bool in_child) {
   if (in_child) {
     for (PagePool& pool : pages_.pools()) pool.after_fork_in_child();
-    pages_.mappings().huge_pages().after_fork_in_child();
+    pages_.mappings().fills().after_fork_in_child();
   }
   if (fork != Fork::kAlone) {
     for (PoolLock* lock : pool_locks()) {

@@ -161,7 +161,6 @@ class Heap {
   Grant take_pages(ThreadHeap& thread, size_t pool, PageRequest request);
   Grant take_for_cache(ThreadHeap& thread, PageRequest request);
   Grant take_run(ThreadHeap& thread, PageRequest request);
-  void make_room(ThreadHeap& thread);
   Grant take_from_any_pool(ThreadHeap& thread, PageRequest request);
   void* allocate_pages(ThreadHeap& thread, BlockRequest block);
   void* allocate_mapping(ThreadHeap& thread, BlockRequest request, size_t bytes);

@@ -41,12 +41,9 @@ Grant Heap::take_for_cache(ThreadHeap& thread, PageRequest request) {
 }
 
 // Under a limit on address space, what is cached or reserved elsewhere may be just what is missing.
-void Heap::make_room(ThreadHeap& thread) {
+Grant Heap::take_from_any_pool(ThreadHeap& thread, PageRequest request) {
   empty_quarantine();
   scavenger_.make_room(&thread);
-}
-
-Grant Heap::take_from_any_pool(ThreadHeap& thread, PageRequest request) {
   const Grant grant = take_pages(thread, kSmallPool, request);
   return grant.start != 0 ? grant : take_pages(thread, kLargePool, request);
 }
@@ -61,7 +58,7 @@ void* Heap::allocate_pages(ThreadHeap& thread, BlockRequest block) {
   if (!pages_.mappings().suit(bytes)) grant = take_run(thread, request);
   if (grant.start == 0) {
     if (void* mapped = allocate_mapping(thread, block, bytes)) return mapped;
-    make_room(thread);
+    scavenger_.make_room(&thread);
     if (void* mapped = allocate_mapping(thread, block, bytes)) return mapped;
     grant = take_from_any_pool(thread, request);
     if (grant.start == 0) return nullptr;

@@ -47,6 +47,12 @@ Address without_huge_pages(Extent extent) {
   return extent.start;
 }
 
+long thread_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt;
+}
+
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 }  // namespace
@@ -107,16 +113,18 @@ void Os::touch(Address page) { *pointer_to<volatile char>(page) = 0; }
 
 // The program may have protected the page, so the kernel does the reading. A requeue of no waiters
 // only compares a word, and futex is a call that no sandbox forbids.
-bool Os::holds_data(Address page) {
+Content Os::probe(Address page) {
   const KeepErrno keep;
   // An odd number of words, so that the samples fall on each field of any small record in turn.
   constexpr size_t kStepBytes = 61 * sizeof(uint32_t);
+  const long faults = thread_faults();
   for (Address word = page; word < page + kPageBytes; word += kStepBytes) {
     if (syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, word, 0) < 0) {
-      return errno == EAGAIN;
+      return errno == EAGAIN ? Content::kData : Content::kBlank;
     }
+    if (word == page && thread_faults() != faults) return Content::kUntouched;
   }
-  return false;
+  return Content::kBlank;
 }
 
 HugePageMode Os::huge_page_mode() {

@@ -9,6 +9,9 @@ namespace epochalloc {
 // When the kernel gives transparent huge pages.
 enum class HugePageMode : uint8_t { kNever, kOnAdvice, kAlways };
 
+// What a page is found to hold. One that was untouched is blank the next time.
+enum class Content : uint8_t { kUntouched, kBlank, kData };
+
 // Memory calls go through libc, never round it: UCX and others hook them there to keep pinned
 // buffers valid. No method changes errno.
 class Os {
@@ -35,8 +38,8 @@ class Os {
   virtual bool release(Extent extent);
   // Faults in one page as the program would, by writing a zero to it.
   virtual void touch(Address page);
-  // Whether any of a few words of the page is not zero. It is safe on any address, mapped or not.
-  virtual bool holds_data(Address page);
+  // Reads a few words of the page. It is safe on any address, mapped or not.
+  virtual Content probe(Address page);
 
   virtual HugePageMode huge_page_mode();
   virtual void advise_huge(Extent extent, bool wanted);

@@ -6,7 +6,7 @@ from bench.ordinary.__main__ import NATIVE_HABITS, Program
 from bench.ordinary.habits import HABITS
 from tests.support.processes import run_bench
 
-SEEDS = range(0)
+SEEDS = (1, 5, 6, 7, 8, 12, 23, 27, 28, 35, 39)
 
 
 def test_the_seeds_cover_every_habit():
@@ -20,7 +20,7 @@ def test_none_is_worse_off():
 
 
 def test_an_allocator_that_keeps_its_peak_is_found_out():
-    result = run_bench("ordinary", "0", "--memory-only", "--allocator", "tcmalloc", check=False)
+    result = run_bench("ordinary", "51", "--memory-only", "--allocator", "tcmalloc", check=False)
     assert result.returncode == 1
     assert "1 of 1 programs are worse off" in result.stdout
 

@@ -298,6 +298,34 @@ TEST(ScatteredFrees, LeaveLittleBehindInAProgramThatThenSleeps) {
   }
 }
 
+// Each round lays its blocks out differently, and so touches other pages.
+TEST(SparseBlocks, DoNotMakeTheCacheResidentByTakingTurnsOnIt) {
+  for (const size_t size : {24 * kKiB, 256 * kKiB}) {
+    TestHeap heap;
+    std::mt19937 random(1);
+    for (int round = 0; round < 40; ++round) {
+      std::vector<void*> blocks(128 * kMiB / size);
+      for (void*& block : blocks)
+        block = filled(heap.allocate({.size = size + random() % size}), 9).data;
+      ASSERT_LE(heap.os.resident_bytes(), 2 * blocks.size() * kPageBytes + 20 * kMiB) << round;
+      for (void* block : blocks) heap.free(block);
+    }
+  }
+}
+
+TEST(SparseBlocks, AreNotThoseThatAreFilledWithZeros) {
+  TestHeap heap;
+  for (int round = 0; round < 30; ++round) {
+    if (round == 20) heap.os.take_releases();
+    const auto epoch = heap.begin_epoch();
+    std::vector<void*> blocks(32);
+    for (void*& block : blocks) block = std::memset(heap.allocate({.size = 2 * kMiB}), 0, 2 * kMiB);
+    for (void* block : blocks) heap.free(block);
+    heap.end_epoch(epoch);
+  }
+  EXPECT_EQ(heap.os.take_releases().size(), 0U);
+}
+
 TEST(EmptyEpoch, AsksNothingOfTheOs) {
   for (const Settings& settings : {Settings{}, retaining(0), retaining(4 * kMiB)}) {
     TestHeap heap(settings);

@@ -194,10 +194,10 @@ void FakeOs::touch(Address page) {
 }
 
 // Reading a page that is not resident would make mincore count it.
-bool FakeOs::holds_data(Address page) {
+Content FakeOs::probe(Address page) {
   admit(Call::kOther);
   const Address start = round_down(page, static_cast<size_t>(getpagesize()));
-  return resident_bytes_in({start, kPageBytes}) != 0 && Os::holds_data(page);
+  return resident_bytes_in({start, kPageBytes}) != 0 ? Os::probe(page) : Content::kUntouched;
 }
 
 void FakeOs::advise_huge(Extent extent, bool wanted) {

@@ -56,7 +56,7 @@ class FakeOs final : public Os {
   size_t address_space_limit() override;
   bool release(Extent extent) override;
   void touch(Address page) override;
-  bool holds_data(Address page) override;
+  Content probe(Address page) override;
   HugePageMode huge_page_mode() override;
   void advise_huge(Extent extent, bool wanted) override;
   void split_huge(Address page) override;
