@@ -33,10 +33,6 @@ class PageHeap {
   // The pages' tags are already empty.
   void give(Extent run) { pools_[pool_at(run.start)].give({&run, 1}); }
 
-  void unmap_unused_regions() {
-    for (PagePool& pool : pools_) pool.unmap_unused_regions();
-  }
-
   // figure(pool), summed over both pools.
   template <class Figure>
   uint64_t total(Figure figure) const {

@@ -56,7 +56,7 @@ class alignas(kCacheLineBytes) PagePool {
   size_t release(Cached which, size_t most_pages, bool waits);
   // Zeroes pages of a used run by releasing them. False if the kernel refuses.
   bool discard(Extent pages);
-  void unmap_unused_regions();
+  void unmap_unused_regions(bool cached_too);
   // Lets release() try again the pages that the kernel refused.
   void retry_refused() { refused_pages_.set(0); }
 
@@ -114,7 +114,7 @@ class alignas(kCacheLineBytes) PagePool {
   bool commit_through(Region& region, size_t end_page);
   bool add_region(PageRequest request);
   Region* map_region(size_t span_bytes, size_t needed_bytes);
-  Region* take_unused_region();
+  Region* take_unused_region(bool cached_too);
   void set_tagged(Chunk& chunk, bool tagged);
 
   Os& os_;

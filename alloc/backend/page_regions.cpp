@@ -7,10 +7,9 @@
 namespace epochalloc {
 namespace {
 
-// Regions double up to a limit, so that there are few to search and small processes stay small.
-constexpr size_t kFirstSmallSpan = 32 * kMiB;
+// Each region adds a quarter, so there are few to search, and a limit set later finds little waste.
+constexpr size_t kFirstSmallSpan = 8 * kMiB;
 constexpr size_t kFirstLargeSpan = 64 * kMiB;
-constexpr size_t kLargestUsualSpan = kGiB;
 
 // A limit on address space counts what is only reserved. These are the shares of such a limit that
 // may be in one region, in a pool's empty regions, and in the large pool. Once that pool is full,
@@ -36,16 +35,16 @@ bool PagePool::commit_through(Region& region, size_t end_page) {
 bool PagePool::add_region(PageRequest request) {
   const size_t needed_bytes =
       round_up((request.pages + request.alignment_pages - 1) * kPageBytes, kChunkBytes);
-  const size_t usual_bytes = std::clamp(
-      reserved_bytes_.get(), holds_large_ ? kFirstLargeSpan : kFirstSmallSpan, kLargestUsualSpan);
+  const size_t least_bytes = holds_large_ ? kFirstLargeSpan : kFirstSmallSpan;
+  const size_t usual_bytes = std::clamp(reserved_bytes_.get() / 4, least_bytes, kGiB);
   const size_t limit_bytes = os_.address_space_limit();
   most_unused_bytes_.set(limit_bytes / kUnusedDivisor);
   if (holds_large_ && reserved_bytes_.get() + needed_bytes > limit_bytes / kLargePoolDivisor) {
     return false;
   }
-  const size_t wanted_bytes = std::max(
-      needed_bytes, std::min(usual_bytes, round_up(limit_bytes / kRegionDivisor, kChunkBytes)));
-  Region* region = map_region(wanted_bytes, needed_bytes);
+  const size_t wanted_bytes = std::min(usual_bytes, limit_bytes / kRegionDivisor);
+  Region* region =
+      map_region(round_up(std::max(wanted_bytes, needed_bytes), kChunkBytes), needed_bytes);
   if (region == nullptr) return false;
 
   const PoolGuard guard(lock_);
@@ -77,10 +76,10 @@ Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
   return region;
 }
 
-void PagePool::unmap_unused_regions() {
+void PagePool::unmap_unused_regions(bool cached_too) {
   // A region that another thread is releasing pages from does not look empty until that is done.
   if (!begin_release(true)) return;
-  while (Region* region = take_unused_region()) {
+  while (Region* region = take_unused_region(cached_too)) {
     const Extent span = region->span();
     fills_.judge_before_release(span);
     // The tags go first: once the span is unmapped, another region may take its place.
@@ -91,10 +90,10 @@ void PagePool::unmap_unused_regions() {
   releaser_.unlock();
 }
 
-Region* PagePool::take_unused_region() {
+Region* PagePool::take_unused_region(bool cached_too) {
   const PoolGuard guard(lock_);
   Region** link = &regions_;
-  while (*link != nullptr && !(*link)->unused()) link = &(*link)->next;
+  while (*link != nullptr && !(*link)->unused(cached_too)) link = &(*link)->next;
   Region* region = *link;
   if (region == nullptr) return nullptr;
   for (size_t first = 0; first < region->page_count(); first += kChunkPages) {

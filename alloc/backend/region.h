@@ -77,7 +77,10 @@ class Region {
   Extent span() const { return span_; }
   size_t page_count() const { return span_.bytes / kPageBytes; }
   bool holds_large() const { return holds_large_; }
-  bool unused() const { return used_pages_ == 0; }
+  bool unused(bool or_cached = true) const {
+    return used_pages_ == 0 &&
+           (or_cached || past_last_cached_chunk(span_.bytes / kChunkBytes) == 0);
+  }
 
   size_t page_of(Address address) const { return (address - span_.start) / kPageBytes; }
   Extent extent_of(PageRange range) const {

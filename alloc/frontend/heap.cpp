@@ -1,7 +1,6 @@
 #include "alloc/frontend/heap.h"
 
-#include <cstring>
-
+#include "alloc/base/pages.h"
 #include "alloc/base/report.h"
 
 namespace epochalloc {
@@ -173,7 +172,7 @@ void* Heap::reallocate(ThreadHeap& thread, void* block, size_t size) {
   }
   if (moved == nullptr) moved = allocate(thread, {info.domain, size});
   if (moved == nullptr) return size <= info.usable_bytes ? block : nullptr;
-  std::memcpy(moved, block, std::min(size, info.usable_bytes));
+  copy_sparsely(moved, block, std::min(size, info.usable_bytes));
   deallocate(&thread, block);
   return moved;
 }

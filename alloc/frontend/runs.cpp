@@ -1,6 +1,5 @@
 // Blocks that are whole pages: runs in the pools, and those with a mapping of their own.
-#include <cstring>
-
+#include "alloc/base/pages.h"
 #include "alloc/frontend/heap.h"
 
 namespace epochalloc {
@@ -97,14 +96,13 @@ void* Heap::hand_out(ThreadHeap& thread, Domain domain, Extent block, Tag::Kind 
 void Heap::zero(Extent pages) {
   size_t blank_bytes = 0;
   for (Address page = pages.start; page < pages.end();) {
-    const auto* bytes = pointer_to<const char>(page);
     const Extent next{page + kPageBytes, std::min(blank_bytes, pages.end() - page - kPageBytes)};
-    const bool is_blank = bytes[0] == 0 && std::memcmp(bytes, bytes + 1, kPageBytes - 1) == 0;
-    if (!is_blank) std::memset(pointer_to(page), 0, opaque(kPageBytes));
-    const bool skips = is_blank && next.bytes >= kBlankBytesToDiscard &&
+    const bool blank = is_blank(pointer_to<const char>(page));
+    if (!blank) std::memset(pointer_to(page), 0, opaque(kPageBytes));
+    const bool skips = blank && next.bytes >= kBlankBytesToDiscard &&
                        scavenger_.floor_pages() == 0 && pages_.pool(kLargePool).discard(next);
     const size_t step_bytes = kPageBytes + (skips ? next.bytes : 0);
-    blank_bytes = is_blank ? blank_bytes + step_bytes : 0;
+    blank_bytes = blank ? blank_bytes + step_bytes : 0;
     page += step_bytes;
   }
 }

@@ -115,7 +115,7 @@ void Scavenger::after_free() {
     release_excess(minus_or_zero(used_once_excess(), batch_pages / 2), most_pages());
   }
   for (PagePool& pool : pages_.pools()) {
-    if (pool.hoards_address_space()) pool.unmap_unused_regions();
+    if (pool.hoards_address_space()) pool.unmap_unused_regions(true);
   }
 }
 
@@ -206,7 +206,6 @@ size_t Scavenger::purge(ThreadHeap* own) {
     gather(own);
     for (PagePool& pool : pages_.pools()) pool.retry_refused();
     released = release(Cached::kAll, floor_pages(), true);
-    if (os_.address_space_limit() != SIZE_MAX) pages_.unmap_unused_regions();
   });
   return released * kPageBytes;
 }
@@ -215,7 +214,7 @@ size_t Scavenger::purge(ThreadHeap* own) {
 // stays.
 void Scavenger::make_room(ThreadHeap* own) {
   gather(own);
-  pause([&] { pages_.unmap_unused_regions(); });
+  for (PagePool& pool : pages_.pools()) pause([&] { pool.unmap_unused_regions(true); });
 }
 
 void Scavenger::set_awake(bool awake) {
@@ -254,7 +253,6 @@ bool Scavenger::tick() {
   release_expired();
   release(Cached::kAll, most_pages(), at_rest());
   if (!at_rest()) run_cache_pages_.set(run_cache_share(holders));
-  if (at_rest() && floor_pages() == 0) pages_.unmap_unused_regions();
   return !at_rest();
 }
 

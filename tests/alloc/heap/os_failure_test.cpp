@@ -147,6 +147,15 @@ TEST(LimitedAddressSpace, IsGivenBackForTheProgramsOwnMappingsAsBlocksAreFreed) 
   }
 }
 
+TEST(LimitedAddressSpace, ThatIsSetLaterFindsLittleMoreReservedThanIsUsed) {
+  TestHeap heap;
+  std::vector<void*> blocks(2700);
+  for (void*& block : blocks) block = heap.allocate({.size = 100 * kKiB});
+  EXPECT_LE(heap.os.reserved_bytes(), 340 * kMiB);
+  for (void* block : blocks) heap.free(block);
+  EXPECT_LE(heap.os.reserved_bytes(), 100 * kMiB);
+}
+
 // The kernel allows a process 65,530 mappings, and every search visits each region.
 TEST(LimitedAddressSpace, ALargeHeapStillNeedsFewRegions) {
   TestHeap heap;

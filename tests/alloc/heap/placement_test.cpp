@@ -154,6 +154,18 @@ TEST(Realloc, GrowsInPlaceWhenTheSpaceAfterIsFree) {
   EXPECT_TRUE(block.intact());
 }
 
+TEST(Realloc, MovesASparseBlockWithoutWritingToTheRest) {
+  TestHeap heap;
+  auto* block = static_cast<char*>(heap.allocate({.size = 16 * kMiB}));
+  block[0] = block[8 * kMiB + 4095] = block[16 * kMiB - 1] = 1;
+  heap.make(kMiB);
+  const size_t before = anonymous_resident_bytes();
+  const auto* moved = static_cast<char*>(heap.reallocate(block, 24 * kMiB));
+  ASSERT_NE(moved, block);
+  EXPECT_LE(anonymous_resident_bytes(), before + 8 * kMiB);
+  EXPECT_EQ(moved[0] + moved[8 * kMiB + 4095] + moved[16 * kMiB - 1], 3);
+}
+
 TEST(Realloc, ShrinksInPlaceAndGivesBackTheTail) {
   TestHeap heap;
   const Block block = heap.make(30 * kMiB);

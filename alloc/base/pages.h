@@ -1,0 +1,28 @@
+// Writing to pages that may not be resident, without making them so for nothing.
+#pragma once
+
+#include <cstring>
+
+#include "alloc/base/layout.h"
+
+namespace epochalloc {
+
+// Reading a page that is not resident leaves it so.
+inline bool is_blank(const char* start) {
+  return start[0] == 0 && std::memcmp(start, start + 1, kPageBytes - 1) == 0;
+}
+
+// Like memcpy, but it skips each 4 KiB that is blank in both places.
+inline void copy_sparsely(void* target, const void* source, size_t bytes) {
+  auto* to = static_cast<char*>(target);
+  const auto* from = static_cast<const char*>(source);
+  size_t copied = 0;
+  for (size_t offset = 0; offset + kPageBytes <= bytes; offset += kPageBytes) {
+    if (!is_blank(from + offset) || !is_blank(to + offset)) continue;
+    std::memcpy(to + copied, from + copied, offset - copied);
+    copied = offset + kPageBytes;
+  }
+  std::memcpy(to + copied, from + copied, bytes - copied);
+}
+
+}  // namespace epochalloc
