@@ -176,7 +176,6 @@ class Heap {
   ThreadRegistry threads_;
   Scavenger scavenger_;
   Quarantine& quarantine_;
-  PoolLock* interrupted_lock_ = nullptr;  // one that the forking thread held already
   Relaxed<bool> checking_;
   Relaxed<size_t> peak_resident_bytes_;
 
@@ -184,6 +183,7 @@ class Heap {
   alignas(kCacheLineBytes) Relaxed<int64_t> reported_live_bytes_;
   Relaxed<int64_t> peak_live_bytes_;
   Relaxed<int64_t> heapless_live_bytes_[kDomainCount];
+  PoolLock* interrupted_lock_ = nullptr;  // one that the forking thread held already
 };
 
 }  // namespace epochalloc

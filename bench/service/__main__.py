@@ -48,7 +48,9 @@ def serve(worker: WorkerProcess, checksums: list[int], gap_seconds: float, seed:
 
 
 def run(workers: list[WorkerProcess], checksums: list[int], gap_seconds: float, origin: int) -> Run:
-    seconds, series, began = [], [], time.monotonic()
+    seconds: list[float] = []
+    series: list[float] = []
+    began = time.monotonic()
     with ThreadPoolExecutor(len(workers)) as senders:
         jobs = [
             senders.submit(serve, worker, checksums, gap_seconds, seed)

@@ -33,7 +33,8 @@ def test_stats_show_the_limit(text, limit):
 
 def test_the_cache_gives_way_with_no_call_and_comes_back(mode):
     code = f"""{WARM}{SQUEEZE}
-    wait_until(lambda: resident_bytes() < 260 * MIB)
+    # Pages count as cached until their whole batch has been released.
+    wait_until(lambda: resident_bytes() < 260 * MIB and epochalloc.stats().cached_bytes < 55 * MIB)
     squeezed = epochalloc.stats().cached_bytes
     other.close()
     wait_until(lambda: message() > 90 * MIB)

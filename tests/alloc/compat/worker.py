@@ -30,6 +30,8 @@ class Scatter:
 
     def __init__(self, count, size):
         self.count, self.size = count, size
+        # Until one large block has been freed, each would have a mapping of its own.
+        raw.free(raw.malloc(size))
         blocks = [raw.malloc(size) for _ in range(2 * count)]
         for block in blocks[::2]:
             raw.free(block)

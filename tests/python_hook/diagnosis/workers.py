@@ -206,4 +206,4 @@ def cycles_collected_rarely():
 def one_large_message():
     for number in itertools.count():
         yield
-        len(b"m" * (200 * MIB if number < 5 else KIB))
+        len([b"m" * MIB for _ in range(200 if number < 5 else 0)])

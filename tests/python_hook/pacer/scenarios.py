@@ -75,7 +75,7 @@ def collections_wait_for_the_end_of_a_message():
 @scenario
 def what_they_free_goes_back_in_the_same_step():
     with epoch():
-        Cycle().payload = b"x" * (40 * MIB)
+        Cycle().payload = [b"x" * (MIB // 16 - 64) for _ in range(16 * 40)]
     stats = epochalloc.stats()
     assert 39 * MIB < stats.collected_bytes < 42 * MIB
     assert stats.purged_bytes > 36 * MIB
