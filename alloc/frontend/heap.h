@@ -89,6 +89,7 @@ struct Ledger {
 };
 
 // These are the slow paths. A thread heap that is passed in is the caller's own.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the shared counts have a cache line
 class Heap {
  public:
   constexpr Heap(Os& os, HeapTables& tables)
