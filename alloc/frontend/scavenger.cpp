@@ -64,7 +64,7 @@ size_t Scavenger::used_once_excess() const {
 size_t Scavenger::budget_pages() const {
   size_t pages = 0;
   for (const auto& taken : message_pages_) pages = std::max(pages, taken.get());
-  return std::min(std::max(pages + kBatchPages, least_pages()), most_pages());
+  return std::min(std::max({pages, kBatchPages, least_pages()}), most_pages());
 }
 
 // Large pages go first, because they are the cheaper to release and to fault in again.
@@ -181,14 +181,14 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (own != nullptr) trim_at_epoch_end(*own);
   if (expires_inline()) release_expired();
+  const size_t keep_pages = budget_pages();
   const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
   if (const uint64_t earlier = taken_pages_at_end_.get(); taken_pages > earlier) {
     taken_pages_at_end_.set(taken_pages);
     message_pages_[tick_.get() % kTicksToExpire].raise_to(taken_pages - earlier);
   }
-  if (spare_pages() > budget_pages() || used_once_excess() > kMarginPages + kSlackPages) {
-    release_excess(minus_or_zero(used_once_excess(), is_fixed() ? 0 : kMarginPages),
-                   budget_pages());
+  if (spare_pages() > keep_pages || used_once_excess() > kMarginPages + kSlackPages) {
+    release_excess(minus_or_zero(used_once_excess(), is_fixed() ? 0 : kMarginPages), keep_pages);
   }
 }
 

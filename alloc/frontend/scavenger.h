@@ -1,7 +1,7 @@
 // The release rule: which cached pages go back to the kernel, and when.
 //
 // When a message ends, free pages go back, except those that were needed twice within the idle
-// time, up to as many as one recent message took. Those go too once they have been free for that
+// time, up to as many as an earlier message took. Those go too once they have been free for that
 // time, which is a quarter of a second. Pages that were used once also go as soon as there are 16
 // MiB.
 //
