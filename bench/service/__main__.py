@@ -68,7 +68,13 @@ def measure(name: str, plan: Plan, worker_count: int, busy_share: float) -> dict
     """Every setup gets the same messages at the same times, one setup after another."""
     with contextlib.ExitStack() as cleanup:
         trial = Trial(WORKLOADS[name], plan, cleanup)
-        reference = trial.launch(BASELINE)
+        # A worker that has handled no message has nothing left over from one.
+        reference = WorkerProcess(
+            f"{name} for reference",
+            [*trial.program, trial.tape, BASELINE.boundary],
+            plan.allocators[BASELINE.allocator].environment(),
+        )
+        cleanup.callback(reference.close)
         reference.ask("start")
         origin = memory.resident_bytes(reference.pid)
         checksums, took_ns = zip(*(reference.ask("next") for _ in range(trial.count)), strict=True)
