@@ -194,7 +194,6 @@ size_t PagePool::release(Cached which, size_t most_pages, bool waits) {
   }
   counters_.release_ns.add(os_.now_ns() - start_ns);
   releaser_.unlock();
-  if (released != 0 && tally_.unused_bytes.get() != 0) unmap_unused_regions(false);
   return released;
 }
 

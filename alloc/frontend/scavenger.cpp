@@ -75,6 +75,8 @@ size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
     if (which == Cached::kUsedOnce && pool.used_once_pages() == 0) continue;
     const size_t going = waits ? pool.pages_being_released() : 0;
     released += pool.release(which, minus_or_zero(spare_pages() + going, keep_pages), waits);
+    // A region remembers which of its pages were freed recently, so it stays while that matters.
+    if (at_rest() && which == Cached::kAll) pool.unmap_unused_regions(false);
   }
   return released;
 }
@@ -206,6 +208,7 @@ size_t Scavenger::purge(ThreadHeap* own) {
     gather(own);
     for (PagePool& pool : pages_.pools()) pool.retry_refused();
     released = release(Cached::kAll, floor_pages(), true);
+    for (PagePool& pool : pages_.pools()) pool.unmap_unused_regions(false);
   });
   return released * kPageBytes;
 }

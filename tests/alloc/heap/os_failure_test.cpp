@@ -153,7 +153,8 @@ TEST(LimitedAddressSpace, ThatIsSetLaterFindsLittleMoreReservedThanIsUsed) {
   for (void*& block : blocks) block = heap.allocate({.size = 100 * kKiB});
   EXPECT_LE(heap.os.reserved_bytes(), 340 * kMiB);
   for (void* block : blocks) heap.free(block);
-  EXPECT_LE(heap.os.reserved_bytes(), 100 * kMiB);
+  heap.wait(500 * kMillisecondNs);
+  EXPECT_LE(heap.os.reserved_bytes(), 16 * kMiB);
 }
 
 // The kernel allows a process 65,530 mappings, and every search visits each region.

@@ -102,6 +102,13 @@ TEST_P(Budget, ABurstIsKeptOnlyIfItCameBackWithinTheIdleTime) {
   }
 }
 
+TEST_P(Budget, ABurstThatSpansManyRegionsIsKeptFromItsSecondTime) {
+  TestHeap heap;
+  heap.os.release_page_ns = 0;
+  for (int burst = 0; burst < 2; ++burst) heap.serve(150 * kMiB, GetParam());
+  EXPECT_GE(heap.ledger().cached_bytes, 140 * kMiB);
+}
+
 TEST_P(Budget, WhatManyMessagesBuiltUpGoesWhenOneDropsIt) {
   TestHeap heap;
   for (int round = 0; round < 2; ++round) {
