@@ -37,7 +37,7 @@ target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJ
 
 set(override_sources
   override/atfork.cpp override/malloc.cpp override/malloc_info.cpp override/namespaces.cpp
-  override/exit.cpp override/new.cpp)
+  override/exit.cpp override/limits.cpp override/new.cpp)
 # It declares mallinfo() with types of its own, which clash with <malloc.h>.
 set_source_files_properties(override/malloc_info.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Clang would otherwise inline one operator into another, past a program's replacement of it.

@@ -179,10 +179,12 @@ bool create_thread(void* (*work)(void*)) {
 
 void init() { owner_pid.set(getpid()); }
 
+bool is_own_process() { return getpid() == owner_pid.get(); }
+
 void start(const void* caller) {
   const KeepErrno keep;
   // A vfork child shares our memory but not our threads.
-  if (is_in_loader(caller) || getpid() != owner_pid.get()) return;
+  if (is_in_loader(caller) || !is_own_process()) return;
   const BlockSignals block;
   const std::unique_lock guard(control, std::try_to_lock);
   if (guard) start_with_control();
@@ -202,7 +204,7 @@ bool lacks_listener() {
 void forbid(bool interrupted) {
   const KeepErrno keep;
   control.lock();
-  if (getpid() != owner_pid.get()) return;
+  if (!is_own_process()) return;
   if (thread_exists()) {
     request(kStop);
     // It may be blocked on a lock that the interrupted call holds, and is then as good as gone.

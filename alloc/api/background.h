@@ -27,6 +27,8 @@ void allow(bool in_forked_child);
 // reads them, and so may a library's use of a thread-local variable.
 bool is_in_loader(const void* code);
 
+// False in a child that bypassed the fork handlers, as that of vfork does.
+bool is_own_process();
 // Records the process, so that a child that bypassed the fork handlers can be told from it.
 void init();
 

@@ -125,6 +125,12 @@ int epochalloc_get_stats(epochalloc_stats* stats) noexcept {
   return 0;
 }
 
+void epochalloc_private_address_space_limited() noexcept {
+  if (!background::is_own_process() || os.address_space_limit() == SIZE_MAX) return;
+  const HeapCall call(existing_heap());
+  heap.scavenger().make_room(existing_heap());
+}
+
 void epochalloc_private_allow_threads(int allowed) noexcept {
   if (allowed != 0) {
     background::allow(false);

@@ -55,7 +55,7 @@ profile::Subject subject() {
           background::is_available()};
 }
 
-uint64_t epochs_ended() { return heap.threads().total(&ThreadHeap::epochs_ended); }
+uint64_t epochs_ended() { return heap.threads().epochs_ended(); }
 
 void read_interpreter_frames(const ThreadHeap& thread, const void* caller, CallStack& stack) {
   const profile::FrameReader reader = frame_reader.load(std::memory_order_acquire);

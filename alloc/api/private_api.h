@@ -14,6 +14,8 @@ EPOCHALLOC_API void epochalloc_private_exiting() noexcept;
 EPOCHALLOC_API void epochalloc_private_watch_forks() noexcept;
 // In the core: 0 stops the background thread and keeps it stopped, until the same thread passes 1.
 EPOCHALLOC_API void epochalloc_private_allow_threads(int allowed) noexcept;
+// In the core: a limit on address space has been set.
+EPOCHALLOC_API void epochalloc_private_address_space_limited() noexcept;
 
 // In the core: gives an open epoch another label, for a message whose kind shows only once read.
 EPOCHALLOC_API void epochalloc_private_epoch_rename(epochalloc_epoch* epoch,

@@ -24,7 +24,7 @@ namespace {
 // calls, each of which costs it some tens of nanoseconds more.
 constexpr size_t kThreadsWithoutLoans = 8;
 constexpr uint16_t kLoansToEarnHeap = 4096;
-constexpr uint16_t kExitingFreesWithoutWait = 64;
+constexpr uint8_t kExitingFreesWithoutWait = 64;
 
 constinit Relaxed<size_t> threads_with_heap;
 
@@ -55,7 +55,6 @@ void load_settings() {
 void retire_own_heap(void* /*heap*/) {
   const HeapCall call(nullptr);
   this_thread.exiting = true;
-  this_thread.loans = 0;
   ThreadHeap* thread = std::exchange(this_thread.heap, nullptr);
   fast_heap = &closed_heap;
   if (thread == nullptr) return;
@@ -98,8 +97,10 @@ bool is_primary() {
 }
 
 bool may_wait_to_free() {
-  if (!this_thread.exiting || this_thread.loans >= kExitingFreesWithoutWait) return true;
-  ++this_thread.loans;
+  if (!this_thread.exiting || this_thread.frees_while_exiting == kExitingFreesWithoutWait) {
+    return true;
+  }
+  ++this_thread.frees_while_exiting;
   return false;
 }
 

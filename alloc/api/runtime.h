@@ -24,6 +24,7 @@ struct ThreadState {
   ThreadHeap* heap = nullptr;  // the fast path has it too, unless the heap is checking
   uint16_t loans = 0;          // calls for which it has borrowed a heap
   bool exiting = false;
+  uint8_t frees_while_exiting = 0;
   uint8_t calls_without_heap = 0;
 };
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadState this_thread;

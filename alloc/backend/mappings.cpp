@@ -22,6 +22,7 @@ Address Mappings::create(size_t bytes, size_t alignment, bool zeroed) {
     return 0;
   }
   map_.note_own(mapping.start);
+  if (fills_.mode() != os_.huge_page_mode()) os_.advise_huge(mapping, false);
   if (may_be_huge) fills_.begin_trial({mapping.start, bytes}, is_huge ? mapping : Extent{});
   count_.add_shared(1);
   used_pages_.add_shared(bytes / kPageBytes);

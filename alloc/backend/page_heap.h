@@ -63,12 +63,10 @@ class PageReturns {
 
   // Regions are never adjacent, so neighbours share one.
   void add(Extent run) {
-    if (count_ != 0) {
-      Extent& last = runs_[count_ - 1];
-      if (run.start == last.end() || run.end() == last.start) {
-        last = {std::min(run.start, last.start), last.bytes + run.bytes};
-        return;
-      }
+    Extent& last = runs_[minus_or_zero(count_, 1)];
+    if (count_ != 0 && (run.start == last.end() || run.end() == last.start)) {
+      last = {std::min(run.start, last.start), last.bytes + run.bytes};
+      return;
     }
     const size_t pool = pages_.pool_at(run.start);
     if (pool != pool_ || count_ == std::size(runs_)) give();

@@ -1,7 +1,6 @@
 // From any address to its page's tag and its region, without a lock.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 
 #include "alloc/backend/tag.h"
@@ -40,14 +39,8 @@ class PageMap {
   void set_tag(Address address, Tag tag) {
     find_leaf(address)->tags[page_index(address)].set(tag.bits());
   }
-
   void set_tags(Extent pages, Tag tag) {
-    for (Address page = pages.start; page < pages.end();) {
-      Relaxed<uint64_t>* entry =
-          &leaves_[page / kLeafSpan].load(std::memory_order_relaxed)->tags[page_index(page)];
-      const Address end = std::min(pages.end(), round_up(page + 1, kLeafSpan));
-      for (; page < end; page += kPageBytes) entry++->set(tag.bits());
-    }
+    for (Address page = pages.start; page < pages.end(); page += kPageBytes) set_tag(page, tag);
   }
 
   // Maps the leaves that `extent` needs. False if that fails.

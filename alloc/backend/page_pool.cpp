@@ -11,7 +11,7 @@ constexpr uint64_t kHugeFaultNs = 250;
 
 // Any but a slab, which fills by itself, and a block too small to leave much untouched.
 bool is_watched(PageRequest request) {
-  return request.least_pages == SIZE_MAX && request.pages > pages_for(16 * kKiB);
+  return request.least_pages == 0 && request.pages > pages_for(16 * kKiB);
 }
 
 }  // namespace
@@ -19,7 +19,7 @@ bool is_watched(PageRequest request) {
 Grant PagePool::take(PageRequest request) {
   lock_.lock();
   Place place = find(View::kCached, request);
-  if (place.region == nullptr && request.least_pages < request.pages) {
+  if (place.region == nullptr && request.least_pages != 0 && request.least_pages < request.pages) {
     place = find(View::kCached, {.pages = request.least_pages});
     if (const Region* region = place.region) {
       place.range.end = next_clear(place.range.end, region->page_count(), region->cached_words());
@@ -98,6 +98,7 @@ Grant PagePool::occupy(Place place, PageRequest request, bool huge) {
   const PageRange rest{range.end, std::max(range.end, huge_chunks.end)};
   if (!rest.empty()) region.mark_used(rest);
   counters_.taken_pages.add(range.count());
+  peak_used_pages_.raise_to(used_pages());
   refused_pages_.set(std::min(refused_pages_.get(), releasable_pages()));
   set_tagged(region.chunk(range.first / kChunkPages), true);
   set_tagged(region.chunk((range.end - pages) / kChunkPages), true);
@@ -134,22 +135,9 @@ PageRange PagePool::mark_faulted(Place place, bool huge) {
   const size_t faulted = dirty_pages() - dirty_before;
   const size_t refaulted = std::min(
       faulted, minus_or_zero(counters_.released_pages.get(), counters_.refaulted_pages.get()));
-  counters_.faulted_pages.add(faulted);
   counters_.refaulted_pages.add(refaulted);
   counters_.refault_ns.add(refaulted * (chunks.empty() ? kSmallFaultNs : kHugeFaultNs));
   return chunks;
-}
-
-void PagePool::recount() const {
-  PageTally found;
-  for (const Region* region = regions_; region != nullptr; region = region->next) {
-    region->recount(found);
-  }
-  for ([[maybe_unused]] const auto figure :
-       {&PageTally::used, &PageTally::dirty, &PageTally::releasable, &PageTally::used_once,
-        &PageTally::unused_bytes}) {
-    EPOCHALLOC_ASSERT((found.*figure).get() == (tally_.*figure).get());
-  }
 }
 
 }  // namespace epochalloc

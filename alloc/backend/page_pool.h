@@ -13,8 +13,8 @@ namespace epochalloc {
 struct PageRequest {
   size_t pages = 1;
   size_t alignment_pages = 1;
-  size_t most_runs = 1;           // of that length and end to end; all but the first must be cached
-  size_t least_pages = SIZE_MAX;  // a cached run this long is better than a clean one in full
+  size_t most_runs = 1;    // of that length and end to end; all but the first must be cached
+  size_t least_pages = 0;  // only for a slab: a cached run this long is better than a clean one
 };
 
 struct Grant {
@@ -27,8 +27,7 @@ struct Grant {
 
 struct PoolCounters {
   Relaxed<uint64_t> taken_pages;
-  Relaxed<uint64_t> faulted_pages;    // those that were clean
-  Relaxed<uint64_t> refaulted_pages;  // those that stood in for released ones
+  Relaxed<uint64_t> refaulted_pages;  // clean ones that stood in for released ones
   Relaxed<uint64_t> refault_ns;
   Relaxed<uint64_t> release_calls;
   Relaxed<uint64_t> released_pages;
@@ -36,7 +35,7 @@ struct PoolCounters {
 };
 
 // Placement is in page_pool.cpp, release in page_release.cpp, and reservation in page_regions.cpp.
-// Of the methods that change anything, only give() and age() make no system call.
+// Of the methods that change anything, only those that take or release make system calls.
 class alignas(kCacheLineBytes) PagePool {
  public:
   constexpr PagePool(Os& os, PageMap& map, bool holds_large)
@@ -47,18 +46,23 @@ class alignas(kCacheLineBytes) PagePool {
   Grant extend(Region& region, Address run_end, size_t pages);
   void give(std::span<const Extent> runs);
 
-  // Moves the clock by which free pages expire.
-  void age(size_t ticks) {
-    const PoolGuard guard(lock_);
-    tally_.tick += ticks;
-  }
+  // The clock by which free pages expire.
+  size_t tick() const { return tally_.tick.get(); }
+  size_t advance_tick() { return tally_.tick.add_shared(1); }
   // Returns the pages released. Unless it `waits`, it leaves the job to a thread that is at it.
   size_t release(Cached which, size_t most_pages, bool waits);
   // Zeroes pages of a used run by releasing them. False if the kernel refuses.
   bool discard(Extent pages);
-  void unmap_unused_regions(bool cached_too);
+  void unmap_unused_regions(bool cached_too, bool waits = true);
   // Lets release() try again the pages that the kernel refused.
   void retry_refused() { refused_pages_.set(0); }
+
+  // How far the use of pages has fallen from its peak since the last call.
+  size_t take_fall_from_peak() {
+    const size_t peak_pages = peak_used_pages_.get();
+    if (peak_pages > used_pages()) peak_used_pages_.set(used_pages());
+    return minus_or_zero(peak_pages, used_pages());
+  }
 
   size_t dirty_pages() const { return tally_.dirty.get(); }
   size_t releasable_pages() const { return tally_.releasable.get(); }
@@ -74,9 +78,9 @@ class alignas(kCacheLineBytes) PagePool {
   FillWatch& fills() { return fills_; }
   PoolLock& lock() { return lock_; }
 
-  // Asserts that the totals match the bitmaps. No other thread may be using the pool.
-  void recount() const;
+  // For a recount, while no other thread is using the pool.
   const Region* regions() const { return regions_; }
+  const PageTally& tally() const { return tally_; }
 
   // The next release takes over what a thread that the fork lost had begun. It takes no lock.
   void after_fork_in_child();
@@ -121,7 +125,8 @@ class alignas(kCacheLineBytes) PagePool {
   PageMap& map_;
   const bool holds_large_;
   Relaxed<size_t> most_unused_bytes_{SIZE_MAX};
-  Relaxed<size_t> refused_pages_;  // a hint, which a release also writes without the lock
+  Relaxed<size_t> refused_pages_;    // a hint, which a release also writes without the lock
+  Relaxed<size_t> peak_used_pages_;  // likewise, by the end of a message
 
   PoolLock lock_;  // guards the regions, and writes to all from here to the counters of takes
   Region* regions_ = nullptr;

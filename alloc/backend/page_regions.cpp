@@ -76,9 +76,10 @@ Region* PagePool::map_region(size_t span_bytes, size_t needed_bytes) {
   return region;
 }
 
-void PagePool::unmap_unused_regions(bool cached_too) {
+void PagePool::unmap_unused_regions(bool cached_too, bool waits) {
+  if (cached_too) most_unused_bytes_.set(os_.address_space_limit() / kUnusedDivisor);
   // A region that another thread is releasing pages from does not look empty until that is done.
-  if (!begin_release(true)) return;
+  if (!begin_release(waits)) return;
   while (Region* region = take_unused_region(cached_too)) {
     const Extent span = region->span();
     fills_.judge_before_release(span);

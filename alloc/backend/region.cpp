@@ -148,8 +148,9 @@ void Region::edit(PageRange range, Edit edit_word) {
 }
 
 Chunk& Region::aged(Chunk& chunk) const {
-  chunk.tick = std::max(chunk.tick, minus_or_zero(tally_.tick, kTicksToExpire));
-  while (chunk.tick < tally_.tick) chunk.freed[++chunk.tick % kTicksToExpire] = {};
+  const size_t tick = tally_.tick.get();
+  chunk.tick = std::max(chunk.tick, minus_or_zero(tick, kTicksToExpire));
+  while (chunk.tick < tick) chunk.freed[++chunk.tick % kTicksToExpire] = {};
   return chunk;
 }
 
@@ -184,7 +185,8 @@ void Region::take(PageRange range, size_t run_pages, bool is_sparse) {
 
 void Region::give(PageRange range) {
   for_each_word(range.first, range.end, [this](size_t index, uint64_t mask) {
-    aged(chunks_[index / kWords]).freed[tally_.tick % kTicksToExpire].words[index % kWords] |= mask;
+    Chunk& chunk = aged(chunks_[index / kWords]);
+    chunk.freed[chunk.tick % kTicksToExpire].words[index % kWords] |= mask;
   });
   mark_free(range);
 }

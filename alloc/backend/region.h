@@ -39,7 +39,7 @@ struct PageTally {
   Relaxed<size_t> releasable;    // cached, and sharing an OS page with no used page
   Relaxed<size_t> used_once;     // releasable, and sharing it with no reused page either
   Relaxed<size_t> unused_bytes;  // of the regions that have no used page
-  size_t tick = 0;
+  Relaxed<size_t> tick;          // also written without it
 };
 
 struct Chunk {

@@ -1,7 +1,7 @@
 // A mutex that needs no initialisation and calls nothing that a host could have hooked.
 //
-// Locks are taken in this order: background thread, recorder, sampler, thread registry, and then
-// one pool's lock at a time.
+// Locks are taken in this order: background thread, recorder, sampler, thread registry, a pool's
+// releaser, and then one pool's lock or one FillWatch's lock at a time.
 #pragma once
 
 #include <atomic>

@@ -7,10 +7,12 @@
 
 namespace epochalloc {
 
-// Reading a page that is not resident leaves it so.
-inline bool is_blank(const char* start) {
-  return start[0] == 0 && std::memcmp(start, start + 1, kPageBytes - 1) == 0;
+inline bool is_filled(const char* start, size_t bytes, char value) {
+  return bytes == 0 || (*start == value && std::memcmp(start, start + 1, bytes - 1) == 0);
 }
+
+// Reading a page that is not resident leaves it so.
+inline bool is_blank(const char* start) { return is_filled(start, kPageBytes, 0); }
 
 // Like memcpy, but it skips each 4 KiB that is blank in both places.
 inline void copy_sparsely(void* target, const void* source, size_t bytes) {

@@ -38,7 +38,7 @@ class UcxWatch {
 
   // Whether releases feed a queue that nothing drains.
   bool is_unbounded() const { return unbounded_.get(); }
-  // While it is: how much of each pool is not to be released at all.
+  // While it is: how much of the cache is not to be released at all.
   uint64_t floor_bytes() const { return floor_bytes_; }
 
  private:

@@ -14,7 +14,7 @@ Ledger Heap::ledger() {
     ledger.domain_live_bytes[domain] = static_cast<size_t>(std::max<int64_t>(live, 0));
     ledger.live_bytes += ledger.domain_live_bytes[domain];
   }
-  ledger.epochs_ended = threads_.total(&ThreadHeap::epochs_ended);
+  ledger.epochs_ended = threads_.epochs_ended();
 
   // The page map lies outside the heap's pages; the other records are in them.
   const size_t records_inside = slabs_.record_pages() * kPageBytes + threads_.metadata_bytes();

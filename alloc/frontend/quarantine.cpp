@@ -1,14 +1,13 @@
 #include "alloc/frontend/quarantine.h"
 
-#include <cstring>
-
+#include "alloc/base/pages.h"
 #include "alloc/base/report.h"
 
 namespace epochalloc {
 namespace {
 
 // As a pointer, it is no address that a program could have.
-constexpr unsigned char kPattern = 0xdf;
+constexpr char kPattern = '\xdf';
 
 struct [[gnu::may_alias]] Head {
   uint64_t pattern;
@@ -18,10 +17,6 @@ static_assert(sizeof(Head) <= kGranuleBytes);
 
 // It depends on the address, so that data copied from a freed block does not match.
 uint64_t mark_for(const void* block) { return address_of(block) ^ 0xdfdf'5a17'c3e9'6b2d; }
-
-bool is_filled(const unsigned char* start, size_t bytes) {
-  return bytes == 0 || (*start == kPattern && std::memcmp(start, start + 1, bytes - 1) == 0);
-}
 
 }  // namespace
 
@@ -41,9 +36,9 @@ void* Quarantine::admit(void* block, size_t bytes) {
 }
 
 void Quarantine::verify(const void* block, size_t bytes) {
-  const auto* start = static_cast<const unsigned char*>(block);
-  if (!is_filled(start, sizeof(Head::pattern)) || !is_marked_free(block) ||
-      !is_filled(start + sizeof(Head), bytes - sizeof(Head))) {
+  const auto* start = static_cast<const char*>(block);
+  if (!is_filled(start, sizeof(Head::pattern), kPattern) || !is_marked_free(block) ||
+      !is_filled(start + sizeof(Head), bytes - sizeof(Head), kPattern)) {
     stop_on_misuse("write after free to the block", block);
   }
 }

@@ -51,9 +51,15 @@ void Heap::recount() {
   if constexpr (!kAssertions) return;
   Found found{.live_bytes = pages_.mappings().used_pages() * kPageBytes};
   for (const PagePool& pool : pages_.pools()) {
-    pool.recount();
+    PageTally tally;
     for (const Region* region = pool.regions(); region != nullptr; region = region->next) {
+      region->recount(tally);
       count_region(*region, pages_.map(), found);
+    }
+    for ([[maybe_unused]] const auto figure :
+         {&PageTally::used, &PageTally::dirty, &PageTally::releasable, &PageTally::used_once,
+          &PageTally::unused_bytes}) {
+      EPOCHALLOC_ASSERT((tally.*figure).get() == (pool.tally().*figure).get());
     }
   }
   Found expected{.live_bytes = ledger().live_bytes,

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "alloc/backend/page_heap.h"
-#include "alloc/base/bits.h"
 
 namespace epochalloc {
 
@@ -19,7 +18,6 @@ class RunCache {
 
   void push(PageMap& map, Address run, size_t pages) {
     map.set_tag(run, Tag::free_run(std::exchange(first_[pages - 1], run)));
-    lengths_.set(pages - 1);
     pages_.add(pages);
   }
 
@@ -35,15 +33,14 @@ class RunCache {
   void flush(PageHeap& heap) {
     PageMap& map = heap.map();
     PageReturns returns(heap);
-    std::exchange(lengths_, {}).for_each_set([&](size_t index) {
-      for (const size_t pages = index + 1; has(pages);) {
+    for (size_t pages = 1; pages_.get() != 0; ++pages) {
+      while (has(pages)) {
         const Address run = pop(map, pages);
         map.set_tag(run, {});
         returns.add({run, pages * kPageBytes});
       }
-    });
+    }
     missed_pages_ = 0;
-    EPOCHALLOC_ASSERT(pages() == 0);
   }
 
   // For a request that it could not serve. How many runs to fetch: more each time that the same
@@ -60,7 +57,6 @@ class RunCache {
   Relaxed<size_t> pages_;  // any thread may read it
   size_t missed_pages_ = 0;
   size_t batch_pages_ = 0;
-  Bitmap<kLongestRunPages> lengths_;  // those that it may have
   Address first_[kLongestRunPages] = {};
 };
 

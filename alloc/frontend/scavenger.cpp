@@ -9,6 +9,8 @@ namespace {
 constexpr size_t kSlackPages = pages_for(512 * kKiB);
 // The end of a message leaves this much for the next, however it has been used.
 constexpr size_t kMarginPages = pages_for(2 * kMiB);
+// What was needed twice may fill this much of a pool, however little recent messages needed.
+constexpr size_t kLeastBudgetPages = pages_for(24 * kMiB);
 // Within a message, this much may wait for its end. It also bounds what one free has to release.
 constexpr size_t kBatchPages = pages_for(16 * kMiB);
 
@@ -61,10 +63,17 @@ size_t Scavenger::used_once_excess() const {
   return std::min(pages, minus_or_zero(spare_pages(), least_pages()));
 }
 
+size_t Scavenger::budget_pages(size_t pool) const {
+  Needs all;
+  for (const Needs& needs : needs_[pool]) {
+    for (const size_t pages : {needs.largest.get(), needs.second.get()}) all.add(pages);
+  }
+  return std::max(all.second.get(), kLeastBudgetPages);
+}
+
 size_t Scavenger::budget_pages() const {
-  size_t pages = 0;
-  for (const auto& taken : message_pages_) pages = std::max(pages, taken.get());
-  return std::min(std::max({pages, kBatchPages, least_pages()}), most_pages());
+  return std::clamp(budget_pages(kSmallPool) + budget_pages(kLargePool), least_pages(),
+                    most_pages());
 }
 
 // Large pages go first, because they are the cheaper to release and to fault in again.
@@ -76,7 +85,7 @@ size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
     const size_t going = waits ? pool.pages_being_released() : 0;
     released += pool.release(which, minus_or_zero(spare_pages() + going, keep_pages), waits);
     // A region remembers which of its pages were freed recently, so it stays while that matters.
-    if (at_rest() && which == Cached::kAll) pool.unmap_unused_regions(false);
+    if (at_rest() && which == Cached::kAll) pool.unmap_unused_regions(false, waits);
   }
   return released;
 }
@@ -91,9 +100,11 @@ void Scavenger::release_excess(size_t used_once_pages, size_t keep_pages) {
 }
 
 void Scavenger::age(size_t ticks) {
-  for (PagePool& pool : pages_.pools()) pool.age(ticks);
   for (ticks = std::min(ticks, kTicksToExpire); ticks > 0; --ticks) {
-    message_pages_[tick_.add_shared(1) % kTicksToExpire].set(0);
+    for (const size_t index : {kLargePool, kSmallPool}) {
+      Needs& oldest = needs_[index][pages_.pool(index).advance_tick() % kTicksToExpire];
+      for (Relaxed<size_t>* pages : {&oldest.largest, &oldest.second}) pages->set(0);
+    }
   }
 }
 
@@ -183,14 +194,16 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (own != nullptr) trim_at_epoch_end(*own);
   if (expires_inline()) release_expired();
-  const size_t keep_pages = budget_pages();
-  const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
-  if (const uint64_t earlier = taken_pages_at_end_.get(); taken_pages > earlier) {
-    taken_pages_at_end_.set(taken_pages);
-    message_pages_[tick_.get() % kTicksToExpire].raise_to(taken_pages - earlier);
+  if (spare_pages() > most_pages() || used_once_excess() > kMarginPages + kSlackPages) {
+    release_excess(minus_or_zero(used_once_excess(), is_fixed() ? 0 : kMarginPages), most_pages());
   }
-  if (spare_pages() > keep_pages || used_once_excess() > kMarginPages + kSlackPages) {
-    release_excess(minus_or_zero(used_once_excess(), is_fixed() ? 0 : kMarginPages), keep_pages);
+  for (const size_t index : {kLargePool, kSmallPool}) {
+    PagePool& pool = pages_.pool(index);
+    needs_[index][pool.tick() % kTicksToExpire].add(pool.take_fall_from_peak());
+    if (pool.spare_pages() <= kLeastBudgetPages) continue;
+    const size_t excess_pages = std::min(minus_or_zero(pool.spare_pages(), budget_pages(index)),
+                                         minus_or_zero(spare_pages(), least_pages()));
+    if (excess_pages > kSlackPages) pause([&] { pool.release(Cached::kAll, excess_pages, false); });
   }
 }
 

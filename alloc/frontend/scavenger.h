@@ -1,9 +1,8 @@
 // The release rule: which cached pages go back to the kernel, and when.
 //
 // When a message ends, free pages go back, except those that were needed twice within the idle
-// time, up to as many as an earlier message took. Those go too once they have been free for that
-// time, which is a quarter of a second. Pages that were used once also go as soon as there are 16
-// MiB.
+// time, up to what the second-largest message of that time needed. Those go too once they have been
+// free for that time, a quarter of a second. Pages that were used once also go when 16 MiB gather.
 //
 // The cache also gives way rather than raise the heap's peak, and three things bound it from
 // outside: a fixed budget, the ceiling near a memory limit, and the floor for UCX.
@@ -44,7 +43,7 @@ class Scavenger {
   void flush_own(ThreadHeap* own);
   // Releases all that it can, and returns the bytes.
   size_t purge(ThreadHeap* own);
-  // For an allocation that has failed: takes what threads hold, and unmaps all that is empty.
+  // For when address space is short: takes what threads hold, and unmaps all that is empty.
   void make_room(ThreadHeap* own);
 
   bool wants_waking() const { return wants_waking_.get(); }
@@ -61,7 +60,7 @@ class Scavenger {
 
   // The most that one thread's run cache may hold.
   size_t run_cache_pages() const { return run_cache_pages_.get(); }
-  // The most that may stay cached when an epoch ends.
+  // The most that may stay cached between messages.
   size_t budget_pages() const;
   size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
   uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }
@@ -78,11 +77,22 @@ class Scavenger {
   static constexpr size_t kUnbounded = SIZE_MAX / 4;
   static constexpr size_t kRunCachePagesAtRest = pages_for(256 * kKiB);
 
+  // The pages that the two largest messages of one tick needed.
+  struct Needs {
+    Relaxed<size_t> largest, second;
+
+    void add(size_t pages) {
+      second.raise_to(std::min(pages, largest.get()));
+      largest.raise_to(pages);
+    }
+  };
+
   bool is_fixed() const { return fixed_pages_.get() != kUnbounded; }
   bool expires_inline() const { return !has_timer_.get() && !is_fixed() && !at_rest(); }
   size_t spare_pages() const { return pages_.total(&PagePool::spare_pages); }
   size_t least_pages() const;
   size_t most_pages() const;
+  size_t budget_pages(size_t pool) const;
   size_t used_once_excess() const;
   size_t release(Cached which, size_t keep_pages, bool waits = false);
   void release_excess(size_t used_once_pages, size_t keep_pages);
@@ -111,9 +121,7 @@ class Scavenger {
   Relaxed<bool> wants_waking_;
   Relaxed<bool> grown_;
   Relaxed<size_t> grown_pages_;  // since the heap last woke or came to rest
-  Relaxed<size_t> tick_;
-  Relaxed<size_t> message_pages_[kTicksToExpire];  // the most that one message took, in each tick
-  Relaxed<uint64_t> taken_pages_at_end_;
+  Needs needs_[kPoolCount][kTicksToExpire];
   Relaxed<uint64_t> taken_pages_at_sweep_;
   Relaxed<uint64_t> next_sweep_ns_;
   Relaxed<uint64_t> next_flush_ns_;

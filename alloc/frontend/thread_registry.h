@@ -35,10 +35,9 @@ class ThreadRegistry {
          thread = thread->next)
       visit(*thread);
   }
-  template <class Figure>
-  uint64_t total(Relaxed<Figure> ThreadHeap::*figure) const {
+  uint64_t epochs_ended() const {
     uint64_t sum = 0;
-    for_each([&](const ThreadHeap& thread) { sum += (thread.*figure).get(); });
+    for_each([&](const ThreadHeap& thread) { sum += thread.epochs_ended.get(); });
     return sum;
   }
   // For a block freed by a thread that has no heap. There is one, since there is a block.

@@ -60,7 +60,7 @@ int64_t kernel_resident_bytes(std::span<char> buffer) {
 
 bool Recorder::has_subject(Heap& heap) const {
   return started_ns_.get() != 0 || used_pages(heap) >= kPagesToRecord ||
-         heap.threads().total(&ThreadHeap::epochs_ended) != 0;
+         heap.threads().epochs_ended() != 0;
 }
 
 bool Recorder::has_new_peak(Heap& heap) const {

@@ -103,3 +103,17 @@ def test_what_was_freed_is_there_again_under_a_limit_on_address_space(size, then
     """
     for launcher in (), LAUNCHER:
         run("prlimit", f"--as={500 * MIB}", *launcher, sys.executable, "-c", code)
+
+
+@pytest.mark.parametrize("call", ["setrlimit(", "prlimit(0, "])
+def test_what_was_freed_is_there_again_under_a_limit_that_is_set_afterwards(call):
+    code = f"""if True:
+        import mmap, resource
+        for _ in range(3):
+            blocks = [bytes(400) for _ in range((300 << 20) // 400)]
+            del blocks
+        resource.{call}resource.RLIMIT_AS, (500 << 20, 500 << 20))
+        mmap.mmap(-1, 400 << 20)
+    """
+    for launcher in (), LAUNCHER:
+        run(*launcher, sys.executable, "-c", code)

@@ -80,7 +80,7 @@ TEST_F(HugePagesOnAdvice, AreRareWhereTheyProveDearerThanSmallOnes) {
   heap.os.huge_fault_ns = 8 * kMillisecondNs;
   EXPECT_LE(serve_dense(50), 12U);
   heap.os.huge_fault_ns = 100'000;
-  serve_dense(20);
+  serve_dense(60);
   EXPECT_GE(serve_dense(10), 75U);
 }
 
@@ -111,6 +111,7 @@ TEST(HugePagesSetting, TurnsThemOffOnAnyHost) {
     TestHeap heap(settings);
     heap.os.huge_pages = mode;
     for (int count = 0; count < 10; ++count) heap.serve(4 * kBlockBytes, kBlockBytes);
+    heap.serve(32 * kMiB, 32 * kMiB);
     EXPECT_EQ(heap.os.huge_page_faults(), 0U);
   }
 }

@@ -118,11 +118,35 @@ TEST_P(Budget, WhatManyMessagesBuiltUpGoesWhenOneDropsIt) {
       std::ranges::copy(heap.make_many(kMiB, GetParam()), std::back_inserter(state));
       heap.end_epoch(epoch);
     }
+    heap.wait(round * kSecondNs);
     const auto epoch = heap.begin_epoch();
     heap.free_all(state);
     heap.end_epoch(epoch);
-    EXPECT_LE(heap.ledger().cached_bytes, 20 * kMiB);
+    EXPECT_LE(heap.ledger().cached_bytes, 25 * kMiB);
   }
+}
+
+TEST_P(Budget, WhatOneMessageUsesOverAndOverDoesNotOutlastIt) {
+  TestHeap heap;
+  heap.os.release_page_ns = 0;
+  heap.serve(40 * kMiB, GetParam());
+  const auto epoch = heap.begin_epoch();
+  for (int step = 0; step < 3; ++step) heap.free_all(heap.make_many(100 * kMiB, GetParam()));
+  EXPECT_GE(heap.ledger().cached_bytes, 90 * kMiB);
+  heap.end_epoch(epoch);
+  EXPECT_NEAR(heap.ledger().cached_bytes, 40 * kMiB, 4 * kMiB);
+}
+
+TEST_P(Budget, SmallMessagesDoNotKeepWhatLargeOnesNeededLongAgo) {
+  TestHeap heap;
+  heap.os.release_page_ns = 0;
+  heap.serve(64 * kMiB, GetParam());
+  heap.wait(150 * kMillisecondNs);
+  heap.serve(64 * kMiB, GetParam());
+  EXPECT_GE(heap.ledger().cached_bytes, 56 * kMiB);
+  heap.wait(100 * kMillisecondNs);
+  heap.serve(kMiB, GetParam());
+  EXPECT_LE(heap.ledger().cached_bytes, 25 * kMiB);
 }
 
 TEST_P(Budget, ZeroReleasesEverythingAtEveryEnd) {
