@@ -54,8 +54,8 @@ class alignas(kCacheLineBytes) PagePool {
   // Zeroes pages of a used run by releasing them. False if the kernel refuses.
   bool discard(Extent pages);
   void unmap_unused_regions(bool cached_too, bool waits = true);
-  // Lets release() try again the pages that the kernel refused.
-  void retry_refused() { refused_pages_.set(0); }
+  // Lets release() try again the pages that the kernel refused, and returns how many.
+  size_t retry_refused() { return refused_pages_.exchange(0); }
 
   // How far the use of pages has fallen from its peak since the last call.
   size_t take_fall_from_peak() {
@@ -75,6 +75,7 @@ class alignas(kCacheLineBytes) PagePool {
   bool hoards_address_space() const { return tally_.unused_bytes.get() > most_unused_bytes_.get(); }
   size_t metadata_bytes() const { return metadata_bytes_.get(); }
   const PoolCounters& counters() const { return counters_; }
+  bool sees_sparse_blocks() const { return fills_.sees_sparse_blocks(); }
   FillWatch& fills() { return fills_; }
   PoolLock& lock() { return lock_; }
 

@@ -180,10 +180,7 @@ size_t PagePool::release(Cached which, size_t most_pages, bool waits) {
   const uint64_t start_ns = os_.now_ns();
   size_t wanted_pages = std::min(most_pages, releasable_pages());
   // Refused pages are met again on the way, and must not stand in for those that can go.
-  if (which == Cached::kAll) {
-    wanted_pages += refused_pages_.get();
-    retry_refused();
-  }
+  if (which == Cached::kAll) wanted_pages += retry_refused();
   size_t released = 0;
   // Whole chunks go first: they are cheaper, both to release and to fault in again.
   for (const bool whole_chunks : {true, false}) {

@@ -33,6 +33,7 @@ class Relaxed {
   // For a value with many writers. Returns the sum.
   T add_shared(T amount) { return value_.fetch_add(amount, std::memory_order_relaxed) + amount; }
 
+  T exchange(T value) { return value_.exchange(value, std::memory_order_relaxed); }
   // Does nothing unless the value is `expected`.
   void replace(T expected, T value) {
     value_.compare_exchange_strong(expected, value, std::memory_order_relaxed);

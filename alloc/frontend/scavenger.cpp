@@ -7,10 +7,10 @@ namespace {
 
 // Less than this is not worth a system call before it expires.
 constexpr size_t kSlackPages = pages_for(512 * kKiB);
-// The end of a message leaves this much for the next, however it has been used.
-constexpr size_t kMarginPages = pages_for(2 * kMiB);
-// What was needed twice may fill this much of a pool, however little recent messages needed.
-constexpr size_t kLeastBudgetPages = pages_for(24 * kMiB);
+// The end of a message leaves this much in each pool, however little recent messages needed.
+constexpr size_t kLeastBudgetPages = pages_for(1 * kMiB);
+// Small messages vary the most, so up to this much they are given four times what they needed.
+constexpr size_t kRoomyBudgetPages = pages_for(24 * kMiB);
 // Within a message, this much may wait for its end. It also bounds what one free has to release.
 constexpr size_t kBatchPages = pages_for(16 * kMiB);
 
@@ -22,8 +22,8 @@ constexpr size_t kQuietPages = pages_for(128 * kKiB);
 // With more heaps than this, growth sweeps them, after each MiB taken and in a share of the time.
 constexpr size_t kMostUnsweptHeaps = 4;
 constexpr size_t kPagesPerSweep = pages_for(1 * kMiB);
-constexpr uint64_t kSweepTimeDivisor = 16;
-constexpr uint64_t kLongestSweepGapNs = 10 * kMillisecondNs;
+constexpr uint64_t kSweepParts = 16;
+constexpr uint64_t kSweepGapNs = 10 * kMillisecondNs;  // at most
 // With no budget at all, every thread's heap is flushed after a large message, and regularly.
 constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
 
@@ -58,9 +58,12 @@ size_t Scavenger::most_pages() const {
 // What may be cached however it has been used.
 size_t Scavenger::least_pages() const { return is_fixed() ? most_pages() : floor_pages(); }
 
+// A message with sparse blocks needed far fewer pages than it took, so its budget says nothing.
 size_t Scavenger::used_once_excess() const {
   const size_t pages = pages_.total(&PagePool::used_once_pages);
-  return std::min(pages, minus_or_zero(spare_pages(), least_pages()));
+  if (pages <= kSlackPages) return 0;
+  const bool is_sparse = pages_.total(&PagePool::sees_sparse_blocks) != 0;
+  return std::min(pages, minus_or_zero(spare_pages(), is_sparse ? least_pages() : budget_pages()));
 }
 
 size_t Scavenger::budget_pages(size_t pool) const {
@@ -68,12 +71,13 @@ size_t Scavenger::budget_pages(size_t pool) const {
   for (const Needs& needs : needs_[pool]) {
     for (const size_t pages : {needs.largest.get(), needs.second.get()}) all.add(pages);
   }
-  return std::max(all.second.get(), kLeastBudgetPages);
+  const size_t pages = all.second.get();
+  return std::max({pages + pages / 8, std::min(4 * pages, kRoomyBudgetPages), kLeastBudgetPages});
 }
 
 size_t Scavenger::budget_pages() const {
-  return std::clamp(budget_pages(kSmallPool) + budget_pages(kLargePool), least_pages(),
-                    most_pages());
+  const size_t pages = budget_pages(kSmallPool) + budget_pages(kLargePool);
+  return std::clamp(pages, least_pages(), most_pages());
 }
 
 // Large pages go first, because they are the cheaper to release and to fault in again.
@@ -149,8 +153,7 @@ void Scavenger::sweep(ThreadHeap* own) {
   if (start_ns < next_sweep_ns_.get()) return;
   taken_pages_at_sweep_.set(taken_pages);
   run_cache_pages_.set(std::min(run_cache_pages(), run_cache_share(threads_.collect(own, false))));
-  const uint64_t wait_ns = kSweepTimeDivisor * (os_.now_ns() - start_ns);
-  next_sweep_ns_.set(start_ns + std::min(wait_ns, kLongestSweepGapNs));
+  next_sweep_ns_.set(start_ns + std::min(kSweepParts * (os_.now_ns() - start_ns), kSweepGapNs));
 }
 
 // Cached pages that could not serve a request would otherwise add to the peak.
@@ -194,16 +197,16 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
 void Scavenger::end_epoch(ThreadHeap* own) {
   if (own != nullptr) trim_at_epoch_end(*own);
   if (expires_inline()) release_expired();
-  if (spare_pages() > most_pages() || used_once_excess() > kMarginPages + kSlackPages) {
-    release_excess(minus_or_zero(used_once_excess(), is_fixed() ? 0 : kMarginPages), most_pages());
-  }
   for (const size_t index : {kLargePool, kSmallPool}) {
     PagePool& pool = pages_.pool(index);
     needs_[index][pool.tick() % kTicksToExpire].add(pool.take_fall_from_peak());
-    if (pool.spare_pages() <= kLeastBudgetPages) continue;
+    if (is_fixed() || pool.spare_pages() <= kLeastBudgetPages + kSlackPages) continue;
     const size_t excess_pages = std::min(minus_or_zero(pool.spare_pages(), budget_pages(index)),
-                                         minus_or_zero(spare_pages(), least_pages()));
+                                         minus_or_zero(spare_pages(), floor_pages()));
     if (excess_pages > kSlackPages) pause([&] { pool.release(Cached::kAll, excess_pages, false); });
+  }
+  if (spare_pages() > most_pages() || used_once_excess() > 2 * kLeastBudgetPages) {
+    release_excess(used_once_excess(), most_pages());
   }
 }
 

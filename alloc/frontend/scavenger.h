@@ -1,8 +1,8 @@
 // The release rule: which cached pages go back to the kernel, and when.
 //
-// When a message ends, free pages go back, except those that were needed twice within the idle
-// time, up to what the second-largest message of that time needed. Those go too once they have been
-// free for that time, a quarter of a second. Pages that were used once also go when 16 MiB gather.
+// When a message ends, free pages go back, except about as many as the second-largest message of
+// the idle time needed. Those go too once they have been free for that time, a quarter of a second.
+// Pages that were used only once in it also go whenever 16 MiB more than that have gathered.
 //
 // The cache also gives way rather than raise the heap's peak, and three things bound it from
 // outside: a fixed budget, the ceiling near a memory limit, and the floor for UCX.
@@ -80,7 +80,6 @@ class Scavenger {
   // The pages that the two largest messages of one tick needed.
   struct Needs {
     Relaxed<size_t> largest, second;
-
     void add(size_t pages) {
       second.raise_to(std::min(pages, largest.get()));
       largest.raise_to(pages);

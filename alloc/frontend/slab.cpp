@@ -40,8 +40,7 @@ void Slab::release_vacant_pages(PageMap& map, PageReturns& returns) {
   for (uint64_t held = live.any() ? vacant : 0; held != 0; held &= held - 1) {
     const auto first_byte = static_cast<uint32_t>(lowest_bit(held) * kPageBytes);
     const size_t end = sizes.slot_at(first_byte + kPageBytes - 1) + 1;
-    if (next_set(sizes.slot_at(first_byte), end, std::cref(live)) != end)
-      vacant &= ~bit(lowest_bit(held));
+    if (next_set(sizes.slot_at(first_byte), end, std::cref(live)) != end) vacant ^= held & -held;
   }
   pages_held = pages_held & ~vacant;
   while (vacant != 0) {

@@ -88,7 +88,7 @@ TEST_P(Budget, ALoneSpikeGoesAtOnce) {
   const auto epoch = heap.begin_epoch();
   heap.free_all(heap.make_many(64 * kMiB, GetParam()));
   heap.end_epoch(epoch);
-  EXPECT_LE(heap.os.resident_bytes(), 4 * kMiB + kLittle);
+  EXPECT_LE(heap.os.resident_bytes(), 8 * kMiB + kLittle);
 }
 
 TEST_P(Budget, ABurstIsKeptOnlyIfItCameBackWithinTheIdleTime) {
@@ -134,7 +134,7 @@ TEST_P(Budget, WhatOneMessageUsesOverAndOverDoesNotOutlastIt) {
   for (int step = 0; step < 3; ++step) heap.free_all(heap.make_many(100 * kMiB, GetParam()));
   EXPECT_GE(heap.ledger().cached_bytes, 90 * kMiB);
   heap.end_epoch(epoch);
-  EXPECT_NEAR(heap.ledger().cached_bytes, 40 * kMiB, 4 * kMiB);
+  EXPECT_NEAR(heap.ledger().cached_bytes, 45 * kMiB, 4 * kMiB);
 }
 
 TEST_P(Budget, SmallMessagesDoNotKeepWhatLargeOnesNeededLongAgo) {
@@ -177,7 +177,7 @@ TEST_P(Budget, WhatIsFreedAfterItsEpochDoesNotWaitForAnother) {
   const Blocks message = heap.make_many(64 * kMiB, GetParam());
   heap.end_epoch(epoch);
   heap.free_all(message);
-  EXPECT_LE(heap.os.resident_bytes(), 18 * kMiB + kLittle);
+  EXPECT_LE(heap.os.resident_bytes(), 22 * kMiB + kLittle);
 }
 
 TEST_P(Budget, PurgeReleasesAllOfItAndSaysHowMuch) {
@@ -331,7 +331,8 @@ TEST(ScatteredFrees, LeaveLittleBehindInAProgramThatThenSleeps) {
 
 // Each round lays its blocks out differently, and so touches other pages.
 TEST(SparseBlocks, DoNotMakeTheCacheResidentByTakingTurnsOnIt) {
-  for (const size_t size : {24 * kKiB, 256 * kKiB}) {
+  for (const auto& [size, is_marked] :
+       {std::pair(24 * kKiB, false), {256 * kKiB, false}, {24 * kKiB, true}, {256 * kKiB, true}}) {
     TestHeap heap;
     std::mt19937 random(1);
     for (int round = 0; round < 40; ++round) {
@@ -340,6 +341,7 @@ TEST(SparseBlocks, DoNotMakeTheCacheResidentByTakingTurnsOnIt) {
         block = filled(heap.allocate({.size = size + random() % size}), 9).data;
       ASSERT_LE(heap.os.resident_bytes(), 2 * blocks.size() * kPageBytes + 20 * kMiB) << round;
       for (void* block : blocks) heap.free(block);
+      if (is_marked) heap.end_epoch(heap.begin_epoch());
     }
   }
 }
