@@ -36,7 +36,7 @@ epochalloc_private_gauge epochalloc_private_read_gauge() noexcept {
           heap.pages().pool(kSmallPool).used_pages() * kPageBytes, host::least_headroom_bytes()};
 }
 
-void epochalloc_private_set_alarm(void (*bell)(), uint64_t step_bytes) noexcept {
+void epochalloc_private_set_alarm(void (*bell)(uint64_t), uint64_t step_bytes) noexcept {
   growth_alarm.set(bell, static_cast<int64_t>(step_bytes), heap.rough_live_bytes(nullptr));
 }
 

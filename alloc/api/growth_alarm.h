@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "alloc/base/relaxed.h"
@@ -11,8 +12,8 @@ namespace epochalloc::process {
 // it twice, or late.
 class GrowthAlarm {
  public:
-  // It is called inside malloc, on any thread.
-  using Bell = void (*)();
+  // It is called inside malloc, on any thread, with that lowest figure.
+  using Bell = void (*)(uint64_t low_bytes);
 
   void set(Bell bell, int64_t step_bytes, int64_t live_bytes) {
     step_bytes_.set(step_bytes);
@@ -26,7 +27,8 @@ class GrowthAlarm {
     const int64_t growth_bytes = live_bytes - low_bytes_.get();
     if (growth_bytes >= 0 && growth_bytes < step_bytes_.get()) return;
     low_bytes_.set(live_bytes);
-    if (growth_bytes > 0) bell();
+    if (growth_bytes > 0)
+      bell(static_cast<uint64_t>(std::max<int64_t>(live_bytes - growth_bytes, 0)));
   }
 
  private:

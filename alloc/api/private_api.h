@@ -7,6 +7,8 @@ extern "C" {
 
 // In the override: the next definition of `name` after its own, or null.
 EPOCHALLOC_API void* epochalloc_private_next(const char* name) noexcept;
+// In the preload library: whether a sanitizer that replaces malloc is in the process.
+int epochalloc_private_has_sanitizer() noexcept;
 
 // In the core: the process is ending of its own accord. Async-signal-safe.
 EPOCHALLOC_API void epochalloc_private_exiting() noexcept;
@@ -31,8 +33,10 @@ struct epochalloc_private_gauge {
 };
 EPOCHALLOC_API int epochalloc_private_wants_pacer() noexcept;
 EPOCHALLOC_API epochalloc_private_gauge epochalloc_private_read_gauge() noexcept;
-// `bell`, unless it is null, is called inside malloc each time that live bytes rise by the step.
-EPOCHALLOC_API void epochalloc_private_set_alarm(void (*bell)(), uint64_t step_bytes) noexcept;
+// `bell`, unless it is null, is called inside malloc each time that live bytes rise by the step
+// from their lowest.
+EPOCHALLOC_API void epochalloc_private_set_alarm(void (*bell)(uint64_t low_bytes),
+                                                 uint64_t step_bytes) noexcept;
 // What the calling thread frees between these two was cyclic garbage.
 EPOCHALLOC_API void epochalloc_private_collection_begin() noexcept;
 EPOCHALLOC_API void epochalloc_private_collection_end(uint64_t nanoseconds,

@@ -5,8 +5,11 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "alloc/api/private_api.h"
 #include "alloc/base/keep_errno.h"
 #include "alloc/os/files.h"
+
+#pragma weak epochalloc_private_has_sanitizer
 
 namespace epochalloc::process {
 
@@ -48,6 +51,9 @@ void load_settings() {
         warn({{line, format_line(fault, line, sizeof line) - 1}, "; ignoring it"});
       },
       nullptr);
+  if (&epochalloc_private_has_sanitizer != nullptr && epochalloc_private_has_sanitizer() != 0) {
+    current_settings.disable = true;
+  }
   heap.configure(current_settings);
   settings_are_read.store(true, std::memory_order_release);
 }

@@ -7,6 +7,7 @@
 
 #include "alloc/base/report.h"
 #include "alloc/base/values.h"
+#include "alloc/os/files.h"
 #include "alloc/os/lines.h"
 
 namespace epochalloc {
@@ -36,7 +37,21 @@ bool hooks_are_off() {
          equals_ignoring_case(events, "n") || !parse_switch(events).value_or(true);
 }
 
-bool queue_has_bound() { return parse_bytes(variable("UCX_RCACHE_MAX_UNRELEASED")).has_value(); }
+// The variable overrides what NIXL sets.
+bool queue_has_bound(bool by_nixl) {
+  const std::string_view bound = variable("UCX_RCACHE_MAX_UNRELEASED");
+  return bound.empty() ? by_nixl : parse_bytes(bound).has_value();
+}
+
+// NIXL sets the bound through UCX's API, but only some of its releases do. Their plugin names it.
+bool maps_nixl_with_bound(std::string_view line) {
+  char path[1024] = {};
+  char buffer[4096];
+  if (!line.ends_with("/libplugin_UCX.so")) return false;
+  line.remove_prefix(line.find('/'));
+  line.copy(path, sizeof path - 1);
+  return file_contains(path, "RCACHE_MAX_UNRELEASED", buffer);
+}
 
 }  // namespace
 
@@ -64,12 +79,14 @@ bool UcxWatch::look(uint64_t calls, uint64_t now_ns, bool may_scan) {
 
 bool UcxWatch::queue_grows(uint64_t madvise_mark) {
   Lines maps("/proc/self/maps", line_);
-  for (auto line = maps.next(); line && !loaded_; line = maps.next()) {
-    loaded_ = maps_ucx_hooks(*line);
+  bool nixl_has_bound = false;
+  while (const auto line = maps.next()) {
+    loaded_ = loaded_ || maps_ucx_hooks(*line);
+    nixl_has_bound = nixl_has_bound || maps_nixl_with_bound(*line);
   }
   if (!loaded_ || hooks_are_off()) return false;
   // The bound is kept by a thread of UCX's, which a forked child does not have.
-  if (queue_has_bound()) return madvise_mark == inherited_mark_;
+  if (queue_has_bound(nixl_has_bound)) return madvise_mark == inherited_mark_;
   warn(
       {"UCX is loaded, and keeps a record of each release of memory without bound, so epochalloc "
        "will release less. The cure is to set UCX_RCACHE_MAX_UNRELEASED=1024 before the process "

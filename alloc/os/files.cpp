@@ -4,6 +4,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstring>
+
 #include "alloc/base/keep_errno.h"
 #include "alloc/base/layout.h"
 #include "alloc/os/clocks.h"
@@ -24,6 +26,20 @@ std::string_view read_file(const char* path, std::span<char> buffer) {
   }
   syscall(SYS_close, descriptor);
   return {buffer.data(), length};
+}
+
+bool file_contains(const char* path, std::string_view text, std::span<char> buffer) {
+  const KeepErrno keep;
+  const long descriptor = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  bool found = false;
+  for (size_t offset = 0; !found; offset += buffer.size() - text.size()) {
+    const long got = syscall(SYS_pread64, descriptor, buffer.data(), buffer.size(), offset);
+    if (got <= 0) break;
+    found = memmem(buffer.data(), static_cast<size_t>(got), text.data(), text.size()) != nullptr;
+  }
+  syscall(SYS_close, descriptor);
+  return found;
 }
 
 bool has_one_thread() {

@@ -147,7 +147,7 @@ void write_advice(Text& text, const Snapshot& snapshot, const Finding& finding) 
     case EPOCHALLOC_VERDICT_SAWTOOTH:
       text.add(
           "Objects in reference cycles wait like this for a full collection: break the cycle, or "
-          "mark epochs with EPOCHALLOC_PACER on, which collects by bytes. If it is a batch or a "
+          "leave EPOCHALLOC_PACER on, which collects by bytes. If it is a batch or a "
           "buffer that is emptied, empty it sooner. Ask while memory is high to see the site.");
       point_to_holders(text, snapshot);
       break;

@@ -60,8 +60,7 @@ class Program:
         boundary = "epoch" if self.marked and allocator.name == "epochalloc" else "none"
         command = [native_program()] if self.is_native else python
         words = [*command, self.seed, self.threads, self.mib, boundary, *self.habits]
-        # The pacer changes when Python frees cycles, and this compares heaps.
-        env = allocator.environment({"EPOCHALLOC_PACER": "0"})
+        env = allocator.environment()
         name = f"program {self.seed} under {allocator.name}"
         with contextlib.closing(WorkerProcess(name, [*map(str, words)], env)) as process:
             process.ask("start")

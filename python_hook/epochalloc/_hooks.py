@@ -34,7 +34,7 @@ class Hooks(Record):
     torch: Hook
     """The storage of CPU tensors."""
     pacer: Hook
-    """Whether epochs pace the cycle collector."""
+    """Whether growth in bytes adds collections of reference cycles."""
 
 
 def install() -> Hooks:
@@ -53,7 +53,7 @@ def install() -> Hooks:
         python_raw=python_raw,
         python_arena=python_arena,
         torch=_hook(_install_torch_hook()),
-        pacer=_hook(_native.check_pacer()),
+        pacer=_hook(_native.start_pacer()),
     )
 
 

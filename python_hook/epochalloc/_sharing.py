@@ -10,7 +10,6 @@ from epochalloc._record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-    from types import ModuleType
 
 TESTED_VERSIONS = ((3, 10), (3, 15))
 FIRST_WITH_IMMORTALS = (3, 12)
@@ -37,7 +36,7 @@ def share(*objects: object) -> Shared:
 
     Children that are forked afterwards can then read them without copying their pages. Their
     memory is never freed. Objects with a finaliser or a weak reference are left as they are, and
-    so are the containers that lead to them.
+    so are the containers that lead to them. What they hold at exit is finalised as usual.
     """
     import _weakref
     import types
@@ -45,11 +44,10 @@ def share(*objects: object) -> Shared:
     if refusal := _why_not():
         return Shared(shared={}, left=_by_name([(type(o), 1) for o in objects]), reason=refusal)
     has_immortals = sys.version_info >= FIRST_WITH_IMMORTALS
-    code_types = type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType
-    counts, code = _native.share(
+    code_types = type, types.ModuleType, types.FunctionType
+    counts = _native.share(
         objects, _plain_types(), code_types, Shared, _weakref.getweakrefcount, has_immortals
     )
-    _keep_modules_of(code)
     left = _by_name([(kind, count) for kind, _, count in counts])
     if not has_immortals:
         reason = (
@@ -83,19 +81,6 @@ def _plain_types() -> tuple[type, ...]:
         for name in names
     ]
     return object, str, bytes, bytearray, *numbers, *containers, *imported
-
-
-def _keep_modules_of(code: list[object]) -> None:
-    """Shared objects keep their classes for ever, and so those classes' globals.
-
-    At exit CPython finalises such globals, and so flushes their files, only if their module is
-    still there to be cleared.
-    """
-    modules: list[ModuleType | None] = []
-    for item in code:
-        for owner in item.__mro__ if isinstance(item, type) else [item]:
-            modules.append(sys.modules.get(str(getattr(owner, "__module__", None))))
-    _native.keep_for_ever(modules)
 
 
 def _by_name(counts: list[tuple[type, int]]) -> dict[str, int]:

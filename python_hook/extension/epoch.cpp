@@ -32,7 +32,6 @@ struct Epoch {
   PyObject* (*vectorcall)(PyObject*, PyObject* const*, size_t, PyObject*);
   epochalloc_epoch handle;  // open while `entries` is not 0
   PyObject* mark;           // likewise; null if the label goes with the thread
-  pacer::Ticket ticket;
   epochalloc_label label;
   uint32_t entries;  // `with` blocks that have entered this object and not yet left
 };
@@ -81,14 +80,13 @@ epochalloc_epoch begin(const Epoch& epoch) {
 PyObject* enter(PyObject* self) {
   Epoch& epoch = as_epoch(self);
   // It may run finalisers, so the object is read only afterwards.
-  const pacer::Ticket ticket = pacer::begin_message();
+  pacer::begin_message();
   Py_BEGIN_CRITICAL_SECTION(self);
   if (epoch.entries++ == 0) {
     epoch.mark = marks::open(epoch.label);
     epoch.handle = begin(epoch);
   }
   marks::add_to_context(epoch.mark);
-  pacer::abandon_message(std::exchange(epoch.ticket, ticket));
   Py_END_CRITICAL_SECTION();
   return none();
 }
@@ -97,21 +95,18 @@ PyObject* enter(PyObject* self) {
 PyObject* leave(PyObject* self) {
   Epoch& epoch = as_epoch(self);
   epochalloc_epoch handle{};
-  pacer::Ticket ticket = 0;
   Py_BEGIN_CRITICAL_SECTION(self);
   if (epoch.entries != 0) {
     handle = std::exchange(epoch.handle, {});
-    ticket = std::exchange(epoch.ticket, 0);
     if (--epoch.entries != 0) {
       epoch.handle = begin(epoch);
-      pacer::abandon_message(std::exchange(epoch.ticket, pacer::begin_message()));
     } else {
       marks::close(std::exchange(epoch.mark, nullptr));
     }
   }
   Py_END_CRITICAL_SECTION();
   // Finalisers may use the object, so it is in order by now. What they free goes back next.
-  pacer::end_message(ticket);
+  pacer::end_message();
   epochalloc_epoch_end(&handle);
   return none();
 }
@@ -142,7 +137,6 @@ PyObject* call_with_tuple(PyObject* self, PyObject* arguments, PyObject* keyword
 }
 
 void destroy(PyObject* self) {
-  pacer::abandon_message(as_epoch(self).ticket);
   marks::close(as_epoch(self).mark);
   epochalloc_epoch_end(&as_epoch(self).handle);
   PyTypeObject* type = Py_TYPE(self);
@@ -180,7 +174,6 @@ PyObject* make_epoch(PyObject* module, PyObject* const* arguments, Py_ssize_t po
   epoch->vectorcall = call;
   epoch->handle = {};
   epoch->mark = nullptr;
-  epoch->ticket = 0;
   epoch->label = label;
   epoch->entries = 0;
   return &epoch->base;
@@ -197,6 +190,7 @@ PyObject* rename_epoch(PyObject* module, PyObject* arguments) {
   Py_BEGIN_CRITICAL_SECTION(self);
   epochalloc_private_epoch_rename(&as_epoch(self).handle, label);
   marks::rename(as_epoch(self).mark, label);
+  as_epoch(self).label = label;
   Py_END_CRITICAL_SECTION();
   return none();
 }
@@ -206,8 +200,7 @@ PyObject* open_label(PyObject* /*module*/, PyObject* /*unused*/) {
   return Py_BuildValue("z", label == 0 ? nullptr : epochalloc_label_text(label));
 }
 
-// A label for the rest of this thread or task, with no epoch: one that never ended would hold back
-// the collector.
+// A label for the rest of this thread or task, with no epoch, since it is no message.
 PyObject* label_context(PyObject* /*module*/, PyObject* arguments) {
   PyObject* text = nullptr;
   epochalloc_label label = 0;

@@ -158,12 +158,11 @@ PyObject* ask_python_hook(PyObject* /*module*/, PyObject* number) {
   if (PyErr_Occurred() != nullptr) return nullptr;
   const char* reason = nullptr;
   const int active = Function(static_cast<epochalloc_python_hook>(hook), &reason);
-  pacer::reconsider();
   return Py_BuildValue("z", active ? nullptr : reason);
 }
 
-PyObject* check_pacer(PyObject* /*module*/, PyObject* /*unused*/) {
-  return Py_BuildValue("z", pacer::why_off());
+PyObject* start_pacer(PyObject* /*module*/, PyObject* /*unused*/) {
+  return Py_BuildValue("z", pacer::start());
 }
 
 PyObject* wants_pacer(PyObject* /*module*/, PyObject* /*unused*/) {
@@ -176,11 +175,6 @@ PyObject* snapshot_directory(PyObject* /*module*/, PyObject* /*unused*/) {
 
 PyObject* is_told_to_disable(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyBool_FromLong(epochalloc_private_is_told_to_disable());
-}
-
-PyObject* keep_for_ever(PyObject* /*module*/, PyObject* kept) {
-  Py_IncRef(kept);
-  return Py_BuildValue("");
 }
 
 PyObject* libraries(PyObject* /*module*/, PyObject* /*unused*/) {
@@ -213,12 +207,11 @@ PyMethodDef module_functions[] = {
     {"settings_faults", settings_faults, METH_NOARGS, nullptr},
     {"check_python_hook", ask_python_hook<epochalloc_python_active>, METH_O, nullptr},
     {"install_python_hook", ask_python_hook<epochalloc_python_install>, METH_O, nullptr},
-    {"check_pacer", check_pacer, METH_NOARGS, nullptr},
+    {"start_pacer", start_pacer, METH_NOARGS, nullptr},
     {"wants_pacer", wants_pacer, METH_NOARGS, nullptr},
     {"snapshot_directory", snapshot_directory, METH_NOARGS, nullptr},
     {"is_told_to_disable", is_told_to_disable, METH_NOARGS, nullptr},
     {"share", sharing::share, METH_VARARGS, nullptr},
-    {"keep_for_ever", keep_for_ever, METH_O, nullptr},
     {"libraries", libraries, METH_NOARGS, nullptr},
     {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},
     {},
@@ -229,7 +222,7 @@ int execute(PyObject* module) {
                       PyModule_AddIntConstant(module, "OBJECTS", EPOCHALLOC_PYTHON_OBJECTS) != 0 ||
                       PyModule_AddIntConstant(module, "RAW", EPOCHALLOC_PYTHON_RAW) != 0 ||
                       PyModule_AddIntConstant(module, "ARENA", EPOCHALLOC_PYTHON_ARENA) != 0;
-  return failed || pacer::prepare() != 0 ? -1 : add_epoch(module);
+  return failed ? -1 : add_epoch(module);
 }
 
 // The type does not refer to the module, so there is no cycle for the collector to follow.

@@ -41,9 +41,8 @@ bool is_end_of_vector(std::span<const Address> words, size_t index) {
           ends_block_at(words[index - 2]));
 }
 
-bool is_text(Address object) {
-  return type_of(object) == interpreter.string_type || type_of(object) == interpreter.bytes_type;
-}
+// A program may protect any page that lies wholly within one of its blocks.
+bool is_always_readable(BlockInfo block) { return block.usable_bytes < kPageBytes; }
 
 }  // namespace
 
@@ -101,7 +100,7 @@ void NativeMemory::scan_owner(NodeId owner) {
   const TypeFacts facts = forest_.types.of(object);
   const Block body{.start = object,
                    .owner = owner,
-                   .is_small = true,
+                   .is_readable = true,
                    .is_tensors = facts.kind == Kind::kTensor || facts.kind == Kind::kStorage,
                    .leads_to_data = facts.kind == Kind::kFile};
   if (facts.kind == Kind::kArray) follow(field(object, kArrayData), body);
@@ -117,7 +116,7 @@ void NativeMemory::scan_block(const Block& block) {
   size_t plain_words = 0;
   for (size_t done = 0; done < block.bytes; done += sizeof words) {
     const std::span part(words, std::min(sizeof words, block.bytes - done) / kWordBytes);
-    if (block.is_small) {
+    if (block.is_readable) {
       // A thread without the GIL may have freed it since, but its page stays mapped.
       if (process::tables.map.tag(block.start).empty()) return;
       std::memcpy(words, pointer_to(block.start + done), part.size_bytes());
@@ -163,13 +162,23 @@ bool NativeMemory::follow(Address word, const Block& from) {
   if (tag.sampled()) forest_.claim_around(word, from.owner, next.distance);
   // Storage, text and a file's buffer hold no pointers, but for whatever was there before.
   const bool is_data = from.leads_to_data || info->domain == Domain::kTorch ||
-                       (is_pythons && info->is_small() && word == start && is_text(word));
+                       (is_pythons && info->is_small() && word == start && is_text(word, *info));
   if (!is_data && forest_.see(word)) {
     next.bytes = static_cast<uint32_t>(std::min<size_t>(start + info->usable_bytes - word, kGiB));
-    next.is_small = info->is_small();
+    next.is_readable = is_always_readable(*info);
     blocks_.push(next);
   }
   return true;
+}
+
+bool NativeMemory::is_text(Address start, BlockInfo block) {
+  Address type = 0;
+  if (is_always_readable(block)) {
+    type = type_of(start);
+  } else {
+    copy(start + kObjectType, {&type, 1});
+  }
+  return type == interpreter.string_type || type == interpreter.bytes_type;
 }
 
 bool NativeMemory::is_known_object(Address start, size_t bytes) const {
@@ -195,7 +204,7 @@ bool NativeMemory::follow_foreign(Address word, Block next) {
     return false;
   }
   next.bytes = static_cast<uint32_t>(size - kWordBytes);
-  next.is_small = false;
+  next.is_readable = false;
   blocks_.push(next);
   return true;
 }

@@ -28,8 +28,8 @@ class NativeMemory {
     uint32_t bytes = 0;
     NodeId owner = kNoNode;
     uint8_t distance = 0;
-    bool is_small = false;    // in a slab of the heap's
-    bool is_tensors = false;  // so its pointers into glibc's heap are worth their system calls
+    bool is_readable = false;  // without asking the kernel
+    bool is_tensors = false;   // so its pointers into glibc's heap are worth their system calls
     bool leads_to_data = false;
     bool is_done = false;
   };
@@ -41,6 +41,7 @@ class NativeMemory {
   // False if `word` is no pointer to a block.
   bool follow(Address word, const Block& from);
   bool follow_foreign(Address word, Block next);
+  bool is_text(Address start, BlockInfo block);
   bool is_known_object(Address start, size_t bytes) const;
 
   Forest& forest_;

@@ -36,7 +36,10 @@ class CarefulReader {
  private:
   bool page_is_readable(Address page) {
     Address& known = known_[page / kPageBytes % std::size(known_)];
-    if (known == page || process::tables.map.tag(page).kind() == Tag::Kind::kSlab) return true;
+    if (known == page) return true;
+    // A program may protect a page that lies wholly within one of its blocks, but no other.
+    const Tag tag = process::tables.map.tag(page);
+    if (tag.kind() == Tag::Kind::kSlab && class_of_bin(tag.bin()).bytes < kPageBytes) return true;
     // The kernel fetches the signal set before it rejects the operation, and so changes nothing.
     constexpr int kNoOperation = -1;
     syscall(SYS_rt_sigprocmask, kNoOperation, page, nullptr, sizeof(uint64_t));

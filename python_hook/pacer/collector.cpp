@@ -2,206 +2,216 @@
 
 #include <algorithm>
 #include <atomic>
-#include <climits>
+#include <cstdlib>
+#include <cstring>
 #include <span>
-#include <utility>
+
+#include "python_hook/pacer/pacing_rule.h"
 
 namespace epochalloc::pacer::collector {
 namespace {
 
-// So many more tracked objects may be made than freed before a collection waits no longer.
-constexpr int kHeldThreshold = 1'000'000;
-// What hasten() puts the count above the threshold by, since each free lowers it again.
-constexpr int kHasteObjects = 50'000;
-// The counters lie within this much of the interpreter's state, which is several times larger.
+constexpr long kNewestTestedVersion = 15;
+// The generations lie within this much of the interpreter's state, which is several times larger.
 constexpr size_t kSearchedInts = 8192;
+// The collector's switch is one of this many before them.
+constexpr size_t kIntsBeforeGenerations = 4;
 
-// The end of the youngest `struct gc_generation`.
-struct Counters {
+// A threshold this high is how a program says "never".
+constexpr int kForbiddingThresholds[kGenerations] = {100'000'000, 1000, 1000};
+// What hasten() adds to the youngest generation's count. No true count comes near half of it.
+constexpr int kHaste = 1 << 30;
+
+// A PyGC_Head. A generation is a ring of them, which starts with one that has no object.
+struct Link {
+  static constexpr Address kFlags = 3;
+
+  Link* next;
+  Address previous_and_flags;
+
+  Link* previous() const { return pointer_to<Link>(previous_and_flags & ~kFlags); }
+  void follow(Link* other) {
+    other->next = this;
+    previous_and_flags = (previous_and_flags & kFlags) | address_of(other);
+  }
+};
+
+// A `struct gc_generation`.
+struct Generation {
+  Link ring;
   int threshold;
   int count;
 };
 
-// The start of a PyCFunctionObject.
-struct Builtin {
-  PyObject base;
-  PyMethodDef* definition;
-};
-
-// One of the gc module's functions, which we stand in for.
-struct Wrapped {
-  PyObject* object = nullptr;
-  PyCFunction original = nullptr;
-  PyMethodDef definition{};
-
-  bool can_wrap(int flags) const {
-    return PyCFunction_Check(object) && PyCFunction_GetFlags(object) == flags &&
-           reinterpret_cast<Builtin*>(object)->definition->ml_meth ==
-               PyCFunction_GetFunction(object);
-  }
-  void wrap(PyCFunction wrapper) {
-    definition = *reinterpret_cast<Builtin*>(object)->definition;
-    original = std::exchange(definition.ml_meth, wrapper);
-    reinterpret_cast<Builtin*>(object)->definition = &definition;
-  }
-};
-
 // These references are kept for the life of the interpreter.
-Wrapped get_threshold;
-Wrapped set_threshold;
-PyObject* get_count = nullptr;
 PyObject* collect_function = nullptr;
 PyObject* callbacks = nullptr;
+PyObject* own_callback = nullptr;
 
-Counters* counters = nullptr;
-bool is_held = false;
-int programs_threshold = 0;       // while it is held
-std::atomic<int> true_count{-1};  // while hasten() has falsified it
+std::atomic<Generation*> generations{nullptr};
+const int* is_enabled = nullptr;
 
-// One figure of the tuple that `function` returns; 0 on failure.
-int figure_of(PyObject* function, Py_ssize_t generation) {
-  PyObject* figures = PyObject_CallNoArgs(function);
-  PyObject* figure = figures != nullptr ? PyTuple_GetItem(figures, generation) : nullptr;
-  const long value = figure != nullptr ? PyLong_AsLong(figure) : 0;
+// During an extra collection.
+constinit Link parked{};
+int saved_counts[2] = {};
+
+Generation& at(size_t generation) {
+  return generations.load(std::memory_order_relaxed)[generation];
+}
+
+void append_all(Link& from, Link& to) {
+  if (from.next == &from) return;
+  from.next->follow(to.previous());
+  to.follow(from.previous());
+  from.follow(&from);
+}
+
+// The incremental collector of 3.14.0 to 3.14.4 is told by its third threshold, which reads as 0.
+bool read_thresholds(PyObject* module, int (&thresholds)[kGenerations]) {
+  PyObject* figures = PyObject_CallMethod(module, "get_threshold", nullptr);
+  const bool done = figures != nullptr && PyArg_ParseTuple(figures, "iii", &thresholds[0],
+                                                           &thresholds[1], &thresholds[2]) != 0;
   Py_DecRef(figures);
-  PyErr_Clear();
-  return static_cast<int>(value);
+  return done;
 }
 
-void call_with(PyObject* function, int number) {
-  Py_DecRef(PyObject_CallFunction(function, "i", number));
-  PyErr_Clear();
+void write_thresholds(PyObject* module, const int (&thresholds)[kGenerations]) {
+  Py_DecRef(PyObject_CallMethod(module, "set_threshold", "iii", thresholds[0], thresholds[1],
+                                thresholds[2]));
 }
 
-void raise_threshold() {
-  programs_threshold = counters->threshold;
-  if (programs_threshold != 0) counters->threshold = std::max(programs_threshold, kHeldThreshold);
-}
-
-PyObject* get_programs_threshold(PyObject* module, PyObject* unused) {
-  // Making the tuple may run finalisers, and they may do anything.
-  const bool was_held = is_held;
-  const int first = programs_threshold;
-  PyObject* thresholds = get_threshold.original(module, unused);
-  if (thresholds == nullptr || !was_held) return thresholds;
-  PyObject* figure = PyLong_FromLong(first);
-  if (figure != nullptr && PyTuple_SetItem(thresholds, 0, figure) == 0) return thresholds;
-  Py_DecRef(thresholds);
-  return nullptr;
-}
-
-PyObject* set_programs_threshold(PyObject* module, PyObject* arguments) {
-  if (is_held) counters->threshold = programs_threshold;
-  PyObject* result = set_threshold.original(module, arguments);
-  if (is_held) raise_threshold();
-  return result;
-}
-
-// Its offset differs between versions and builds, so it is found by setting it and looking.
-Counters* find_counters() {
-  constexpr int kMarks[] = {0x7a5c3e19, 0x7b3d5f27};
+// Their offset differs even between patch releases, so they are found by setting them and looking.
+Generation* find_generations(PyObject* module) {
+  constexpr int kMarks[] = {0x7a5c3e19, 0x7b3d5f27, 0x7c1e6a35};
+  int thresholds[kGenerations] = {};
+  if (!read_thresholds(module, thresholds)) return nullptr;
+  write_thresholds(module, kMarks);
   const std::span ints(reinterpret_cast<int*>(PyInterpreterState_Get()), kSearchedInts);
-  call_with(set_threshold.object, kMarks[0]);
   const auto place = std::ranges::find(ints, kMarks[0]);
-  call_with(set_threshold.object, kMarks[1]);
-  if (place == ints.end() || *place != kMarks[1]) return nullptr;
-  auto* found = reinterpret_cast<Counters*>(&*place);
-  if (const int count = found->count; count != figure_of(get_count, 0)) return nullptr;
-  found->count += kHasteObjects;
-  const bool follows = figure_of(get_count, 0) >= kHasteObjects;
-  found->count -= kHasteObjects;
-  return follows ? found : nullptr;
+  auto* found = pointer_to<Generation>(address_of(std::to_address(place)) - sizeof(Link));
+  int read_back[kGenerations] = {};
+  bool fits = PyErr_Occurred() == nullptr && place != ints.end() &&
+              read_thresholds(module, read_back) && std::ranges::equal(read_back, kMarks);
+  for (size_t index = 0; fits && index < kGenerations; ++index) {
+    fits = found[index].threshold == kMarks[index] &&
+           found[index].ring.next->previous() == &found[index].ring;
+  }
+  PyErr_Clear();
+  write_thresholds(module, thresholds);
+  return fits ? found : nullptr;
+}
+
+const int* find_switch(const Generation* first) {
+  const int was_enabled = PyGC_Enable();
+  const int* found = nullptr;
+  for (size_t back = 1; back <= kIntsBeforeGenerations; ++back) {
+    const auto* candidate = pointer_to<const int>(address_of(first) - back * sizeof(int));
+    const int while_enabled = *candidate;
+    PyGC_Disable();
+    if (while_enabled == 1 && *candidate == 0) found = candidate;
+    PyGC_Enable();
+  }
+  if (was_enabled == 0) PyGC_Disable();
+  return found;
 }
 
 }  // namespace
 
-int prepare() {
-  PyObject* module = PyImport_ImportModule("gc");
-  const auto take = [&](PyObject*& reference, const char* name) {
-    return (reference = PyObject_GetAttrString(module, name)) != nullptr;
-  };
-  const bool done = module != nullptr && take(get_threshold.object, "get_threshold") &&
-                    take(set_threshold.object, "set_threshold") && take(get_count, "get_count") &&
-                    take(collect_function, "collect") && take(callbacks, "callbacks");
-  Py_DecRef(module);
-  return done ? 0 : -1;
-}
-
-void forget() {
-  is_held = false;
-  counters = nullptr;
-}
-
 const char* locate() {
-  if (counters != nullptr) return nullptr;
-  if (!get_threshold.can_wrap(METH_NOARGS) || !set_threshold.can_wrap(METH_VARARGS) ||
-      !PyList_Check(callbacks)) {
-    return "the gc module's functions have been replaced, or are not those of a known CPython";
+  if (generations.load() != nullptr) return nullptr;
+  if (std::strtol(Py_GetVersion() + std::strlen("3."), nullptr, 10) > kNewestTestedVersion) {
+    return "this version of CPython is newer than any that the pacer has been tested on";
   }
-  const int threshold = figure_of(get_threshold.object, 0);
-  counters = find_counters();
-  call_with(set_threshold.object, threshold);
-  return counters != nullptr ? nullptr : "this CPython's collector keeps its counts another way";
+  PyObject* module = PyImport_ImportModule("gc");
+  Generation* found = module != nullptr ? find_generations(module) : nullptr;
+  if (found != nullptr) {
+    is_enabled = find_switch(found);
+    collect_function = PyObject_GetAttrString(module, "collect");
+    callbacks = collect_function != nullptr ? PyObject_GetAttrString(module, "callbacks") : nullptr;
+  }
+  Py_DecRef(module);
+  PyErr_Clear();
+  if (found == nullptr || is_enabled == nullptr || callbacks == nullptr ||
+      !PyList_Check(callbacks)) {
+    return "the collector is the incremental one of CPython 3.14.0 to 3.14.4, or the gc module's "
+           "functions have been replaced";
+  }
+  parked.follow(&parked);
+  generations.store(found);
+  return nullptr;
 }
 
 bool attach(PyMethodDef& callback) {
-  PyObject* function = PyCFunction_NewEx(&callback, nullptr, nullptr);
-  const bool done = function != nullptr && PyList_Insert(callbacks, 0, function) == 0;
-  Py_DecRef(function);
+  own_callback = PyCFunction_NewEx(&callback, nullptr, nullptr);
+  const bool done = own_callback != nullptr && PyList_Insert(callbacks, 0, own_callback) == 0;
   PyErr_Clear();
-  if (done) get_threshold.wrap(get_programs_threshold);
-  if (done) set_threshold.wrap(set_programs_threshold);
   return done;
 }
 
-bool is_allowed() { return counters->threshold != 0 && PyGC_IsEnabled() != 0; }
-
-void hold() {
-  if (!std::exchange(is_held, true)) raise_threshold();
-}
-
-void let_go() {
-  // A second import of the gc module has functions that are not wrapped.
-  if (std::exchange(is_held, false) && counters->threshold == kHeldThreshold) {
-    counters->threshold = programs_threshold;
+bool is_attached() {
+  for (Py_ssize_t index = 0; index < PyList_Size(callbacks); ++index) {
+    if (PyList_GetItem(callbacks, index) == own_callback) return true;
   }
+  return false;
 }
 
-void hand_back() {
-  let_go();
-  // It looks when a tracked object is made, and sets have no free list to go round that.
-  Py_DecRef(PySet_New(nullptr));
-  PyErr_Clear();
+void forget() { generations.store(nullptr); }
+
+size_t allowed_generations() {
+  if (*is_enabled == 0 || at(0).threshold == 0) return 0;
+  size_t count = 0;
+  while (count < kGenerations && at(count).threshold < kForbiddingThresholds[count]) ++count;
+  return count;
+}
+
+size_t generations_within(size_t most_objects) {
+  for (size_t generation = 0; generation < kGenerations; ++generation) {
+    const Link* ring = &at(generation).ring;
+    for (const Link* link = ring->next; link != ring; link = link->next) {
+      if (most_objects-- == 0) return generation;
+    }
+  }
+  return kGenerations;
 }
 
 // The thread that has the GIL may write over this, and then the alarm rings again.
-void hasten() {
-  Counters* const shared = counters;
-  if (shared == nullptr) return;
-  const int threshold = __atomic_load_n(&shared->threshold, __ATOMIC_RELAXED);
-  if (threshold == 0 || threshold > INT_MAX / 2) return;
-  const int count =
-      __atomic_exchange_n(&shared->count, threshold + kHasteObjects, __ATOMIC_RELAXED);
-  int none = -1;
-  true_count.compare_exchange_strong(none, count);
+bool hasten() {
+  Generation* youngest = generations.load();
+  if (youngest == nullptr || __atomic_load_n(is_enabled, __ATOMIC_RELAXED) == 0) return false;
+  const int threshold = __atomic_load_n(&youngest->threshold, __ATOMIC_RELAXED);
+  int count = __atomic_load_n(&youngest->count, __ATOMIC_RELAXED);
+  if (threshold == 0 || threshold >= kForbiddingThresholds[0] || count >= kHaste / 2) return false;
+  return __atomic_compare_exchange_n(&youngest->count, &count, count + kHaste, false,
+                                     __ATOMIC_RELAXED, __ATOMIC_RELAXED);
 }
 
 bool take_haste() {
-  if (true_count.load(std::memory_order_relaxed) < 0) return false;
-  counters->count = std::min(counters->count, true_count.exchange(-1));
+  const int count = at(0).count;
+  if (count < kHaste / 2) return false;
+  at(0).count = std::max(count - kHaste, 0);
   return true;
 }
 
-size_t young_objects() { return static_cast<size_t>(std::max(counters->count, 0)); }
-
-bool is_over_threshold() {
-  return counters->count > (is_held ? programs_threshold : counters->threshold);
+void collect_young() {
+  Py_DecRef(PyObject_CallFunction(collect_function, "i", 0));
+  PyErr_Clear();
 }
 
-size_t next_generation() {
-  return figure_of(get_count, 1) > figure_of(get_threshold.object, 1) ? 1 : 0;
+// The interpreter will move the survivors to the middle generation, so that is emptied first.
+void begin_extra(size_t generation) {
+  for (const size_t index : {0, 1}) saved_counts[index] = at(index).count;
+  if (generation == 0) return append_all(at(1).ring, parked);
+  for (size_t index = 0; index < generation; ++index)
+    append_all(at(index).ring, at(index + 1).ring);
+  append_all(at(generation).ring, at(0).ring);
 }
 
-void collect(size_t generation) { call_with(collect_function, static_cast<int>(generation)); }
+void end_extra(size_t generation) {
+  if (generation != 1) append_all(at(1).ring, at(generation).ring);
+  append_all(parked, at(1).ring);
+  take_haste();
+  at(0).count += saved_counts[0];
+  at(1).count = saved_counts[1];
+}
 
 }  // namespace epochalloc::pacer::collector

@@ -1,7 +1,10 @@
-// The main interpreter's cycle collector, and how to make it wait without the program seeing.
+// The main interpreter's cycle collector, and how to add a collection that leaves its schedule
+// alone.
 //
-// It waits because its first threshold is raised. gc.get_threshold() and gc.set_threshold() are
-// wrapped in place, so that every reference to them deals in the program's own figure.
+// gc.collect() cannot do that. It resets the counts by which the interpreter's own collections come
+// due, and it promotes what survives, which then waits longer for them. Nor does the public
+// interface have a way to ask any thread but the main one to collect. So this works on the three
+// generations' own records, which are the same from CPython 3.10 to 3.15.
 #pragma once
 
 #include <Python.h>
@@ -10,32 +13,32 @@ namespace epochalloc::pacer::collector {
 
 // But for hasten(), these need the GIL.
 
-// Takes the gc module's functions, before a test can mock them. -1, with an exception, on failure.
-int prepare();
-// For the end of the interpreter.
-void forget();
-
-// Finds the collector's counters. Returns null, or why it cannot. The rest need it to have worked.
+// Finds the generations. Returns null, or why it cannot. The rest need it to have worked.
 const char* locate();
 // `callback` becomes the first of gc.callbacks. False if memory is exhausted.
 bool attach(PyMethodDef& callback);
+// False if the program has taken the callback off the list.
+bool is_attached();
+// For the end of the interpreter.
+void forget();
 
-// Whether the program lets it run by itself.
-bool is_allowed();
-void hold();
-void let_go();
-// Lets go, and has the interpreter look at its own thresholds: at once, or at its next safe point.
-void hand_back();
+// How many generations, from the youngest, the program lets the interpreter collect.
+size_t allowed_generations();
+// How many of them together hold no more objects than this. It writes to none of the objects.
+size_t generations_within(size_t most_objects);
 
-// From any thread, even inside malloc: the interpreter collects at its next safe point, if it may.
-void hasten();
+// From any thread, even inside malloc: the interpreter starts a collection where it would have if
+// the next object had taken it past its threshold. False if it may not collect, or has been
+// hastened already.
+bool hasten();
 // Whether hasten() has been called since the last time. It undoes what that did.
 bool take_haste();
+// Starts a collection of the youngest generation, at once.
+void collect_young();
 
-size_t young_objects();
-bool is_over_threshold();
-// The young generation that the interpreter would collect next.
-size_t next_generation();
-void collect(size_t generation);
+// As a collection of the youngest generation starts, this makes it cover those up to `generation`.
+void begin_extra(size_t generation);
+// As it stops, this leaves the survivors in that generation, and the counts as they were.
+void end_extra(size_t generation);
 
 }  // namespace epochalloc::pacer::collector

@@ -3,10 +3,9 @@
 #include <epochalloc/python.h>
 #include <pthread.h>
 
-#include <ctime>
-#include <optional>
-
 #include "alloc/api/private_api.h"
+#include "alloc/base/relaxed.h"
+#include "alloc/os/clocks.h"
 #include "python_hook/pacer/collector.h"
 #include "python_hook/pacer/pacing_rule.h"
 
@@ -19,125 +18,170 @@ constexpr bool kIsFreeThreaded = true;
 constexpr bool kIsFreeThreaded = false;
 #endif
 
-enum class State : uint8_t { kUnprepared, kUndecided, kOff, kOn };
+// A collection writes to each object that it covers. This many lie on a few MiB of pages.
+constexpr size_t kMostInheritedObjects = 50'000;
+// Without the callback, which a program may remove, a hastened collection would be an ordinary one.
+constexpr int kMostUnansweredRings = 3;
+
+enum class State : uint8_t { kUndecided, kOff, kOn };
+
+// Which generations a forked child can collect without copying its parent's pages: those that are
+// small, as they are after gc.freeze(), and those that others have collected since the fork.
+struct Inheritance {
+  size_t own_generations = kGenerations;
+  uint64_t forked_ns = 0;
+  uint64_t next_count_ns = 0;
+
+  size_t generations_to_collect(uint64_t now_ns) {
+    if (own_generations < kGenerations && now_ns >= next_count_ns) {
+      own_generations =
+          std::max(own_generations, collector::generations_within(kMostInheritedObjects));
+      next_count_ns = now_ns + (now_ns - forked_ns) + kMillisecondNs;
+    }
+    return own_generations;
+  }
+};
 
 // The main interpreter's GIL guards all of this.
-State state = State::kUnprepared;
-Ticket current_ticket = 1;  // it changes when the open messages are forgotten
-size_t open_messages = 0;
-bool is_starting_one = false;       // a collection
-std::optional<Collection> running;  // until it ends, its `nanoseconds` is when it began
-uint64_t began_ns = 0;              // the same by the wall clock
+State state = State::kUndecided;
+bool has_begun_message = false;
+Py_ssize_t module_count = 0;
+constinit Inheritance inheritance;
 constinit PacingRule rule;
+std::optional<Collection> requested;
+bool is_collecting_now = false;     // rather than when the interpreter gets round to it
+std::optional<Collection> running;  // until it ends, its `nanoseconds` is when it began
+
+// These are shared with the alarm.
+constinit Relaxed<uint64_t> alarm_from_ns;
+constinit Relaxed<int> unanswered_rings;
+constinit Relaxed<uint64_t> lowest_bytes{UINT64_MAX};  // before it last rang
 
 bool is_in_main_interpreter() {
   return !kIsFreeThreaded && PyInterpreterState_GetID(PyInterpreterState_Get()) == 0;
 }
 
-uint64_t now_ns(clockid_t clock = CLOCK_MONOTONIC) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return static_cast<uint64_t>(time.tv_sec) * kSecondNs + static_cast<uint64_t>(time.tv_nsec);
-}
-
 Reading read() {
   const epochalloc_private_gauge gauge = epochalloc_private_read_gauge();
-  return {gauge.live_bytes, gauge.small_bytes, gauge.headroom_bytes, collector::young_objects()};
+  return {gauge.live_bytes, gauge.small_bytes, gauge.headroom_bytes, clock_ns(CLOCK_MONOTONIC)};
 }
 
-void set_alarm() { epochalloc_private_set_alarm(collector::hasten, rule.message_step(read())); }
+size_t generations_to_collect(Reading now) {
+  if (Py_IsInitialized() == 0) return 0;
+  return std::min(collector::allowed_generations(), inheritance.generations_to_collect(now.now_ns));
+}
 
-void stop_holding() {
-  epochalloc_private_set_alarm(nullptr, 0);
-  collector::take_haste();
-  collector::let_go();
+void ring(uint64_t low_bytes) {
+  lowest_bytes.set(std::min(lowest_bytes.get(), low_bytes));
+  if (unanswered_rings.get() >= kMostUnansweredRings) return;
+  if (clock_ns(CLOCK_MONOTONIC) >= alarm_from_ns.get() && collector::hasten()) {
+    unanswered_rings.add(1);
+  }
+}
+
+void take_lowest() {
+  rule.observe(lowest_bytes.get());
+  lowest_bytes.set(UINT64_MAX);
+}
+
+void set_alarm(Reading now) {
+  epochalloc_private_set_alarm(ring, rule.alarm_step_bytes(now));
+  alarm_from_ns.set(rule.alarm_from_ns(now));
+  unanswered_rings.set(0);
+}
+
+void forget_growth(Reading now) {
+  for (const Occasion occasion : {Occasion::kGrowth, Occasion::kGarbage}) {
+    rule.restart(occasion, now.live_bytes);
+  }
 }
 
 // The rule goes by CPU time, or one finaliser that blocks would put collections off for hours. It
 // has no use for the time of the interpreter's own young ones, and the clock is a system call.
-uint64_t cpu_ns(size_t generation, Cause cause) {
-  return cause != Cause::kOthers || generation == kOldest ? now_ns(CLOCK_THREAD_CPUTIME_ID) : 0;
+uint64_t cpu_ns(const Collection& collection) {
+  return collection.occasion || collection.generation == kOldest ? clock_ns(CLOCK_THREAD_CPUTIME_ID)
+                                                                 : 0;
 }
 
-void begin_collection(size_t generation, Cause cause) {
-  running = {generation, cause, read(), {}, cpu_ns(generation, cause)};
-  began_ns = now_ns();
-  if (generation == kOldest) epochalloc_private_watch_collection(1);
-  if (cause != Cause::kOthers) epochalloc_private_collection_begin();
+// Where it has been hastened, the interpreter may bring forward its own collection of an older
+// generation instead. That one stays its own.
+void begin_collection(size_t generation) {
+  const Reading now = read();
+  const bool is_asked_for = collector::take_haste() || is_collecting_now;
+  const Collection wanted = requested.value_or(Collection{0, Occasion::kGrowth});
+  requested.reset();
+  take_lowest();
+  const bool is_extra =
+      is_asked_for && generation == 0 && wanted.generation < generations_to_collect(now);
+  running = is_extra ? wanted : Collection{generation, std::nullopt};
+  running->before = now;
+  running->nanoseconds = cpu_ns(*running);
+  if (running->generation == kOldest) epochalloc_private_watch_collection(1);
+  if (!is_extra) return;
+  epochalloc_private_collection_begin();
+  collector::begin_extra(wanted.generation);
 }
 
-void end_collection() {
-  if (!running) return;
-  Collection done = *running;
-  running.reset();
+Collection end_collection(Collection done) {
   done.after = read();
-  done.nanoseconds = minus_or_zero(cpu_ns(done.generation, done.cause), done.nanoseconds);
+  done.nanoseconds = minus_or_zero(cpu_ns(done), done.nanoseconds);
   rule.add(done);
-  if (done.cause != Cause::kOthers) {
-    epochalloc_private_collection_end(now_ns() - began_ns, done.freed_bytes());
+  if (done.occasion) {
+    collector::end_extra(done.generation);
+    epochalloc_private_collection_end(done.after.now_ns - done.before.now_ns, done.freed_bytes());
+  } else {
+    inheritance.own_generations = std::max(inheritance.own_generations, done.generation + 1);
   }
   if (done.generation == kOldest) epochalloc_private_watch_collection(0);
+  return done;
 }
 
-bool may_collect() {
-  return state == State::kOn && !running && collector::is_allowed() && Py_IsInitialized() != 0;
-}
-
-void collect_if_affordable(size_t generation, Cause cause) {
-  if (!may_collect() || !rule.can_afford(generation, cause, read(), now_ns())) return;
-  is_starting_one = true;
-  begin_collection(generation, cause);
-  collector::collect(generation);
-  end_collection();
-  is_starting_one = false;
-}
-
-// Young generations go first, and what they free may leave the others with nothing at stake.
-void collect_by_bytes(uint64_t least_stake_bytes) {
-  Reading now = read();
-  rule.observe(now);
-  for (size_t generation = 0; generation < kGenerations; ++generation) {
-    if (!rule.is_due(generation, now) || rule.stake(generation, now) < least_stake_bytes) continue;
-    collect_if_affordable(generation, Cause::kBytes);
-    now = read();
+// Collections cannot nest, so the next one that is due has to be hastened.
+void plan_next_collection(const Collection& done, bool found_garbage) {
+  const Reading now = done.after;
+  const size_t generations = generations_to_collect(now);
+  if (generations == 0) return;
+  // What imports allocate is there to stay.
+  const Py_ssize_t modules = PyDict_Size(PyImport_GetModuleDict());
+  if (std::exchange(module_count, modules) != modules) forget_growth(now);
+  for (const Occasion occasion : {Occasion::kGrowth, Occasion::kGarbage}) {
+    if (requested || (occasion == Occasion::kGarbage && !found_garbage)) continue;
+    if (const auto generation = rule.choose(occasion, now, generations)) {
+      requested = {*generation, occasion};
+      collector::hasten();
+    }
   }
+  if (done.occasion || unanswered_rings.get() != 0) set_alarm(now);
 }
 
-uint64_t least_stake_in_message(Reading now) {
-  return std::min(PacingRule::kLongestMessageStep, now.headroom_bytes / 4);
+size_t figure_in(PyObject* details, const char* name) {
+  PyObject* figure = PyDict_GetItemString(details, name);
+  return figure != nullptr ? PyLong_AsSize_t(figure) : 0;
 }
 
-int collect_in_message(void* /*unused*/) {
-  if (is_in_main_interpreter() && may_collect()) collect_by_bytes(least_stake_in_message(read()));
-  return 0;
-}
-
-// The interpreter chooses the generation of a collection that the alarm has hastened. If growth
-// outlasts that, the main thread is asked to go deeper, since collections cannot nest.
-void after_long_message_collection() {
-  if (open_messages == 0) return;
-  set_alarm();
-  const Reading now = read();
-  if (rule.stake(kOldest, now) >= least_stake_in_message(now)) {
-    Py_AddPendingCall(collect_in_message, nullptr);
-  }
+// The program's own callbacks come after this one, and are told which generation it really is.
+void correct_generation(PyObject* details, const Collection& collection) {
+  if (!collection.occasion || collection.generation == 0) return;
+  PyObject* generation = PyLong_FromSize_t(collection.generation);
+  if (generation != nullptr) PyDict_SetItemString(details, "generation", generation);
+  Py_DecRef(generation);
 }
 
 PyObject* on_collection(PyObject* /*self*/, PyObject* arguments) {
   PyObject* phase = nullptr;
   PyObject* details = nullptr;
   if (PyArg_ParseTuple(arguments, "UO!", &phase, &PyDict_Type, &details) == 0) return nullptr;
-  if (state != State::kOn || is_starting_one) return Py_BuildValue("");
-  if (PyUnicode_CompareWithASCIIString(phase, "start") == 0) {
-    PyObject* generation = PyDict_GetItemString(details, "generation");
-    begin_collection(generation != nullptr ? std::min(PyLong_AsSize_t(generation), kOldest) : 0,
-                     collector::take_haste() ? Cause::kLongMessage : Cause::kOthers);
-  } else {
-    const bool was_hastened = running && running->cause == Cause::kLongMessage;
-    end_collection();
-    if (open_messages != 0) collector::hold();
-    if (was_hastened) after_long_message_collection();
+  if (state != State::kOn) return Py_BuildValue("");
+  const bool starts = PyUnicode_CompareWithASCIIString(phase, "start") == 0;
+  if (running) {
+    const Collection done = end_collection(*std::exchange(running, std::nullopt));
+    if (!starts) correct_generation(details, done);
+    if (!starts && !is_collecting_now) {
+      plan_next_collection(done, figure_in(details, "collected") != 0);
+    }
   }
+  if (starts) begin_collection(std::min(figure_in(details, "generation"), kOldest));
+  if (running) correct_generation(details, *running);
   return PyErr_Occurred() != nullptr ? nullptr : Py_BuildValue("");
 }
 
@@ -150,97 +194,91 @@ void vouch_for_collections() {
   epochalloc_private_watch_collection(0);
 }
 
-// In a forked child, the threads that had messages open may be gone.
-void forget_messages() {
+void restart_in_child() {
   if (state != State::kOn) return;
-  stop_holding();
-  open_messages = 0;
-  current_ticket += 2;
-}
-
-void stop(PyObject* /*capsule*/) {
-  forget_messages();
-  collector::forget();
-  running.reset();
-  state = State::kUnprepared;
-}
-
-void start() {
-  // Finalisers may begin messages meanwhile.
-  state = State::kOff;
-  if (why_off() != nullptr || !collector::attach(callback)) return;
-  rule = PacingRule(read(), now_ns());
-  state = State::kOn;
+  inheritance = {.own_generations = 0, .forked_ns = clock_ns(CLOCK_MONOTONIC)};
+  collector::take_haste();
+  requested.reset();
+  set_alarm(read());
   vouch_for_collections();
 }
 
-void restart_in_child() {
-  forget_messages();
-  if (state == State::kOn) vouch_for_collections();
+void stop(PyObject* /*capsule*/) {
+  epochalloc_private_set_alarm(nullptr, 0);
+  collector::forget();
+  running.reset();
+  has_begun_message = false;
+  state = State::kUndecided;
+}
+
+// The interpreter drops its dict before it frees the state that the alarm writes to.
+bool stop_with_interpreter() {
+  PyObject* dict = PyInterpreterState_GetDict(PyInterpreterState_Get());
+  PyObject* capsule = dict != nullptr ? PyCapsule_New(&state, nullptr, stop) : nullptr;
+  const bool done =
+      capsule != nullptr && PyDict_SetItemString(dict, "epochalloc.pacer", capsule) == 0;
+  Py_DecRef(capsule);
+  PyErr_Clear();
+  return done;
+}
+
+const char* obstacle() {
+  if (epochalloc_enabled() == 0) return "EPOCHALLOC_DISABLE is set";
+  if (epochalloc_private_wants_pacer() == 0) return "EPOCHALLOC_PACER is off";
+  if (epochalloc_python_active(EPOCHALLOC_PYTHON_OBJECTS, nullptr) == 0) {
+    return "the hook for Python's objects is off";
+  }
+  if (Py_IsInitialized() == 0) return "the interpreter is ending";
+  if (const char* reason = collector::locate()) return reason;
+  return stop_with_interpreter() && collector::attach(callback) ? nullptr : "memory is exhausted";
 }
 
 }  // namespace
 
-int prepare() {
-  if (!is_in_main_interpreter() || state != State::kUnprepared) return 0;
-  // The interpreter drops its dict before it frees the state that the alarm writes to.
-  PyObject* dict = PyInterpreterState_GetDict(PyInterpreterState_Get());
-  if (dict == nullptr) return 0;
-  PyObject* capsule = PyCapsule_New(&state, nullptr, stop);
-  const bool done = capsule != nullptr && collector::prepare() == 0 &&
-                    PyDict_SetItemString(dict, "epochalloc.pacer", capsule) == 0;
-  Py_DecRef(capsule);
-  if (!done) return -1;
+const char* start() {
+  if (kIsFreeThreaded) return "a free-threaded build's objects are not in epochalloc's ledger";
+  if (!is_in_main_interpreter()) return "only the main interpreter is paced";
+  if (state == State::kOn) return nullptr;
+  // Finalisers may begin messages meanwhile.
+  state = State::kOff;
+  if (const char* reason = obstacle()) return reason;
   static bool watches_forks = false;
   if (!std::exchange(watches_forks, true)) pthread_atfork(nullptr, nullptr, restart_in_child);
-  state = State::kUndecided;
-  return 0;
+  const Reading now = read();
+  rule = PacingRule(now);
+  state = State::kOn;
+  set_alarm(now);
+  vouch_for_collections();
+  return nullptr;
 }
 
-const char* why_off() {
-  if (epochalloc_enabled() == 0) return "EPOCHALLOC_DISABLE is set";
-  if (epochalloc_private_wants_pacer() == 0) return "EPOCHALLOC_PACER is off";
-  if (kIsFreeThreaded) return "a free-threaded build's objects are not in epochalloc's ledger";
-  if (!is_in_main_interpreter() || state == State::kUnprepared) {
-    return "only the main interpreter is paced";
-  }
-  if (state == State::kOn) return nullptr;
-  if (epochalloc_python_active(EPOCHALLOC_PYTHON_OBJECTS, nullptr) == 0) {
-    return "the hook for Python's objects is off";
-  }
-  return collector::locate();
-}
-
-void reconsider() {
-  if (is_in_main_interpreter() && state == State::kOff) state = State::kUndecided;
-}
-
-Ticket begin_message() {
-  if (!is_in_main_interpreter()) return 0;
+void begin_message() {
+  if (!is_in_main_interpreter() || has_begun_message) return;
   if (state == State::kUndecided) start();
-  if (state != State::kOn || !collector::is_allowed()) return 0;
-  collector::hold();
-  if (open_messages++ == 0) set_alarm();
-  return current_ticket;
+  if (state != State::kOn) return;
+  // What the program has loaded before its first message is there to stay.
+  rule.restart(Occasion::kMessageEnd, read().live_bytes);
+  has_begun_message = true;
 }
 
-void end_message(Ticket ticket) {
-  if (ticket == 0 || ticket != current_ticket) return;
-  if (may_collect()) {
-    collector::take_haste();
-    collect_by_bytes(0);
-    if (collector::is_over_threshold()) {
-      collect_if_affordable(collector::next_generation(), Cause::kObjects);
-    }
-    // Past our share, young objects must not pile up beyond what the program has asked for.
-    if (collector::is_over_threshold()) collector::hand_back();
-    if (open_messages > 1) set_alarm();
+void end_message() {
+  if (!is_in_main_interpreter() || state != State::kOn || running || !collector::is_attached()) {
+    return;
   }
-  abandon_message(ticket);
-}
-
-void abandon_message(Ticket ticket) {
-  if (ticket != 0 && ticket == current_ticket && --open_messages == 0) stop_holding();
+  collector::take_haste();
+  Reading now = read();
+  for (size_t round = 0; round < kGenerations; ++round) {
+    const auto generation = rule.choose(Occasion::kMessageEnd, now, generations_to_collect(now));
+    if (!generation) break;
+    requested = {*generation, Occasion::kMessageEnd};
+    is_collecting_now = true;
+    collector::collect_young();
+    is_collecting_now = false;
+    now = read();
+  }
+  requested.reset();
+  forget_growth(now);
+  set_alarm(now);
 }
 
 }  // namespace epochalloc::pacer

@@ -1,29 +1,19 @@
-// Runs CPython's cycle collector between messages, and by bytes. See docs/collector.md.
+// Adds collections of reference cycles where live memory has grown. See docs/collector.md.
 //
-//   begin_message   collector::hold, and sets the heap's alarm
-//   the alarm       collector::hasten, so the interpreter collects at its next safe point
-//   end_message     collects what PacingRule says is due, and then collector::let_go
+//   end_message     starts what PacingRule says is due
+//   the alarm       rings inside malloc, and has the interpreter start one: collector::hasten
+//   the callback    sees every collection start and stop. It makes the pacer's own into extra ones,
+//                   and after any of them asks PacingRule whether another is due.
 #pragma once
-
-#include <cstdint>
 
 namespace epochalloc::pacer {
 
-// All of these need the GIL, and may run finalisers. Only the main interpreter is paced.
+// All of these need the GIL. Only the main interpreter is paced.
 
-// As the extension is imported. -1, with an exception, on failure.
-int prepare();
-// Null if the next message will be paced.
-const char* why_off();
-// A hook has been installed, so the answer may have changed.
-void reconsider();
-
-// 0 for a message that is not paced.
-using Ticket = uint32_t;
-
-Ticket begin_message();
-void end_message(Ticket ticket);
-// Ends it with no collection, for where Python code may not run.
-void abandon_message(Ticket ticket);
+// Starts it if it can, and returns null; or else why it is off.
+const char* start();
+void begin_message();
+// It may run finalisers.
+void end_message();
 
 }  // namespace epochalloc::pacer

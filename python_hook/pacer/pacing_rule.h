@@ -1,12 +1,13 @@
-// Which of the cycle collector's generations are due. Pure arithmetic, in bytes and nanoseconds.
+// When to add a collection, and of which generation. Pure arithmetic, in bytes and nanoseconds.
 //
-// A generation's *stake* is how far live memory has risen since it was last collected. It is due
-// when that reaches its step, which shrinks while collections free their stake and grows while they
-// do not. Time is paid for from a credit.
+// A generation's *stake* is how far live memory has risen since the pacer last collected it. It is
+// due when that reaches its step, which shrinks while collections free their stake and grows while
+// they do not. Time is paid for from a credit.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include "alloc/base/layout.h"
 
@@ -19,22 +20,24 @@ struct Reading {
   uint64_t live_bytes = 0;
   uint64_t small_bytes = 0;  // in pages of small blocks, which is where tracked objects are
   uint64_t headroom_bytes = UINT64_MAX;
-  uint64_t young_objects = 0;
+  uint64_t now_ns = 0;
 };
 
-enum class Cause : uint8_t {
-  kBytes,        // at the end of a message
-  kObjects,      // likewise, for the program's own threshold
-  kLongMessage,  // the alarm has rung
-  kOthers,       // the program or the interpreter started it
+// The occasions for a collection. Each has stakes and steps of its own, because what is still in
+// use on one occasion may be garbage on another.
+enum class Occasion : uint8_t {
+  kMessageEnd,
+  kGrowth,   // at any point in the program
+  kGarbage,  // the interpreter has found some, so a large structure may have been dropped too
 };
+inline constexpr size_t kOccasionCount = 3;
 
 struct Collection {
-  size_t generation;
-  Cause cause;
-  Reading before;
-  Reading after;
-  uint64_t nanoseconds;
+  size_t generation = 0;
+  std::optional<Occasion> occasion;  // none if the program or the interpreter started it
+  Reading before = {};
+  Reading after = {};
+  uint64_t nanoseconds = 0;
 
   uint64_t freed_bytes() const { return minus_or_zero(before.live_bytes, after.live_bytes); }
 };
@@ -44,121 +47,157 @@ class PacingRule {
   // Collections that free little may take this share of the time, and others ten times as much.
   static constexpr double kShare = 0.01;
   static constexpr double kDiscount = 0.1;
-  // In the middle of a message, growth is mostly the message. This much may be old garbage instead.
-  static constexpr uint64_t kLongestMessageStep = 256 * kMiB;
 
   constexpr PacingRule() = default;
-  PacingRule(Reading now, uint64_t now_ns) : earned_until_ns_(now_ns) {
-    for (Generation& generation : generations_) generation.floor_bytes = now.live_bytes;
-  }
-
-  void observe(Reading now) {
-    for (Generation& each : generations_)
-      each.floor_bytes = std::min(each.floor_bytes, now.live_bytes);
-  }
-
-  uint64_t stake(size_t generation, Reading now) const {
-    return minus_or_zero(now.live_bytes, generations_[generation].floor_bytes);
-  }
-
-  bool is_due(size_t generation, Reading now) const {
-    return stake(generation, now) >= near_limit(step(generation, now), now);
-  }
-
-  bool can_afford(size_t generation, Cause cause, Reading now, uint64_t now_ns) {
-    const double earned_ns = kShare * static_cast<double>(now_ns - earned_until_ns_);
-    credit_ns_ = std::min(credit_ns_ + earned_ns, kSavingsNs + full_cost_ns(now));
-    earned_until_ns_ = now_ns;
-    if (generation == kOldest) {
-      const bool is_cheap = generations_[kOldest].is_fruitful || is_pressed(now);
-      return credit_ns_ >= full_cost_ns(now) * (is_cheap ? kDiscount : 1);
+  explicit PacingRule(Reading now) : earned_until_ns_(now.now_ns) {
+    for (Steps& steps : steps_) {
+      for (size_t index = 0; index < kGenerations; ++index) {
+        steps[index] = {kShortestSteps[index], now.live_bytes};
+      }
     }
-    if (cause == Cause::kObjects && generations_[generation].is_fruitful) return true;
-    // Walking an object costs nothing beside filling this many bytes.
-    constexpr uint64_t kBytesPerObject = 16 * kKiB;
-    return credit_ns_ >= 0 || (generation == 0 && cause == Cause::kBytes &&
-                               stake(0, now) >= now.young_objects * kBytesPerObject);
   }
 
-  // How far live memory may rise within a message.
-  uint64_t message_step(Reading now) const { return near_limit(message_step_bytes_, now); }
+  // What is live now is no stake on that occasion.
+  void restart(Occasion occasion, uint64_t live_bytes) {
+    for (Step& step : steps_of(occasion)) step = {step.bytes, live_bytes};
+  }
+  // Live memory has been this low.
+  void observe(uint64_t live_bytes) {
+    for (Steps& steps : steps_) {
+      for (Step& step : steps) {
+        step.floor_bytes = std::min(step.floor_bytes, live_bytes);
+        if (live_bytes - step.floor_bytes < step.bytes / 2) step.due_since_ns = 0;
+      }
+    }
+  }
+
+  // The youngest of the first `generations` that is due, and that there is time for. What a young
+  // one frees may leave the older ones with nothing at stake.
+  std::optional<size_t> choose(Occasion occasion, Reading now, size_t generations) {
+    observe(now.live_bytes);
+    const double earned_ns = kShare * static_cast<double>(now.now_ns - earned_until_ns_);
+    credit_ns_ = std::min(credit_ns_ + earned_ns, kSavingsNs + full_cost_ns(now));
+    earned_until_ns_ = now.now_ns;
+    for (size_t index = occasion == Occasion::kGarbage ? kOldest : 0; index < generations;
+         ++index) {
+      Step& step = steps_of(occasion)[index];
+      const uint64_t stake = now.live_bytes - step.floor_bytes;
+      if (stake < step_bytes(occasion, index, now)) {
+        step.due_since_ns = 0;
+      } else if (index == kOldest ? may_collect_all(occasion, now)
+                                  : may_collect_young(index, stake)) {
+        return index;
+      }
+    }
+    return std::nullopt;
+  }
+
+  // How far live memory may rise before the youngest generation is due, and from when that is paid.
+  uint64_t alarm_step_bytes(Reading now) { return step_bytes(Occasion::kGrowth, 0, now); }
+  uint64_t alarm_from_ns(Reading now) {
+    if (may_collect_young(0, alarm_step_bytes(now))) return 0;
+    return earned_until_ns_ + static_cast<uint64_t>(-credit_ns_ / kShare);
+  }
 
   void add(const Collection& done) {
-    const uint64_t at_stake = stake(done.generation, done.before);
     const uint64_t freed = done.freed_bytes();
-    const bool is_fruitful = freed != 0 && 8 * freed >= at_stake;
     if (done.generation == kOldest) {
       full_ns_per_byte_ = static_cast<double>(done.nanoseconds) /
-                          static_cast<double>(std::max<uint64_t>(done.after.small_bytes, kMiB));
+                          static_cast<double>(std::max<uint64_t>(done.before.small_bytes, kMiB));
     }
-    if (done.cause == Cause::kLongMessage) {
-      message_step_bytes_ = std::clamp(adapted(message_step_bytes_, freed, message_step_bytes_),
-                                       kShortestMessageStep, kLongestMessageStep);
-    } else if (done.cause != Cause::kOthers) {
-      learn(done, at_stake, is_fruitful);
+    if (!done.occasion) {
+      // The interpreter's full collection has done what growth would have asked for.
+      if (done.generation == kOldest) restart(Occasion::kGrowth, done.after.live_bytes);
+      return observe(done.after.live_bytes);
     }
-    // The interpreter would have made a fruitful collection for its threshold anyway.
-    if (done.cause != Cause::kOthers && !(done.cause == Cause::kObjects && is_fruitful)) {
-      const bool is_cheap = is_fruitful || is_pressed(done.before);
-      credit_ns_ -= static_cast<double>(done.nanoseconds) * (is_cheap ? kDiscount : 1);
+    Steps& steps = steps_of(*done.occasion);
+    const uint64_t stake =
+        minus_or_zero(done.before.live_bytes, steps[done.generation].floor_bytes);
+    const bool is_fruitful = freed != 0 && 8 * freed >= stake;
+    const bool is_cheap = is_fruitful || is_pressed(done.before);
+    credit_ns_ -= static_cast<double>(done.nanoseconds) * (is_cheap ? kDiscount : 1);
+    if (done.generation == kOldest) {
+      full_yield_ = is_fruitful ? Yield::kMuch : Yield::kLittle;
+    } else {
+      young_cost_ns_[done.generation] = done.nanoseconds;
     }
-    for (size_t generation = 0; generation <= done.generation; ++generation)
-      generations_[generation].floor_bytes = done.after.live_bytes;
+    adapt(done, stake);
+    for (size_t index = 0; index <= done.generation; ++index) {
+      steps[index] = {steps[index].bytes, done.after.live_bytes};
+    }
+    observe(done.after.live_bytes);
   }
 
  private:
   static constexpr std::array<uint64_t, kGenerations> kShortestSteps{8 * kMiB, 16 * kMiB,
                                                                      32 * kMiB};
   static constexpr std::array<uint64_t, kOldest> kLongestYoungSteps{64 * kMiB, 256 * kMiB};
-  static constexpr uint64_t kShortestMessageStep = 16 * kMiB;
   static constexpr uint64_t kStepAtLimit = 2 * kMiB;
   // A full collection needs about a MiB at stake for each millisecond of its pause.
   static constexpr double kStakeBytesPerNs = 1;
+  // A young one that has this much at stake for each nanosecond costs nothing beside filling it.
+  static constexpr uint64_t kFreeBytesPerNs = 64;
   static constexpr double kSavingsNs = 10e6;
 
-  struct Generation {
-    uint64_t step_bytes;
+  struct Step {
+    uint64_t bytes = 0;
     uint64_t floor_bytes = 0;
-    bool is_fruitful = false;
+    uint64_t due_since_ns = 0;
   };
+  using Steps = std::array<Step, kGenerations>;
+  enum class Yield : uint8_t { kUnknown, kLittle, kMuch };
 
-  static uint64_t near_limit(uint64_t step_bytes, Reading now) {
-    return std::min(step_bytes, std::max(now.headroom_bytes / 4, kStepAtLimit));
-  }
-  static uint64_t adapted(uint64_t step_bytes, uint64_t freed, uint64_t at_stake) {
-    if (4 * freed < at_stake) return 2 * step_bytes;
-    return 4 * freed >= 3 * at_stake ? step_bytes / 2 : step_bytes;
-  }
-
+  Steps& steps_of(Occasion occasion) { return steps_[static_cast<size_t>(occasion)]; }
   double full_cost_ns(Reading now) const {
     return full_ns_per_byte_ * static_cast<double>(now.small_bytes);
   }
-  uint64_t step(size_t generation, Reading now) const {
+  uint64_t usual_step_bytes(Occasion occasion, size_t generation, Reading now) {
     const double worth = generation == kOldest ? full_cost_ns(now) * kStakeBytesPerNs : 0;
-    return std::max(generations_[generation].step_bytes, static_cast<uint64_t>(worth));
+    return std::max(steps_of(occasion)[generation].bytes, static_cast<uint64_t>(worth));
   }
-  bool is_pressed(Reading now) const { return now.headroom_bytes / 4 < step(kOldest, now); }
+  uint64_t step_bytes(Occasion occasion, size_t generation, Reading now) {
+    return std::min(usual_step_bytes(occasion, generation, now),
+                    std::max(now.headroom_bytes / 4, kStepAtLimit));
+  }
+  bool is_pressed(Reading now) {
+    return now.headroom_bytes / 4 < usual_step_bytes(Occasion::kMessageEnd, kOldest, now);
+  }
 
-  void learn(const Collection& done, uint64_t at_stake, bool is_fruitful) {
-    Generation& generation = generations_[done.generation];
-    generation.is_fruitful = is_fruitful;
-    if (at_stake < generation.step_bytes) return;
-    // Where young cycles hold much, some will have grown old.
-    if (is_fruitful && !has_run_full_) generations_[kOldest].is_fruitful = true;
-    has_run_full_ |= done.generation == kOldest;
+  bool may_collect_young(size_t generation, uint64_t stake) const {
+    return credit_ns_ >= 0 || stake >= young_cost_ns_[generation] * kFreeBytesPerNs;
+  }
+
+  bool may_collect_all(Occasion occasion, Reading now) {
+    const double cost_ns = full_cost_ns(now);
+    const bool is_urgent = full_yield_ == Yield::kMuch || is_pressed(now);
+    // A message's own temporaries are soon freed, so in mid-program the stake has to last.
+    uint64_t& since_ns = steps_of(occasion)[kOldest].due_since_ns;
+    if (since_ns == 0) since_ns = now.now_ns;
+    const bool has_lasted = static_cast<double>(now.now_ns - since_ns) >= 2 * cost_ns;
+    if (occasion != Occasion::kMessageEnd && !is_urgent && !has_lasted) return false;
+    const bool is_promising = full_yield_ == Yield::kUnknown && occasion != Occasion::kGrowth;
+    return credit_ns_ >= cost_ns * (is_urgent || is_promising ? kDiscount : 1);
+  }
+
+  void adapt(const Collection& done, uint64_t stake) {
+    Step& step = steps_of(*done.occasion)[done.generation];
+    // Near a limit a collection comes early, and says nothing about the usual step.
+    if (stake < step.bytes / 2) return;
+    const uint64_t bytes = usual_step_bytes(*done.occasion, done.generation, done.before);
+    const uint64_t quarters_freed = 4 * done.freed_bytes() / stake;
     const uint64_t shortest = kShortestSteps[done.generation];
     const uint64_t longest = done.generation == kOldest ? std::max(done.after.live_bytes, shortest)
                                                         : kLongestYoungSteps[done.generation];
-    generation.step_bytes =
-        std::clamp(adapted(step(done.generation, done.before), done.freed_bytes(), at_stake),
-                   shortest, longest);
+    step.bytes = std::clamp(quarters_freed == 0   ? 2 * bytes
+                            : quarters_freed >= 3 ? bytes / 2
+                                                  : bytes,
+                            shortest, longest);
   }
 
-  std::array<Generation, kGenerations> generations_{
-      {{kShortestSteps[0]}, {kShortestSteps[1]}, {kShortestSteps[2]}}};
-  uint64_t message_step_bytes_ = 64 * kMiB;
+  std::array<Steps, kOccasionCount> steps_{};
   double full_ns_per_byte_ = 1;  // a guess, until one has been timed
-  bool has_run_full_ = false;
+  Yield full_yield_ = Yield::kUnknown;
+  std::array<uint64_t, kOldest> young_cost_ns_{};
   double credit_ns_ = kSavingsNs;
   uint64_t earned_until_ns_ = 0;
 };

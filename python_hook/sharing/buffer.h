@@ -35,6 +35,7 @@ class Buffer {
     return items_ != nullptr;
   }
 
+  T pop() { return items_[--size_]; }
   size_t size() const { return size_; }
   T& operator[](size_t index) { return items_[index]; }
   std::span<T> all() { return {items_, size_}; }
@@ -60,6 +61,12 @@ class Table {
     if (!records_.push({key})) return kFull;
     const uint32_t count = slot = static_cast<uint32_t>(size());
     return 2 * size() < slots_.size() || grow() ? count - 1 : kFull;
+  }
+
+  // Null if there is none.
+  Record* find(decltype(Record::key) key) {
+    const uint32_t slot = slots_.size() != 0 ? slot_of(key) : 0;
+    return slot != 0 ? &records_[slot - 1] : nullptr;
   }
 
   size_t size() const { return records_.size(); }

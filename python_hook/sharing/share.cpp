@@ -5,7 +5,8 @@
 
 #include <cstring>
 
-#include "python_hook/sharing/buffer.h"
+#include "python_hook/sharing/at_exit.h"
+#include "python_hook/sharing/objects.h"
 
 namespace epochalloc::sharing {
 namespace {
@@ -16,7 +17,7 @@ enum class Kind : uint8_t {
   kPlain,      // its death would do nothing but drop references
   kOpaque,     // of another extension type
   kFinalised,  // has a finaliser
-  kCode        // a module, class or function, which is never looked into
+  kCode        // a module, class or Python function, which is never looked into
 };
 
 struct Type {
@@ -47,11 +48,6 @@ struct Rules {
   int is_immortality_safe = 0;
 };
 
-template <class Function>
-Function slot_of(PyTypeObject* type, int slot) {
-  return reinterpret_cast<Function>(PyType_GetSlot(type, slot));
-}
-
 // CPython exports this from 3.14. Before, a count whose low half is all ones is immortal.
 void make_immortal(PyObject* object) {
   using SetImmortal = void (*)(PyObject*);
@@ -65,29 +61,21 @@ void make_immortal(PyObject* object) {
   std::memcpy(object, &count, sizeof count);
 }
 
-bool is_immortal(PyObject* object) { return static_cast<int32_t>(Py_REFCNT(object)) < 0; }
-
 class Walk {
  public:
-  explicit Walk(const Rules& rules) : rules_(rules) {}
+  Walk(const Rules& rules, Buffer<PyObject*>& shared) : rules_(rules), shared_(shared) {}
 
-  // False if memory is exhausted. Only atoms have been shared then.
+  // False if memory is exhausted. Only a part has been shared then.
   bool run(PyObject* roots) {
     for (Py_ssize_t index = 0; index < PyTuple_Size(roots); ++index) {
       if (!reach(PyTuple_GetItem(roots, index))) return false;
     }
     // What lies behind opaque objects is only searched for finalisers, and so comes second.
     if (!look_into_nodes(true) || !look_into_nodes(false) || !spread_mortality()) return false;
-    for (const Node& node : nodes_.all()) settle(node);
-    return true;
+    return std::ranges::all_of(nodes_.all(), [this](const Node& node) { return settle(node); });
   }
 
   PyObject* result() {
-    PyObject* code = PyList_New(0);
-    for (const Node& node : nodes_.all()) {
-      if (code == nullptr || !node.is_data || type_of(node.key).kind != Kind::kCode) continue;
-      if (PyList_Append(code, node.key) != 0) Py_CLEAR(code);
-    }
     PyObject* counts = PyList_New(0);
     for (const Type& type : types_.all()) {
       PyObject* row = Py_BuildValue("Onn", type.key, type.shared, type.left);
@@ -95,7 +83,7 @@ class Walk {
         Py_CLEAR(counts);
       Py_DecRef(row);
     }
-    return Py_BuildValue("NN", counts, code);
+    return counts;
   }
 
  private:
@@ -163,8 +151,7 @@ class Walk {
          PyDict_Check(object) && PyDict_Next(object, &cursor, &key, nullptr);) {
       if (PyUnicode_CheckExact(key) && !reach(key)) return false;
     }
-    return PyType_IS_GC(Py_TYPE(object)) == 0 ||
-           slot_of<traverseproc>(Py_TYPE(object), Py_tp_traverse)(object, visit, this) == 0;
+    return traverse(object, visit, this) == 0;
   }
 
   bool look_into_nodes(bool data) {
@@ -204,25 +191,30 @@ class Walk {
     return true;
   }
 
-  void settle(const Node& node) {
+  bool settle(const Node& node) {
     Type& type = type_of(node.key);
-    if (!node.is_data || type.kind == Kind::kCode) return;
+    if (!node.is_data || type.kind == Kind::kCode) return true;
     if (type.kind != Kind::kPlain || node.must_die) {
       ++type.left;
-      return;
+      return true;
     }
+    if (is_immortal(node.key)) return true;
+    const bool is_container = PyType_IS_GC(type.key) != 0;
+    if (is_container && !shared_.push(node.key)) return false;
     if (PyObject_GC_IsTracked(node.key) != 0) PyObject_GC_UnTrack(node.key);
-    if (rules_.is_immortality_safe == 0) {
-      // Deallocators expect a tracked object, so this one must never meet its own.
-      Py_IncRef(node.key);
-      ++type.left;
-    } else if (!is_immortal(node.key)) {
+    if (rules_.is_immortality_safe != 0) {
       make_immortal(node.key);
       ++type.shared;
+    } else {
+      // Deallocators expect a tracked object, so this one must not meet its own before it is again.
+      if (is_container) Py_IncRef(node.key);
+      ++type.left;
     }
+    return true;
   }
 
   const Rules& rules_;
+  Buffer<PyObject*>& shared_;
   Table<Type> types_;
   Table<Node> nodes_;
   Buffer<Edge> edges_;
@@ -241,7 +233,9 @@ PyObject* share(PyObject* /*module*/, PyObject* arguments) {
                        &rules.is_immortality_safe) == 0) {
     return nullptr;
   }
-  Walk walk(rules);
+  Buffer<PyObject*>* shared = shared_containers(rules.is_immortality_safe != 0);
+  if (shared == nullptr) return nullptr;
+  Walk walk(rules, *shared);
   if (!walk.run(roots)) return PyErr_NoMemory();
   // A collection's finalisers could drop what the walk has borrowed.
   const int was_enabled = PyGC_Disable();

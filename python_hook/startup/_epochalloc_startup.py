@@ -1,4 +1,4 @@
-"""Waits for a framework to be imported, and then has epochalloc.integrations patch it.
+"""Starts the pacer, and has epochalloc.integrations patch each framework as it is imported.
 
 Every preloaded interpreter runs this as it starts, by way of epochalloc.pth, and from 3.15 every
 interpreter, by way of epochalloc.start. So it stands outside the package, and imports only what
@@ -7,6 +7,7 @@ interpreter, by way of epochalloc.start. So it stands outside the package, and i
 
 import os
 import sys
+from _thread import get_ident as get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _PATCHES = {
     "celery.concurrency.prefork": ("_celery", "patch_prefork_pool"),
     "celery.concurrency.solo": ("_celery", "patch_in_process_pool"),
     "celery.concurrency.thread": ("_celery", "patch_in_process_pool"),
-    "gunicorn.workers.base": ("_prefork", "patch_gunicorn"),
+    "gunicorn.arbiter": ("_prefork", "patch_gunicorn"),
     "gunicorn.workers.gasgi": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.ggevent": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.gthread": ("_gunicorn", "patch_worker"),
@@ -31,6 +32,7 @@ _PATCHES = {
     "ray._private.function_manager": ("_ray", "patch_function_manager"),
     "ray._private.services": ("_ray_node", "patch_services"),
     "torch.utils.data._utils": ("_dataloader", "patch_fetchers"),
+    "torch.utils.data.dataloader": ("_prefork", "patch_dataloader"),
     "uvicorn.server": ("_uvicorn", "patch_server"),
     "vllm.platforms.cpu": ("_vllm_workers", "patch_cpu_platform"),
 }
@@ -51,6 +53,7 @@ _SGLANG_PATCHES = {
 
 _watched: "dict[str, tuple[str, str]]" = {}
 _being_found: "set[str]" = set()  # the import lock guards it
+threads_forking_workers: "set[int]" = set()
 
 
 def setting() -> "bool | None":
@@ -67,8 +70,39 @@ def start() -> None:
         from epochalloc.integrations import enable
 
         enable()
-    elif wanted is None and "libepochalloc" in os.environ.get("LD_PRELOAD", ""):
-        watch()
+    elif "libepochalloc" in os.environ.get("LD_PRELOAD", ""):
+        _start_pacer()
+        if wanted is None:
+            watch()
+
+
+def _start_pacer() -> None:
+    """Loads the extension alone, because the package would cost every process some milliseconds."""
+    import _imp
+    from _frozen_importlib_external import PathFinder
+
+    package = PathFinder.find_spec(_PACKAGE)
+    folders = package and package.submodule_search_locations
+    if spec := folders and PathFinder.find_spec(f"{_PACKAGE}._native", folders):
+        try:
+            _imp.create_dynamic(spec).start_pacer()
+        except ImportError as error:
+            _warn(f"the pacer is off: {error}")
+
+
+def _warn(text: str) -> None:
+    if sys.stderr is not None:
+        print(f"epochalloc: {text}", file=sys.stderr)
+
+
+def _freeze_if_worker() -> None:
+    """Runs first in a forked child, before any of the program's hooks can make objects."""
+    is_worker = get_ident() in threads_forking_workers
+    threads_forking_workers.clear()
+    if is_worker:
+        import gc
+
+        gc.freeze()
 
 
 def vllm_plugin() -> None:
@@ -87,6 +121,7 @@ def watch(patches: "dict[str, tuple[str, str]]" = _PATCHES) -> None:
     """Patches the modules that are loaded now, and the others when they are."""
     if not _watched:
         sys.meta_path.insert(0, _Finder)
+        os.register_at_fork(after_in_child=_freeze_if_worker)
     for name, patch in patches.items():
         if name not in _watched:
             _watched[name] = patch
@@ -102,8 +137,7 @@ def _patch(name: str, module: "ModuleType") -> None:
     try:
         from epochalloc.integrations._patching import apply
     except ImportError as error:
-        if sys.stderr is not None:
-            print(f"epochalloc: {name} is left as it is: {error}", file=sys.stderr)
+        _warn(f"{name} is left as it is: {error}")
     else:
         apply(*_watched[name], module)
     return None

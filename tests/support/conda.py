@@ -36,6 +36,10 @@ def preloaded_python(version, folder):
     python = sys.executable if is_ours else conda_prefix(f"python={version}") / "bin" / "python"
     # The extension has the stable ABI, so this one installation serves them all.
     (folder / "epochalloc").symlink_to(Path(find_spec("epochalloc").origin).parent)
+    ours = Path(find_spec("_epochalloc_startup").origin)
+    (folder / ours.name).symlink_to(ours)
+    # Python reads no .pth file from PYTHONPATH.
+    (folder / "sitecustomize.py").write_text("import _epochalloc_startup as s; s.start()")
     return python, {"LD_PRELOAD": preload_library(), "PYTHONPATH": folder}
 
 
@@ -47,10 +51,6 @@ def with_packages(version, folder, *packages):
         install = [sys.executable, "-m", "uv", "pip", "install", "--python", python]
         run(*install, "--target", target, *packages, env={"UV_NATIVE_TLS": 1}, timeout=900)
         (target / "complete").touch()
-    ours = Path(find_spec("_epochalloc_startup").origin)
-    (folder / ours.name).symlink_to(ours)
-    # Python reads no .pth file from PYTHONPATH.
-    (folder / "sitecustomize.py").write_text("import _epochalloc_startup as s; s.start()")
     return python, env | {"PYTHONPATH": f"{folder}:{target}:{ROOT}"}
 
 

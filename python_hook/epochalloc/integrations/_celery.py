@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import Any
 
 from epochalloc.integrations._patching import function_of, mark_calls, or_unmarked
-from epochalloc.integrations._prefork import freeze_inherited
+from epochalloc.integrations._prefork import freeze_children_of
 
 _TRACERS = ("fast_trace_task", "trace_task_ret")
 
@@ -15,11 +15,11 @@ def patch_prefork_pool(prefork: ModuleType) -> None:
     # that it holds. So only the children, which look the name up for each task, are patched.
     for name in _TRACERS:
         function_of(importlib.import_module("celery.app.trace"), name, takes=1)
+    freeze_children_of(importlib.import_module("billiard.pool").Pool, "_create_worker_process")
     prefork.signals.worker_process_init.connect(_patch_child, weak=False)
 
 
 def _patch_child(**_: object) -> None:
-    freeze_inherited()
     with or_unmarked("celery"):
         for name in _TRACERS:
             mark_calls(importlib.import_module("celery.app.trace"), name, _task_label)

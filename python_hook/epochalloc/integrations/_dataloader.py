@@ -4,7 +4,6 @@ from types import ModuleType
 from typing import Any
 
 from epochalloc.integrations._patching import function_of, mark_calls
-from epochalloc.integrations._prefork import freeze_before
 
 
 def patch_fetchers(utils: ModuleType) -> None:
@@ -20,6 +19,5 @@ def patch_fetchers(utils: ModuleType) -> None:
             return None
         return f"dataloader:{type(getattr(worker, 'dataset', None)).__name__}"
 
-    freeze_before(utils.worker, "_worker_loop")
     for fetcher in fetchers:
         mark_calls(fetcher, "fetch", label_of)

@@ -21,6 +21,13 @@ class OpenEpoch:
         if (epoch := self._epoch) is not None:
             _native.rename_epoch(epoch, label)
 
+    def turn_over(self) -> None:
+        """Ends the epoch, and goes on in a new one with the same label, from any task."""
+        if (epoch := self._epoch) is not None:
+            # Where two blocks share the object, the exit of either one does just that.
+            with epoch:
+                pass
+
     def end(self) -> None:
         epoch, self._epoch = self._epoch, None
         if epoch is not None:

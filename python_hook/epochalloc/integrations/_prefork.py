@@ -3,32 +3,32 @@
 A full collection writes to every object that it tracks, and so copies the parent's pages.
 """
 
-import gc
-import os
 from types import ModuleType
 from typing import Any
 
+import _epochalloc_startup as _startup
 from epochalloc import _native
 from epochalloc.integrations._patching import function_of, replaces
 
 
-def freeze_inherited() -> None:
-    if _native.wants_pacer():
-        gc.freeze()
-
-
-def freeze_before(owner: object, name: str) -> None:
-    """`owner.name` is the first thing that a new worker runs."""
-    original = function_of(owner, name, takes=1)
-    parent = os.getpid()
+def freeze_children_of(owner: object, name: str) -> None:
+    """The method `owner.name` starts workers. Those that it forks freeze what they inherit."""
+    start_workers = function_of(owner, name, takes=1)
+    if not _native.wants_pacer():
+        return
 
     @replaces(owner, name)
-    def begin(*args: Any, **kwargs: Any) -> Any:
-        # A worker that was spawned has patched itself, and inherits nothing.
-        if os.getpid() != parent:
-            freeze_inherited()
-        return original(*args, **kwargs)
+    def start_frozen_workers(*args: Any, **kwargs: Any) -> Any:
+        _startup.threads_forking_workers.add(_startup.get_ident())
+        try:
+            return start_workers(*args, **kwargs)
+        finally:
+            _startup.threads_forking_workers.discard(_startup.get_ident())
 
 
-def patch_gunicorn(base: ModuleType) -> None:
-    freeze_before(base.Worker, "init_process")
+def patch_gunicorn(arbiter: ModuleType) -> None:
+    freeze_children_of(arbiter.Arbiter, "spawn_worker")
+
+
+def patch_dataloader(dataloader: ModuleType) -> None:
+    freeze_children_of(dataloader._MultiProcessingDataLoaderIter, "__init__")

@@ -80,3 +80,31 @@ def test_a_multiprocessing_pool_gives_the_same_answers(tmp_path, method):
     totals, _ = run(sys.executable, script, method).stdout.splitlines()
     result = run(*LAUNCHER, sys.executable, script, method)
     assert (result.stdout.splitlines(), result.stderr) == ([totals, "{True}"], "")
+
+
+OVERFLOW = """
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <thread>
+int main(int count, char** words) {
+  std::thread([words] { std::free(strdup(std::string(999, *words[0]).c_str())); }).join();
+  volatile char* block = new char[8];
+  block[6 + count] = 1;
+  delete[] block;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("compiler", "sanitizer"),
+    [("g++", "address"), ("g++", "leak"), ("g++", "thread"), ("clang++", "address")],
+)
+def test_a_child_built_with_a_sanitizer_runs_and_is_checked(tmp_path, compiler, sanitizer):
+    (tmp_path / "main.cpp").write_text(OVERFLOW)
+    run(compiler, f"-fsanitize={sanitizer}", "-pthread", "main.cpp", "-o", "child", cwd=tmp_path)
+    # Older sanitizers cannot cope with all of a newer kernel's randomisation.
+    child = (*LAUNCHER, "setarch", "-R", tmp_path / "child")
+    assert run(*child).stderr == ""
+    if sanitizer == "address":
+        assert "heap-buffer-overflow" in run(*child, "overflow", check=False).stderr

@@ -105,6 +105,25 @@ def test_it_is_safe_among_threads_that_are_tearing_objects_down(version, tmp_pat
     assert any(path.endswith(".body -> bytes") for path in paths)
 
 
+@pytest.mark.parametrize("harm", ["mprotect(page, 4096, 0)", "munmap(page, 4096)"])
+def test_it_survives_blocks_that_cannot_be_read(harm):
+    code = f"""
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        libc.aligned_alloc.restype = ctypes.c_void_p
+        kept, pages = [bytes(MIB) for _ in range(50)], []
+        for size in [4096, 8192, 16384, 65536, 40 * MIB] * 3:
+            kept += ctypes.c_void_p(libc.aligned_alloc(4096, size)), (ctypes.c_char * size)()
+            for start in kept[-2].value, ctypes.addressof(kept[-1]):
+                pages.append(ctypes.c_void_p(start + -start % 4096))
+        for page in pages:
+            assert libc.{harm} == 0
+        report(epochalloc.diagnose(holders=True).holders[0].path)
+        os._exit(0)
+    """
+    assert observe(code, Mode.PRELOADED, flags=["-u"]).startswith("__main__.kept")
+
+
 def test_it_says_why_there_was_no_walk():
     code = """
         try:

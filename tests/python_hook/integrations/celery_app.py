@@ -5,7 +5,7 @@ import weakref
 
 import celery
 
-from tests.python_hook.integrations.ways import enable_if_asked, seen
+from tests.python_hook.integrations.ways import Model, enable_if_asked, models_are_freed, seen
 
 
 def make_app(socket_path):
@@ -31,12 +31,18 @@ def arrive():
 app = make_app(os.environ.get("REDIS_SOCKET"))
 arguments = weakref.WeakSet()
 enable_if_asked()
+celery.signals.worker_process_init.connect(Model.load, weak=False)
 
 
 @app.task(name="look")
 def look(argument):
     arguments.add(argument)
     return seen() | {"label_on_arrival": argument.label, "arguments_alive": len(arguments)}
+
+
+@app.task(name="unload")
+def unload():
+    return models_are_freed()
 
 
 @app.task(name="fail")

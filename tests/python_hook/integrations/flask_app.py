@@ -5,7 +5,7 @@ import threading
 
 import flask
 
-from tests.python_hook.integrations.ways import enable_if_asked, labels, seen
+from tests.python_hook.integrations.ways import enable_if_asked, labels, models_are_freed, seen
 
 enable_if_asked()
 app = flask.Flask(__name__)
@@ -15,6 +15,11 @@ gate = threading.Event()
 @app.get("/items/<name>")
 def item(name):
     return seen() | {"labels": labels()}
+
+
+@app.get("/unload")
+def unload():
+    return seen() | {"freed": models_are_freed()}
 
 
 @app.get("/stream")

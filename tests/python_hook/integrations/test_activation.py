@@ -28,10 +28,11 @@ def test_installing_the_package_changes_nothing():
     assert run_python(IS_PATCHED, Mode.LATE).stdout == "False\n"
 
 
-def test_preloading_adds_one_module_and_one_finder():
+def test_preloading_adds_two_modules_and_one_finder():
     plain_modules, plain_finders = at_start()
     modules, finders = at_start(env=switched_on("preloaded"))
-    assert (modules - plain_modules, finders - plain_finders) == ({"_epochalloc_startup"}, 1)
+    assert modules - plain_modules - {"gc"} == {"_epochalloc_startup"}
+    assert finders - plain_finders == 1
 
 
 def test_enabling_imports_no_framework():
@@ -145,9 +146,9 @@ def test_a_version_that_does_not_fit_gives_one_warning_and_is_left_alone(package
 
 def test_python_315_starts_the_integrations_without_the_pth_file(tmp_path):
     python, env = preloaded_python("3.15", tmp_path)
+    (tmp_path / "sitecustomize.py").unlink()
     installed = Path(find_spec("_epochalloc_startup").origin)
-    for path in (installed, installed.with_name("epochalloc.start")):
-        shutil.copy(path, tmp_path)
+    shutil.copy(installed.with_name("epochalloc.start"), tmp_path)
     code = f"""import site, sys
 before = len(sys.meta_path)
 site.addsitedir({str(tmp_path)!r})

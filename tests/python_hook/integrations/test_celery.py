@@ -60,6 +60,7 @@ def test_each_task_is_an_epoch(worker, way, pool):
     assert {(result["label"], result["hooked"]) for result in results} == {("celery:look", True)}
     assert (results[0]["frozen"] > 10_000) == (pool == "prefork")
     if pool == "prefork":
+        assert run("unload") is True
         assert {result["label_on_arrival"] for result in results} == {"celery:look"}
         assert [result["arguments_alive"] for result in results[:3]] == [1, 1, 1]
 

@@ -24,3 +24,9 @@ def test_each_batch_of_a_worker_is_an_epoch(way):
     assert [batch[1:3] for batch in found.pop("none")] == [["None", [0, 0]]] * 3
     assert found.pop("iterable") == marked("dataloader:Frames")
     assert found == dict.fromkeys(METHODS, marked("dataloader:Images"))
+
+
+def test_a_worker_freezes_only_what_it_has_inherited():
+    script = [sys.executable, "-m", "tests.python_hook.integrations.loader_script"]
+    found = json.loads(run(*script, "freeze", *METHODS, env=switched_on("preloaded")).stdout)
+    assert found == {method: [method == "fork", True] for method in METHODS}

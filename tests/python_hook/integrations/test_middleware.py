@@ -97,6 +97,49 @@ def test_asgi_ends_the_epoch_of_a_cancelled_request(ended):
     assert ended() == 1
 
 
+def epochs_of_sending(scope, first, later, ended):
+    """How many epochs have ended after each of three messages, and the label at those times."""
+    seen = []
+
+    async def ignore(message):
+        pass
+
+    async def app(scope, receive, send):
+        await receive()
+        await send(first)
+        for _ in range(3):
+            # Frameworks send from tasks of their own.
+            await asyncio.create_task(send(later))
+            seen.append((ended(), _native.open_label()))
+
+    asyncio.run(asgi.EpochMiddleware(app)(scope, lambda: asyncio.sleep(0), ignore))
+    return seen
+
+
+def test_a_websocket_that_only_sends_ends_an_epoch_with_each_message(ended):
+    accept, message = {"type": "websocket.accept"}, {"type": "websocket.send", "text": "tick"}
+    seen = epochs_of_sending({"type": "websocket"}, accept, message, ended)
+    assert seen == [(count, "http:websocket") for count in (0, 1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("content_type", "longest_seconds", "counts"),
+    [
+        (b"text/event-stream; charset=utf-8", 999, (1, 2, 3)),
+        (b"application/x-ndjson", 0, (1, 2, 3)),
+        (b"application/x-ndjson", 999, (0, 0, 0)),
+    ],
+)
+def test_so_does_a_response_that_is_a_stream(
+    content_type, longest_seconds, counts, ended, monkeypatch
+):
+    monkeypatch.setattr(asgi, "_LONGEST_RESPONSE_SECONDS", longest_seconds)
+    start = {"type": "http.response.start", "headers": [(b"Content-Type", content_type)]}
+    chunk = {"type": "http.response.body", "body": b"tick", "more_body": True}
+    seen = epochs_of_sending({"type": "http", "method": "GET"}, start, chunk, ended)
+    assert seen == [(count, "http:GET") for count in counts]
+
+
 def test_asgi_leaves_the_lifespan_alone(ended):
     calls = []
 

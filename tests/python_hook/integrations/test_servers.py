@@ -40,11 +40,11 @@ class Client:
 
 @pytest.fixture
 def serve(start):
-    def serve(server, way):
+    def serve(server, way, *options):
         with socket.create_server(("127.0.0.1", 0)) as listener:
             fd = listener.fileno()
             words = [word.format(fd=fd) for word in SERVERS[server]]
-            start(sys.executable, "-m", *words, env=switched_on(way), pass_fds=[fd])
+            start(sys.executable, "-m", *words, *options, env=switched_on(way), pass_fds=[fd])
             return Client(listener.getsockname()[1])
 
     return serve
@@ -120,3 +120,10 @@ def test_nothing_is_marked_unless_switched_on(serve, server):
     client.json("/items/first")
     item = client.json("/items/second")
     assert (item["labels"], item["ended"], item["hooked"]) == ([], 0, False)
+
+
+@pytest.mark.parametrize("server", ["gunicorn-sync", "gunicorn-gevent"])
+def test_a_worker_freezes_only_what_it_has_inherited(serve, server):
+    config = "--config=python:tests.python_hook.integrations.gunicorn_config"
+    found = serve(server, "preloaded", config).json("/unload")
+    assert (found["frozen"] > 10_000, found["freed"]) == (True, True)

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import os
+import weakref
 
 import epochalloc
 from epochalloc import _native
@@ -21,6 +22,27 @@ def enable_if_asked():
         import epochalloc.integrations
 
         epochalloc.integrations.enable()
+
+
+class Model:
+    """Stands for what a worker loads as it starts. Only the cycle collector can free it."""
+
+    loaded = ()
+
+    def __init__(self):
+        self.me = self
+
+    @classmethod
+    def load(cls, *_, **__):
+        cls.loaded += (cls(),)
+
+
+def models_are_freed():
+    """Drops them. None if this process has loaded none."""
+    watches = [weakref.ref(model) for model in Model.loaded]
+    Model.loaded = ()
+    gc.collect()
+    return all(watch() is None for watch in watches) if watches else None
 
 
 def seen():

@@ -48,28 +48,71 @@ def peak_mib():
 
 
 def in_thread(function):
+    failures = []
+    threading.excepthook = failures.append
     thread = threading.Thread(target=function)
     thread.start()
     thread.join()
+    assert not failures, failures
+
+
+def schedule_of(work):
+    """At which of 30,000 steps, each of which makes a list, the interpreter collected what."""
+    kept, own, others = [], [], []
+
+    def note(phase, info):
+        if phase == "start":
+            others[:] = [epochalloc.stats().collections]
+        elif others == [epochalloc.stats().collections]:
+            own.append((len(kept), info["generation"]))
+
+    gc.collect()
+    gc.callbacks.append(note)
+    for step in range(30_000):
+        kept.append([])
+        if step % 100 == 0:
+            work()
+    gc.callbacks.remove(note)
+    return own
 
 
 @scenario
-def collections_wait_for_the_end_of_a_message():
-    with epoch():
-        pass
-    started = watch()
-    for _ in range(20):
+def the_interpreters_own_collections_come_as_often_as_before():
+    def make_garbage(size):
         with epoch():
-            started.clear()
-            first = weakref.ref(Cycle())
-            for _ in range(20_000):
-                Cycle()
-            assert not started
-            assert first() is not None
-        assert first() is None
-    stats = epochalloc.stats()
-    assert stats.collections >= 20
-    assert 0 < stats.longest_collection_nanoseconds < stats.collection_nanoseconds
+            Cycle(size)
+
+    gc.set_threshold(700, 3, 3)
+    plain = schedule_of(lambda: make_garbage(0))
+    assert epochalloc.stats().collections == 0
+    paced = schedule_of(lambda: make_garbage(5 * MIB))
+    assert epochalloc.stats().collections > 100
+    for generation in range(3):
+        counts = [sum(g >= generation for _, g in each) for each in (plain, paced)]
+        assert counts[1] >= counts[0] > 0, (generation, counts)
+
+
+@scenario
+def what_survives_an_added_collection_is_still_young():
+    gc.collect()
+    survivor = Cycle()
+    counts = gc.get_count()
+    for _ in range(4):
+        with epoch():
+            Cycle(9 * MIB)
+    assert epochalloc.stats().collected_bytes > 30 * MIB
+    assert gc.get_count()[1:] == counts[1:]
+    watched = weakref.ref(survivor)
+    del survivor
+    gc.collect(1)
+    assert watched() is None
+
+
+@scenario
+def an_open_epoch_holds_no_collection_back():
+    with epoch():
+        assert_collector_runs_by_itself()
+        in_thread(assert_collector_runs_by_itself)
 
 
 @scenario
@@ -111,42 +154,7 @@ def a_true_leak_is_searched_ever_more_rarely():
         with epoch():
             kept.append(bytes(MIB))
     assert started.count(2) <= 7
-    assert 0 < len(started) < 60
-
-
-def make_the_next_collection_dear():
-    """It takes half a minute's share of the time, however fast the machine is."""
-    end = time.thread_time() + 0.3
-
-    def spin(*_):
-        while time.thread_time() < end:
-            pass
-
-    gc.collect()
-    gc.callbacks.append(spin)
-
-
-def leak_objects():
-    gc.set_threshold(700)
-    make_the_next_collection_dear()
-    kept, most_waiting = [], 0
-    for _ in range(100):
-        with epoch():
-            most_waiting = max(most_waiting, gc.get_count()[0])
-            kept += [[kept] * 10 for _ in range(5000)]
-    assert most_waiting < 2000
-
-
-@scenario
-def what_it_cannot_afford_is_left_to_the_interpreter():
-    leak_objects()
-    assert 0 < epochalloc.stats().collections < 100
-
-
-@scenario
-def so_it_is_where_epochs_overlap():
-    with epoch():
-        leak_objects()
+    assert 0 < len(started) < 100
 
 
 def make_large_garbage():
@@ -180,14 +188,128 @@ def so_is_one_whose_cycles_grow_old():
     assert peak_mib() < 1200
 
 
+def make_old_garbage():
+    """Each cycle is promoted to the oldest generation before it is dropped."""
+    for _ in range(600):
+        cycle = Cycle(MIB)
+        gc.collect(1)
+        del cycle
+        time.sleep(0.002)
+
+
 @scenario
-def an_endless_epoch_is_bounded_in_objects():
+def no_epoch_is_needed():
+    gc.set_threshold(50_000)
+    for _ in range(2000):
+        Cycle(MIB)
+    assert peak_mib() < 64
+
+
+@scenario
+def nor_where_each_cycle_is_larger_than_a_step():
+    gc.set_threshold(50_000)
+    for _ in range(100):
+        cycle = Cycle(40 * MIB)
+        Cycle()
+        del cycle
+    assert peak_mib() < 300
+
+
+@scenario
+def nor_for_old_cycles_while_the_main_thread_is_blocked():
+    in_thread(make_old_garbage)
+    assert peak_mib() < 300
+
+
+@scenario
+def a_high_last_threshold_forbids_full_collections():
+    gc.set_threshold(700, 10, 10**9)
+    started = watch()
+    make_old_garbage()
     with epoch():
-        for _ in range(3_000_000):
-            cycle = []
-            cycle.append(cycle)
-        assert gc.get_count()[0] <= 1_000_000
-    assert peak_mib() < 100
+        pass
+    assert live_mib() >= 600
+    for _ in range(300):
+        with epoch():
+            Cycle(MIB)
+    assert live_mib() < 700
+    assert 2 not in started
+
+
+@scenario
+def temporaries_bring_no_full_collection():
+    old = [[] for _ in range(500_000)]
+    gc.collect()
+    started = watch()
+    for _ in range(200):
+        blocks = [[bytes(10 * MIB)] for _ in range(20)]
+        del blocks
+    assert 2 not in started
+    del old
+
+
+@scenario
+def finalisers_run_on_the_programs_thread_and_outside_malloc():
+    threads = set()
+
+    class Noting(Cycle):
+        def __del__(self):
+            threads.add(threading.get_ident())
+
+    libc = ctypes.CDLL(None)
+    gc.set_threshold(50_000)
+    gc.collect()
+    Noting()
+    libc.malloc(100 * MIB)  # with the GIL released
+    time.sleep(0.3)
+    for _ in range(3):
+        Cycle()
+    assert threads == {threading.get_ident()}
+
+
+def private_mib():
+    with open("/proc/self/smaps_rollup") as lines:
+        return next(int(line.split()[1]) for line in lines if "Private_Dirty" in line) // 1024
+
+
+def in_child(function):
+    if (child := os.fork()) == 0:
+        try:
+            function()
+        except BaseException:
+            sys.excepthook(*sys.exc_info())
+        os._exit(0)
+    os.waitpid(child, 0)
+
+
+@scenario
+def a_forked_child_leaves_its_parents_objects_alone():
+    def grow():
+        kept, before = [], private_mib()
+        for _ in range(600):
+            with epoch():
+                kept.append(bytes(MIB))
+                Cycle(MIB)
+                time.sleep(0.002)
+        assert private_mib() - before < 20
+        assert live_mib() < 800
+
+    table = [[] for _ in range(1_000_000)]
+    gc.collect()
+    in_child(grow)
+    del table
+
+
+@scenario
+def one_that_has_frozen_them_gets_full_collections():
+    def serve():
+        gc.freeze()
+        make_old_garbage()
+        assert peak_mib() < 400
+
+    table = [[] for _ in range(200_000)]
+    in_child(serve)
+    del table
 
 
 @scenario
@@ -248,25 +370,8 @@ def nor_one_given_that_inside_an_epoch():
 
 
 @scenario
-def thresholds_are_the_programs():
-    gc.set_threshold(123, 7)
-    started = watch()
-    with epoch():
-        assert get_threshold()[:2] == gc.get_threshold()[:2] == (123, 7)
-        assert gc.isenabled()
-        gc.set_threshold(50, 9)
-        started.clear()
-        kept = [[] for _ in range(5000)]
-        assert (get_threshold()[:2], started) == ((50, 9), [])
-    assert get_threshold()[:2] == (50, 9)
-    started.clear()
-    kept += [Cycle() for _ in range(500)]
-    assert len(started) >= 5
-    for threshold in (1_000_000, 2**31 - 1, 700):
-        with epoch():
-            gc.set_threshold(threshold)
-            assert get_threshold()[0] == threshold
-        assert get_threshold()[0] == threshold
+def nor_one_whose_threshold_is_out_of_reach():
+    never_collects(lambda: gc.set_threshold(2**31 - 1), inside=False)
 
 
 @scenario
@@ -357,58 +462,16 @@ def a_finaliser_that_blocks_does_not_put_off_later_collections():
 
 
 @scenario
-def an_epoch_that_is_dropped_lets_go():
-    epoch().__enter__()
-    assert_collector_runs_by_itself()
-
-
-@scenario
-def a_forked_child_is_not_held_by_a_lost_thread():
-    begun, may_end = threading.Event(), threading.Event()
-
-    def wait_in_epoch():
-        with epoch():
-            begun.set()
-            may_end.wait()
-
-    threading.Thread(target=wait_in_epoch).start()
-    begun.wait()
-    with epoch():
-        child = os.fork()
-    if child == 0:
-        assert_collector_runs_by_itself()
-        with epoch():
-            garbage = weakref.ref(Cycle(20 * MIB))
-        os._exit(garbage() is not None)
-    may_end.set()
-    assert os.waitpid(child, 0)[1] == 0
-
-
-@scenario
-def a_c_callers_epoch_runs_no_finaliser():
-    class Handle(ctypes.Structure):
-        _fields_ = (("opaque", ctypes.c_uint64 * 2),)
-
-    library = ctypes.CDLL("libepochalloc.so.1")
-    library.epochalloc_epoch_begin.restype = Handle
+def it_stops_when_the_program_removes_its_callback():
     gc.set_threshold(50_000)
-    with epoch():
-        pass
-    handle = library.epochalloc_epoch_begin(0)
-    garbage = weakref.ref(Cycle(100 * MIB))
-    library.epochalloc_epoch_end(ctypes.byref(handle))
-    assert garbage() is not None
-
-
-@scenario
-def it_goes_on_without_its_callback():
-    with epoch():
-        gc.callbacks.clear()
+    gc.callbacks.clear()
+    started = watch()
     for _ in range(200):
         with epoch():
             Cycle(MIB)
-    make_large_garbage()
-    assert peak_mib() < 100
+    assert len(started) <= 3
+    gc.collect()
+    assert live_mib() < 20
 
 
 @scenario

@@ -8,9 +8,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.python_hook.diagnosis.running import command, running
-from tests.python_hook.pacer import scenarios
+from tests.python_hook.pacer import descriptors, scenarios
 from tests.support.conda import VERSIONS, preloaded_python
-from tests.support.processes import Mode, observe, run
+from tests.support.processes import Mode, observe, run, run_python
 
 CYCLES = """
     from tests.python_hook.pacer.scenarios import Cycle, gc
@@ -35,6 +35,42 @@ def test_scenario(interpreter, name):
     python, env = interpreter
     env = env | scenarios.SETTINGS.get(name, {})
     assert run(python, "-Wignore", scenarios.__file__, name, env=env).stderr == ""
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_no_more_descriptors_are_open_at_once_than_without_it(interpreter, part):
+    python, env = interpreter
+    seed = int(run(python, "-c", "import sys; print(sys.version_info[1])").stdout) * 100 + part
+    plain = json.loads(run(python, descriptors.__file__, seed, "plain").stdout)
+    paced = json.loads(run(python, descriptors.__file__, seed, "paced", env=env).stdout)
+    # The sessions in use at an added collection of an older generation wait for the next one.
+    assert paced["most_open"] <= 1.1 * plain["most_open"] + 2 * plain["window"] + 5, (plain, paced)
+    for made, made_plainly in zip(paced["collections"], plain["collections"], strict=True):
+        assert made >= 0.9 * made_plainly - 1, (plain, paced)
+
+
+def test_a_program_that_never_imports_the_package_is_paced_and_loads_none_of_it():
+    code = """
+        import gc, sys
+        gc.set_threshold(50_000)
+        for _ in range(500):
+            cycle = [b"x" * (1 << 20)]
+            cycle.append(cycle)
+        with open("/proc/self/status") as lines:
+            print(*(line.split()[1] for line in lines if line.startswith("VmHWM")))
+        assert not [name for name in sys.modules if name.startswith("epochalloc")]
+    """
+    for env in {}, {"EPOCHALLOC_INTEGRATIONS": "0"}:
+        assert int(run_python(code, Mode.PRELOADED, env=env).stdout) < 100_000
+    assert int(run_python(code, Mode.PRELOADED, env={"EPOCHALLOC_PACER": 0}).stdout) > 500_000
+
+
+def test_it_leaves_the_incremental_collector_alone(tmp_path):
+    python, env = preloaded_python("3.14.2", tmp_path)
+    code = "import epochalloc, gc; print(epochalloc.install().pacer.reason, gc.get_threshold())"
+    output = run(python, "-c", code, env=env).stdout
+    assert "incremental" in output
+    assert output.endswith("(2000, 10, 0)\n")
 
 
 def test_it_is_on_wherever_objects_are_hooked(mode):
@@ -71,8 +107,7 @@ def test_it_stays_off_if_the_gc_module_has_been_tampered_with():
         import gc
         gc.get_threshold = lambda: (1, 2, 3)
         import epochalloc
-        with epochalloc.epoch():
-            print(epochalloc.install().pacer.reason)
+        print(epochalloc.install().pacer.reason)
     """
     assert "replaced" in run(sys.executable, "-c", f"if True:{code}").stdout
 

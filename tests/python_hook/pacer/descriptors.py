@@ -1,0 +1,88 @@
+"""Draws a program whose cycles own descriptors, and prints how many it had open at once.
+
+usage: descriptors.py SEED plain|paced
+"""
+
+import collections
+import contextlib
+import gc
+import json
+import os
+import random
+import resource
+import sys
+import threading
+
+KIB = 1 << 10
+MESSAGES = 1500
+
+
+class Session:
+    now_open = most_open = 0
+
+    def __init__(self, size):
+        self.me, self.payload = self, bytes(size)
+        self.descriptor = os.dup(1)
+        Session.now_open += 1
+        Session.most_open = max(Session.most_open, Session.now_open)
+
+    def __del__(self):
+        os.close(self.descriptor)
+        Session.now_open -= 1
+
+
+def main(seed, paced):
+    rng = random.Random(seed)
+    habits = {
+        "window": rng.choice([1, 3, 10, 40]),
+        "session_bytes": rng.choice([0, 0, 200 * KIB]),
+        "garbage_bytes": rng.choice([0, 500 * KIB, 3000 * KIB]),
+        "temporary_bytes": rng.choice([0, 20_000 * KIB]),
+        "garbage_objects": rng.choice([3, 30, 300]),
+        "old_objects": rng.choice([0, 100_000]),
+        "thresholds": rng.choice([(700, 10, 10), (2000, 10, 10), (700, 10, 10**9), (100, 3, 3)]),
+        "epochs": rng.choice(["none", "each", "each", "one", "idle"]),
+        "threads": rng.choice([0, 0, 1, 3]),
+    }
+    if paced:
+        from epochalloc import epoch
+    else:
+        epoch = contextlib.nullcontext
+    each = epoch if habits["epochs"] == "each" else contextlib.nullcontext
+    recent = collections.deque(maxlen=habits["window"])
+    turn = threading.Lock()
+
+    def serve(messages):
+        with epoch() if habits["epochs"] == "one" else contextlib.nullcontext():
+            for _ in range(messages):
+                with turn, each():
+                    recent.append(Session(habits["session_bytes"]))
+                    bytes(habits["temporary_bytes"])
+                    nodes = [[] for _ in range(habits["garbage_objects"])]
+                    nodes[0] += nodes, bytes(habits["garbage_bytes"])
+
+    def wait_in_epoch():
+        with epoch():
+            threading.Event().wait()
+
+    if habits["epochs"] == "idle":
+        threading.Thread(target=wait_in_epoch, daemon=True).start()
+    old = [[] for _ in range(habits["old_objects"])]
+    gc.set_threshold(*habits["thresholds"])
+    gc.collect()
+    before = [stats["collections"] for stats in gc.get_stats()]
+    count = habits["threads"]
+    threads = [threading.Thread(target=serve, args=(MESSAGES // count,)) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    serve(0 if threads else MESSAGES)
+    made = [stats["collections"] - n for stats, n in zip(gc.get_stats(), before, strict=True)]
+    print(json.dumps(habits | {"most_open": Session.most_open, "collections": made}))
+    del old
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    main(int(sys.argv[1]), sys.argv[2] == "paced")
