@@ -21,6 +21,8 @@ constexpr size_t kIntsBeforeGenerations = 4;
 constexpr int kForbiddingThresholds[kGenerations] = {100'000'000, 1000, 1000};
 // What hasten() adds to the youngest generation's count. No true count comes near half of it.
 constexpr int kHaste = 1 << 30;
+// About as many objects as the free lists of one message can serve.
+constexpr size_t kMostFreeListed = 10'000;
 
 // A PyGC_Head. A generation is a ring of them, which starts with one that has no object.
 struct Link {
@@ -54,6 +56,8 @@ const int* is_enabled = nullptr;
 // During an extra collection.
 constinit Link parked{};
 int saved_counts[2] = {};
+// The youngest generation's count after the last one.
+int count_left = 0;
 
 Generation& at(size_t generation) {
   return generations.load(std::memory_order_relaxed)[generation];
@@ -206,11 +210,17 @@ void begin_extra(size_t generation) {
   append_all(at(generation).ring, at(0).ring);
 }
 
-void end_extra(size_t generation) {
+void end_extra(size_t generation, size_t garbage_objects) {
   if (generation != 1) append_all(at(1).ring, at(generation).ring);
   append_all(parked, at(1).ring);
   take_haste();
-  at(0).count += saved_counts[0];
+  // Objects that come from a free list are not counted, and what this collection has freed goes
+  // there. Had it been left, the program would have emptied those lists, and all would count.
+  const size_t counted =
+      minus_or_zero(saved_counts[0], saved_counts[0] >= count_left ? count_left : 0);
+  const size_t uncounted = generation == 0 ? minus_or_zero(garbage_objects, counted) : 0;
+  count_left = at(0).count +=
+      saved_counts[0] + static_cast<int>(std::min<size_t>(uncounted, kMostFreeListed));
   at(1).count = saved_counts[1];
 }
 

@@ -39,6 +39,6 @@ void collect_young();
 // As a collection of the youngest generation starts, this makes it cover those up to `generation`.
 void begin_extra(size_t generation);
 // As it stops, this leaves the survivors in that generation, and the counts as they were.
-void end_extra(size_t generation);
+void end_extra(size_t generation, size_t garbage_objects);
 
 }  // namespace epochalloc::pacer::collector

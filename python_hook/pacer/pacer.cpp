@@ -122,12 +122,12 @@ void begin_collection(size_t generation) {
   collector::begin_extra(wanted.generation);
 }
 
-Collection end_collection(Collection done) {
+Collection end_collection(Collection done, size_t garbage_objects) {
   done.after = read();
   done.nanoseconds = minus_or_zero(cpu_ns(done), done.nanoseconds);
   rule.add(done);
   if (done.occasion) {
-    collector::end_extra(done.generation);
+    collector::end_extra(done.generation, garbage_objects);
     epochalloc_private_collection_end(done.after.now_ns - done.before.now_ns, done.freed_bytes());
   } else {
     inheritance.own_generations = std::max(inheritance.own_generations, done.generation + 1);
@@ -144,8 +144,10 @@ void plan_next_collection(const Collection& done, bool found_garbage) {
   // What imports allocate is there to stay.
   const Py_ssize_t modules = PyDict_Size(PyImport_GetModuleDict());
   if (std::exchange(module_count, modules) != modules) forget_growth(now);
+  // Where messages are marked, their ends tell better when a large structure has been dropped.
+  const bool heeds_garbage = found_garbage && !has_begun_message;
   for (const Occasion occasion : {Occasion::kGrowth, Occasion::kGarbage}) {
-    if (requested || (occasion == Occasion::kGarbage && !found_garbage)) continue;
+    if (requested || (occasion == Occasion::kGarbage && !heeds_garbage)) continue;
     if (const auto generation = rule.choose(occasion, now, generations)) {
       requested = {*generation, occasion};
       collector::hasten();
@@ -174,11 +176,10 @@ PyObject* on_collection(PyObject* /*self*/, PyObject* arguments) {
   if (state != State::kOn) return Py_BuildValue("");
   const bool starts = PyUnicode_CompareWithASCIIString(phase, "start") == 0;
   if (running) {
-    const Collection done = end_collection(*std::exchange(running, std::nullopt));
+    const size_t garbage_objects = figure_in(details, "collected");
+    const Collection done = end_collection(*std::exchange(running, std::nullopt), garbage_objects);
     if (!starts) correct_generation(details, done);
-    if (!starts && !is_collecting_now) {
-      plan_next_collection(done, figure_in(details, "collected") != 0);
-    }
+    if (!starts && !is_collecting_now) plan_next_collection(done, garbage_objects != 0);
   }
   if (starts) begin_collection(std::min(figure_in(details, "generation"), kOldest));
   if (running) correct_generation(details, *running);

@@ -78,14 +78,15 @@ class PacingRule {
     const double earned_ns = kShare * static_cast<double>(now.now_ns - earned_until_ns_);
     credit_ns_ = std::min(credit_ns_ + earned_ns, kSavingsNs + full_cost_ns(now));
     earned_until_ns_ = now.now_ns;
-    for (size_t index = occasion == Occasion::kGarbage ? kOldest : 0; index < generations;
-         ++index) {
-      Step& step = steps_of(occasion)[index];
-      const uint64_t stake = now.live_bytes - step.floor_bytes;
-      if (stake < step_bytes(occasion, index, now)) {
-        step.due_since_ns = 0;
-      } else if (index == kOldest ? may_collect_all(occasion, now)
-                                  : may_collect_young(index, stake)) {
+    for (const Occasion each : {Occasion::kGrowth, Occasion::kGarbage}) {
+      uint64_t& since_ns = steps_of(each)[kOldest].due_since_ns;
+      since_ns = !is_due(each, kOldest, now) ? 0 : since_ns != 0 ? since_ns : now.now_ns;
+    }
+    const size_t youngest = occasion == Occasion::kGarbage ? kOldest : 0;
+    for (size_t index = youngest; index < generations; ++index) {
+      if (is_due(occasion, index, now) &&
+          (index == kOldest ? may_collect_all(occasion, now)
+                            : may_collect_young(index, stake(occasion, index, now)))) {
         return index;
       }
     }
@@ -102,8 +103,11 @@ class PacingRule {
   void add(const Collection& done) {
     const uint64_t freed = done.freed_bytes();
     if (done.generation == kOldest) {
-      full_ns_per_byte_ = static_cast<double>(done.nanoseconds) /
-                          static_cast<double>(std::max<uint64_t>(done.before.small_bytes, kMiB));
+      const double ns_per_byte = static_cast<double>(done.nanoseconds) /
+                                 static_cast<double>(std::max(done.before.small_bytes, kMiB));
+      // Freeing takes longer than looking, and says nothing about the next collection.
+      const bool is_typical = 8 * freed < done.before.small_bytes;
+      full_ns_per_byte_ = is_typical ? ns_per_byte : std::min(ns_per_byte, full_ns_per_byte_);
     }
     if (!done.occasion) {
       // The interpreter's full collection has done what growth would have asked for.
@@ -111,17 +115,16 @@ class PacingRule {
       return observe(done.after.live_bytes);
     }
     Steps& steps = steps_of(*done.occasion);
-    const uint64_t stake =
-        minus_or_zero(done.before.live_bytes, steps[done.generation].floor_bytes);
-    const bool is_fruitful = freed != 0 && 8 * freed >= stake;
+    const uint64_t at_stake = stake(*done.occasion, done.generation, done.before);
+    const bool is_fruitful = freed != 0 && 8 * freed >= at_stake;
     const bool is_cheap = is_fruitful || is_pressed(done.before);
     credit_ns_ -= static_cast<double>(done.nanoseconds) * (is_cheap ? kDiscount : 1);
     if (done.generation == kOldest) {
-      full_yield_ = is_fruitful ? Yield::kMuch : Yield::kLittle;
+      full_yield_of(*done.occasion) = is_fruitful ? Yield::kMuch : Yield::kLittle;
     } else {
       young_cost_ns_[done.generation] = done.nanoseconds;
     }
-    adapt(done, stake);
+    adapt(done, at_stake);
     for (size_t index = 0; index <= done.generation; ++index) {
       steps[index] = {steps[index].bytes, done.after.live_bytes};
     }
@@ -129,13 +132,10 @@ class PacingRule {
   }
 
  private:
-  static constexpr std::array<uint64_t, kGenerations> kShortestSteps{8 * kMiB, 16 * kMiB,
-                                                                     32 * kMiB};
+  static constexpr std::array<uint64_t, kGenerations> kShortestSteps{8 * kMiB, 8 * kMiB, 32 * kMiB};
   static constexpr std::array<uint64_t, kOldest> kLongestYoungSteps{64 * kMiB, 256 * kMiB};
   static constexpr uint64_t kStepAtLimit = 2 * kMiB;
-  // A full collection needs about a MiB at stake for each millisecond of its pause.
-  static constexpr double kStakeBytesPerNs = 1;
-  // A young one that has this much at stake for each nanosecond costs nothing beside filling it.
+  // A young collection with this much at stake for each nanosecond costs nothing beside filling it.
   static constexpr uint64_t kFreeBytesPerNs = 64;
   static constexpr double kSavingsNs = 10e6;
 
@@ -148,43 +148,51 @@ class PacingRule {
   enum class Yield : uint8_t { kUnknown, kLittle, kMuch };
 
   Steps& steps_of(Occasion occasion) { return steps_[static_cast<size_t>(occasion)]; }
+  Yield& full_yield_of(Occasion occasion) { return full_yields_[static_cast<size_t>(occasion)]; }
   double full_cost_ns(Reading now) const {
     return full_ns_per_byte_ * static_cast<double>(now.small_bytes);
   }
   uint64_t usual_step_bytes(Occasion occasion, size_t generation, Reading now) {
-    const double worth = generation == kOldest ? full_cost_ns(now) * kStakeBytesPerNs : 0;
-    return std::max(steps_of(occasion)[generation].bytes, static_cast<uint64_t>(worth));
+    // A full collection has to be worth its pause, which grows with the objects that it walks.
+    const uint64_t least_bytes = generation == kOldest ? now.small_bytes / 2 : 0;
+    return std::max(steps_of(occasion)[generation].bytes, least_bytes);
   }
   uint64_t step_bytes(Occasion occasion, size_t generation, Reading now) {
     return std::min(usual_step_bytes(occasion, generation, now),
                     std::max(now.headroom_bytes / 4, kStepAtLimit));
   }
+  uint64_t stake(Occasion occasion, size_t generation, Reading now) {
+    return minus_or_zero(now.live_bytes, steps_of(occasion)[generation].floor_bytes);
+  }
+  bool is_due(Occasion occasion, size_t generation, Reading now) {
+    return stake(occasion, generation, now) >= step_bytes(occasion, generation, now);
+  }
   bool is_pressed(Reading now) {
     return now.headroom_bytes / 4 < usual_step_bytes(Occasion::kMessageEnd, kOldest, now);
   }
 
-  bool may_collect_young(size_t generation, uint64_t stake) const {
-    return credit_ns_ >= 0 || stake >= young_cost_ns_[generation] * kFreeBytesPerNs;
+  bool may_collect_young(size_t generation, uint64_t stake_bytes) const {
+    return credit_ns_ >= 0 || stake_bytes >= young_cost_ns_[generation] * kFreeBytesPerNs;
   }
 
   bool may_collect_all(Occasion occasion, Reading now) {
     const double cost_ns = full_cost_ns(now);
-    const bool is_urgent = full_yield_ == Yield::kMuch || is_pressed(now);
+    const bool is_urgent = full_yield_of(occasion) == Yield::kMuch || is_pressed(now);
     // A message's own temporaries are soon freed, so in mid-program the stake has to last.
-    uint64_t& since_ns = steps_of(occasion)[kOldest].due_since_ns;
-    if (since_ns == 0) since_ns = now.now_ns;
+    const uint64_t since_ns = steps_of(occasion)[kOldest].due_since_ns;
     const bool has_lasted = static_cast<double>(now.now_ns - since_ns) >= 2 * cost_ns;
     if (occasion != Occasion::kMessageEnd && !is_urgent && !has_lasted) return false;
-    const bool is_promising = full_yield_ == Yield::kUnknown && occasion != Occasion::kGrowth;
+    const bool is_promising =
+        full_yield_of(occasion) == Yield::kUnknown && occasion != Occasion::kGrowth;
     return credit_ns_ >= cost_ns * (is_urgent || is_promising ? kDiscount : 1);
   }
 
-  void adapt(const Collection& done, uint64_t stake) {
+  void adapt(const Collection& done, uint64_t at_stake) {
     Step& step = steps_of(*done.occasion)[done.generation];
     // Near a limit a collection comes early, and says nothing about the usual step.
-    if (stake < step.bytes / 2) return;
+    if (at_stake < step.bytes / 2) return;
     const uint64_t bytes = usual_step_bytes(*done.occasion, done.generation, done.before);
-    const uint64_t quarters_freed = 4 * done.freed_bytes() / stake;
+    const uint64_t quarters_freed = 4 * done.freed_bytes() / at_stake;
     const uint64_t shortest = kShortestSteps[done.generation];
     const uint64_t longest = done.generation == kOldest ? std::max(done.after.live_bytes, shortest)
                                                         : kLongestYoungSteps[done.generation];
@@ -195,8 +203,8 @@ class PacingRule {
   }
 
   std::array<Steps, kOccasionCount> steps_{};
-  double full_ns_per_byte_ = 1;  // a guess, until one has been timed
-  Yield full_yield_ = Yield::kUnknown;
+  double full_ns_per_byte_ = 1;                      // a guess, until one has been timed
+  std::array<Yield, kOccasionCount> full_yields_{};  // of the latest full collection
   std::array<uint64_t, kOldest> young_cost_ns_{};
   double credit_ns_ = kSavingsNs;
   uint64_t earned_until_ns_ = 0;

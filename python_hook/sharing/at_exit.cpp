@@ -13,6 +13,7 @@ constexpr const char* kName = "epochalloc.shared";
 struct Registry {
   Buffer<PyObject*> containers;
   bool are_immortal = false;
+  bool is_in_use = true;   // whether the program may still reach a container that holds anything
   PyObject* gc = nullptr;  // the module's dict, as it was
   PyObject* stand_in_type = nullptr;
   Py_ssize_t tuple_header_bytes = 0;
@@ -184,19 +185,34 @@ class Reachability {
   bool is_whole_ = true;
 };
 
-// The interpreter's first step is to empty sys.modules, and what is no module goes last.
-void after_modules_are_dropped(PyObject* capsule) {
-  Registry& registry = registry_in(capsule);
-  const auto is_holder = [](PyObject* container) { return holds_mortal(container, true); };
+// Finalises what only unreachable containers hold. With `empties`, it also drops that.
+void let_go(Registry& registry, bool empties) {
+  const auto is_holder = [&](PyObject* each) { return holds_mortal(each, registry.is_in_use); };
   if (Py_IsInitialized() != 0 || std::ranges::none_of(registry.containers.all(), is_holder)) return;
   // This also puts each file before its buffer, which is the order in which they must be finalised.
   Py_DecRef(call_gc(registry, "collect"));
   const int was_enabled = PyGC_Disable();
   if (Reachability graph; graph.find(registry)) {
-    leave_stand_in(registry, false, [&](PyObject* each) { return !graph.is_reached(each); });
+    leave_stand_in(registry, empties, [&](PyObject* each) { return !graph.is_reached(each); });
+    registry.is_in_use = std::ranges::any_of(registry.containers.all(), [&](PyObject* each) {
+      return graph.is_reached(each) && holds_mortal(each, true);
+    });
   }
   if (was_enabled != 0) PyGC_Enable();
   Py_DecRef(call_gc(registry, "collect"));
+}
+
+// The interpreter's first step is to empty sys.modules, and what is no module goes last. It then
+// clears the modules that have survived, and at last `sys`, starting with its private names.
+void after_modules_are_dropped(PyObject* capsule) {
+  let_go(registry_in(capsule), false);
+  if (Py_IsInitialized() != 0) return;
+  for (const char* name : {"_epochalloc_shared", "epochalloc_shared"}) {
+    PyObject* hook = PyCapsule_New(&registry_in(capsule), nullptr,
+                                   [](PyObject* own) { let_go(registry_in(own), true); });
+    if (hook == nullptr || PySys_SetObject(name, hook) != 0) PyErr_Clear();
+    Py_DecRef(hook);
+  }
 }
 
 // The interpreter drops its dict when all modules have gone, just before its last collection.

@@ -46,12 +46,18 @@ def preloaded_python(version, folder):
 def with_packages(version, folder, *packages):
     """As `preloaded_python`, and with these from PyPI."""
     python, env = preloaded_python(version, folder)
-    target = ROOT / "build" / "conda" / "-".join(["packages", version, *packages])
+    target = pypi_folder(python, "-".join([version, *packages]), *packages)
+    return python, env | {"PYTHONPATH": f"{folder}:{target}:{ROOT}"}
+
+
+def pypi_folder(python, name, *requirements):
+    """A folder that holds these from PyPI, for that interpreter."""
+    target = ROOT / "build" / "conda" / f"packages-{name}"
     if not (target / "complete").exists():
         install = [sys.executable, "-m", "uv", "pip", "install", "--python", python]
-        run(*install, "--target", target, *packages, env={"UV_NATIVE_TLS": 1}, timeout=900)
+        run(*install, "--target", target, *requirements, env={"UV_NATIVE_TLS": 1}, timeout=900)
         (target / "complete").touch()
-    return python, env | {"PYTHONPATH": f"{folder}:{target}:{ROOT}"}
+    return target
 
 
 async def _install(specs, prefix):

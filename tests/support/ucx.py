@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 
 CURE = "UCX_RCACHE_MAX_UNRELEASED"
 
@@ -35,3 +36,21 @@ def start():
     ):
         if status := ctypes.c_int8(call()).value:
             raise RuntimeError(f"UCX did not start: status {status}")
+
+
+def nixl_environment(version):
+    """Variables for a child that calls `start_nixl()`, on loopback alone. Installs it if need be."""
+    from tests.support.conda import pypi_folder
+    from tests.support.processes import ROOT
+
+    folder = pypi_folder(sys.executable, f"nixl-{version}", "--no-deps", f"nixl-cu12=={version}")
+    settings = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo", "UCX_VFS_ENABLE": "n"}
+    return settings | {"PYTHONPATH": f"{ROOT}:{folder}"}
+
+
+def start_nixl():
+    from nixl_cu12 import _bindings
+
+    agent = _bindings.nixlAgent("test", _bindings.nixlAgentConfig(False))
+    agent.createBackend("UCX", {})
+    return agent

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.child import MIB
 from tests.support.processes import Mode, preload_library, run_python
-from tests.support.ucx import CURE, ucx_environment
+from tests.support.ucx import CURE, nixl_environment, ucx_environment
 
 VERSIONS = ["1.19", "1.22"]
 FLAT = MIB / 2
@@ -124,3 +124,11 @@ def test_a_limit_outranks_sparing():
     env = ucx_environment("1.19") | {"EPOCHALLOC_LIMIT": "1M"}
     _, calls, _ = long_run(Mode.LATE, env, size=LONG, messages=10)
     assert calls > 750
+
+
+# Only the first of these releases sets a bound, through UCX's API.
+@pytest.mark.parametrize(("version", "is_bounded"), [("1.0.1", True), ("1.5.2", False)])
+def test_nixl_gets_the_warning_only_if_it_sets_no_bound(version, is_bounded):
+    load = "agent = ucx.start_nixl()"
+    _, calls, warnings = long_run(Mode.LATE, nixl_environment(version), load, LONG, messages=30)
+    assert (len(warnings), calls > 2250) == (not is_bounded, is_bounded)

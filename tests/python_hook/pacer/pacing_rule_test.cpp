@@ -116,7 +116,7 @@ TEST(PacingRule, OldGarbageIsCollectedInATenthOfTheTime) {
 
 TEST(PacingRule, AFullCollectionNeedsAStakeThatIsWorthItsPause) {
   Worker worker(kGiB);
-  worker.serve(1'000'000, 0, 512, kOldest);
+  worker.serve(1'000'000, 0, 500, kOldest);
   EXPECT_EQ(worker.counts[kOldest], 0);
   worker.now.headroom_bytes = 100 * kMiB;
   worker.serve(1, 0);
