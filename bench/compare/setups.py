@@ -38,6 +38,7 @@ SETUPS = {
         *(Setup(f"{name}-gc", name, settings=RAISED) for name in ("mimalloc3", "tcmalloc")),
         Setup("epochalloc", "epochalloc", "epoch"),
         Setup("epochalloc-unpaced", "epochalloc", "epoch", {"EPOCHALLOC_PACER": "0"}),
+        Setup("epochalloc-gc", "epochalloc", "epoch", RAISED),
         Setup("epochalloc-lean", "epochalloc", "epoch", {"EPOCHALLOC_RETAIN": "0"}),
         Setup("epochalloc-purge", "epochalloc", "purge"),
         Setup("epochalloc-unmarked", "epochalloc"),

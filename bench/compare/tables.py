@@ -8,7 +8,7 @@ from bench.console import markdown_table
 from bench.workloads import WORKLOADS
 
 EPOCH_SETUPS = ("epochalloc", "epochalloc-purge", "epochalloc-unmarked")
-PACER_SETUPS = ("tcmalloc", "tcmalloc-gc", "epochalloc-unpaced", "epochalloc")
+PACER_SETUPS = ("tcmalloc", "tcmalloc-gc", "epochalloc-unpaced", "epochalloc", "epochalloc-gc")
 
 
 def _ratio(value: float, baseline: float) -> str:

@@ -55,11 +55,20 @@ std::optional<CPython> CPython::find() {
       !resolve("Py_IsInitialized", python.is_initialized_)) {
     return std::nullopt;
   }
+  if (python.minor_version_ >= 15 && resolve("Py_IsFinalizing", python.is_finalizing_)) {
+    resolve("PyInterpreterState_Main", python.main_interpreter_);
+  }
   // Py_DECREF calls this function in free-threaded builds, and no other build has it.
   void (*merge_refcount)() = nullptr;
   python.free_threaded_ =
       python.minor_version_ >= 13 && resolve("_Py_MergeZeroLocalRefcount", merge_refcount);
   return python;
+}
+
+// From 3.15, Py_IsInitialized() says no until `site` has run, and that is what starts us.
+bool CPython::is_initialized() const {
+  return is_initialized_() != 0 ||
+         (main_interpreter_ != nullptr && main_interpreter_() != nullptr && is_finalizing_() == 0);
 }
 
 BlockAllocator CPython::allocator(PyDomain domain) const {

@@ -45,7 +45,7 @@ class CPython {
   bool has_plain_arena_allocator() const;
 
   bool is_tracemalloc_tracing() const;
-  bool is_initialized() const { return is_initialized_() != 0; }
+  bool is_initialized() const;
   long minor_version() const { return minor_version_; }
   bool is_free_threaded() const { return free_threaded_; }
 
@@ -61,6 +61,9 @@ class CPython {
   void (*get_arena_allocator_)(ArenaAllocator*) = nullptr;
   void (*set_arena_allocator_)(ArenaAllocator*) = nullptr;
   int (*is_initialized_)() = nullptr;
+  // Null before 3.15.
+  void* (*main_interpreter_)() = nullptr;
+  int (*is_finalizing_)() = nullptr;
   long minor_version_ = 0;
   bool free_threaded_ = false;
 };

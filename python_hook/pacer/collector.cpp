@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "python_hook/pacer/pacing_rule.h"
 
@@ -53,8 +54,10 @@ PyObject* own_callback = nullptr;
 std::atomic<Generation*> generations{nullptr};
 const int* is_enabled = nullptr;
 
-// During an extra collection.
-constinit Link parked{};
+// During an extra collection, each of these comes after the objects of an older generation. They
+// are empty lists that are in use, which the collector leaves in their places.
+PyObject* middle_end = nullptr;
+PyObject* oldest_end = nullptr;
 int saved_counts[2] = {};
 // The youngest generation's count after the last one.
 int count_left = 0;
@@ -63,11 +66,31 @@ Generation& at(size_t generation) {
   return generations.load(std::memory_order_relaxed)[generation];
 }
 
-void append_all(Link& from, Link& to) {
-  if (from.next == &from) return;
-  from.next->follow(to.previous());
-  to.follow(from.previous());
-  from.follow(&from);
+// Moves the objects from `first` to the end of the ring `from`, so that they follow `place`.
+void move_tail(Link& from, Link* first, Link* place) {
+  if (first == &from) return;
+  Link* last = from.previous();
+  from.follow(first->previous());
+  place->next->follow(last);
+  first->follow(place);
+}
+
+Link* link_of(PyObject* object) { return pointer_to<Link>(address_of(object) - sizeof(Link)); }
+
+void mark_end(size_t generation, PyObject* marker) {
+  PyObject_GC_Track(marker);
+  move_tail(at(0).ring, link_of(marker), at(generation).ring.previous());
+}
+
+// Removes the marker, and returns what followed it in the middle generation. A finaliser that calls
+// gc.freeze() takes it elsewhere, and then this returns the ring's head.
+Link* take_marker(PyObject* marker) {
+  Link* ring = &at(1).ring;
+  Link* link = ring->previous();
+  while (link != ring && link != link_of(marker)) link = link->previous();
+  Link* following = link != ring ? link->next : ring;
+  PyObject_GC_UnTrack(marker);
+  return following;
 }
 
 // The incremental collector of 3.14.0 to 3.14.4 is told by its third threshold, which reads as 0.
@@ -140,14 +163,18 @@ const char* locate() {
     return "the collector is the incremental one of CPython 3.14.0 to 3.14.4, or the gc module's "
            "functions have been replaced";
   }
-  parked.follow(&parked);
   generations.store(found);
   return nullptr;
 }
 
 bool attach(PyMethodDef& callback) {
   own_callback = PyCFunction_NewEx(&callback, nullptr, nullptr);
-  const bool done = own_callback != nullptr && PyList_Insert(callbacks, 0, own_callback) == 0;
+  for (PyObject** marker : {&middle_end, &oldest_end}) {
+    *marker = PyList_New(0);
+    if (*marker != nullptr) PyObject_GC_UnTrack(*marker);
+  }
+  const bool done = own_callback != nullptr && middle_end != nullptr && oldest_end != nullptr &&
+                    PyList_Insert(callbacks, 0, own_callback) == 0;
   PyErr_Clear();
   return done;
 }
@@ -159,7 +186,13 @@ bool is_attached() {
   return false;
 }
 
-void forget() { generations.store(nullptr); }
+// The list of callbacks leads to objects of the program's, which have to be finalised.
+void forget() {
+  generations.store(nullptr);
+  for (PyObject** kept : {&collect_function, &callbacks, &own_callback}) {
+    Py_DecRef(std::exchange(*kept, nullptr));
+  }
+}
 
 size_t allowed_generations() {
   if (*is_enabled == 0 || at(0).threshold == 0) return 0;
@@ -168,11 +201,14 @@ size_t allowed_generations() {
   return count;
 }
 
-size_t generations_within(size_t most_objects) {
+size_t generations_within(size_t most_pages) {
+  Address recent_pages[256] = {};
   for (size_t generation = 0; generation < kGenerations; ++generation) {
     const Link* ring = &at(generation).ring;
     for (const Link* link = ring->next; link != ring; link = link->next) {
-      if (most_objects-- == 0) return generation;
+      const Address page = address_of(link) / kPageBytes;
+      const bool is_new = std::exchange(recent_pages[page % std::size(recent_pages)], page) != page;
+      if (is_new && most_pages-- == 0) return generation;
     }
   }
   return kGenerations;
@@ -201,18 +237,28 @@ void collect_young() {
   PyErr_Clear();
 }
 
-// The interpreter will move the survivors to the middle generation, so that is emptied first.
 void begin_extra(size_t generation) {
   for (const size_t index : {0, 1}) saved_counts[index] = at(index).count;
-  if (generation == 0) return append_all(at(1).ring, parked);
-  for (size_t index = 0; index < generation; ++index)
-    append_all(at(index).ring, at(index + 1).ring);
-  append_all(at(generation).ring, at(0).ring);
+  mark_end(1, middle_end);
+  if (generation == kOldest) mark_end(kOldest, oldest_end);
+  for (size_t index = 1; index <= generation; ++index) {
+    move_tail(at(index).ring, at(index).ring.next, &at(0).ring);
+  }
 }
 
+// The interpreter has appended the survivors to the middle generation. It keeps their order, but
+// for moving some to the end. Those become younger, which does no harm.
 void end_extra(size_t generation, size_t garbage_objects) {
-  if (generation != 1) append_all(at(1).ring, at(generation).ring);
-  append_all(parked, at(1).ring);
+  Link& middle = at(1).ring;
+  move_tail(middle, take_marker(middle_end), &at(0).ring);
+  if (generation == kOldest) {
+    Link* younger = take_marker(oldest_end);
+    Link set_aside{};
+    set_aside.follow(&set_aside);
+    move_tail(middle, younger, &set_aside);
+    move_tail(middle, middle.next, at(kOldest).ring.previous());
+    move_tail(set_aside, set_aside.next, &middle);
+  }
   take_haste();
   // Objects that come from a free list are not counted, and what this collection has freed goes
   // there. Had it been left, the program would have emptied those lists, and all would count.

@@ -24,8 +24,8 @@ void forget();
 
 // How many generations, from the youngest, the program lets the interpreter collect.
 size_t allowed_generations();
-// How many of them together hold no more objects than this. It writes to none of the objects.
-size_t generations_within(size_t most_objects);
+// How many of them together lie on no more pages than this. It writes to none of the objects.
+size_t generations_within(size_t most_pages);
 
 // From any thread, even inside malloc: the interpreter starts a collection where it would have if
 // the next object had taken it past its threshold. False if it may not collect, or has been
@@ -38,7 +38,7 @@ void collect_young();
 
 // As a collection of the youngest generation starts, this makes it cover those up to `generation`.
 void begin_extra(size_t generation);
-// As it stops, this leaves the survivors in that generation, and the counts as they were.
+// As it stops, this puts the survivors back into their generations, and the counts as they were.
 void end_extra(size_t generation, size_t garbage_objects);
 
 }  // namespace epochalloc::pacer::collector

@@ -8,6 +8,7 @@
 #include "alloc/os/clocks.h"
 #include "python_hook/pacer/collector.h"
 #include "python_hook/pacer/pacing_rule.h"
+#include "python_hook/pacer/shared_pages.h"
 
 namespace epochalloc::pacer {
 namespace {
@@ -18,35 +19,17 @@ constexpr bool kIsFreeThreaded = true;
 constexpr bool kIsFreeThreaded = false;
 #endif
 
-// A collection writes to each object that it covers. This many lie on a few MiB of pages.
-constexpr size_t kMostInheritedObjects = 50'000;
 // Without the callback, which a program may remove, a hastened collection would be an ordinary one.
 constexpr int kMostUnansweredRings = 3;
 
 enum class State : uint8_t { kUndecided, kOff, kOn };
 
-// Which generations a forked child can collect without copying its parent's pages: those that are
-// small, as they are after gc.freeze(), and those that others have collected since the fork.
-struct Inheritance {
-  size_t own_generations = kGenerations;
-  uint64_t forked_ns = 0;
-  uint64_t next_count_ns = 0;
-
-  size_t generations_to_collect(uint64_t now_ns) {
-    if (own_generations < kGenerations && now_ns >= next_count_ns) {
-      own_generations =
-          std::max(own_generations, collector::generations_within(kMostInheritedObjects));
-      next_count_ns = now_ns + (now_ns - forked_ns) + kMillisecondNs;
-    }
-    return own_generations;
-  }
-};
-
 // The main interpreter's GIL guards all of this.
 State state = State::kUndecided;
 bool has_begun_message = false;
 Py_ssize_t module_count = 0;
-constinit Inheritance inheritance;
+constinit SharedPages with_parent;
+constinit SharedPages with_children;
 constinit PacingRule rule;
 std::optional<Collection> requested;
 bool is_collecting_now = false;     // rather than when the interpreter gets round to it
@@ -68,7 +51,8 @@ Reading read() {
 
 size_t generations_to_collect(Reading now) {
   if (Py_IsInitialized() == 0) return 0;
-  return std::min(collector::allowed_generations(), inheritance.generations_to_collect(now.now_ns));
+  return std::min({collector::allowed_generations(), with_parent.unshared_generations(now.now_ns),
+                   with_children.unshared_generations(now.now_ns)});
 }
 
 void ring(uint64_t low_bytes) {
@@ -130,7 +114,8 @@ Collection end_collection(Collection done, size_t garbage_objects) {
     collector::end_extra(done.generation, garbage_objects);
     epochalloc_private_collection_end(done.after.now_ns - done.before.now_ns, done.freed_bytes());
   } else {
-    inheritance.own_generations = std::max(inheritance.own_generations, done.generation + 1);
+    with_parent.note_collection(done.generation);
+    with_children.note_collection(done.generation);
   }
   if (done.generation == kOldest) epochalloc_private_watch_collection(0);
   return done;
@@ -197,7 +182,8 @@ void vouch_for_collections() {
 
 void restart_in_child() {
   if (state != State::kOn) return;
-  inheritance = {.own_generations = 0, .forked_ns = clock_ns(CLOCK_MONOTONIC)};
+  with_parent.note_fork(false);
+  with_children.note_collection(kOldest);
   collector::take_haste();
   requested.reset();
   set_alarm(read());
@@ -206,10 +192,10 @@ void restart_in_child() {
 
 void stop(PyObject* /*capsule*/) {
   epochalloc_private_set_alarm(nullptr, 0);
-  collector::forget();
   running.reset();
   has_begun_message = false;
   state = State::kUndecided;
+  collector::forget();
 }
 
 // The interpreter drops its dict before it frees the state that the alarm writes to.
@@ -229,7 +215,6 @@ const char* obstacle() {
   if (epochalloc_python_active(EPOCHALLOC_PYTHON_OBJECTS, nullptr) == 0) {
     return "the hook for Python's objects is off";
   }
-  if (Py_IsInitialized() == 0) return "the interpreter is ending";
   if (const char* reason = collector::locate()) return reason;
   return stop_with_interpreter() && collector::attach(callback) ? nullptr : "memory is exhausted";
 }
@@ -244,7 +229,10 @@ const char* start() {
   state = State::kOff;
   if (const char* reason = obstacle()) return reason;
   static bool watches_forks = false;
-  if (!std::exchange(watches_forks, true)) pthread_atfork(nullptr, nullptr, restart_in_child);
+  if (!std::exchange(watches_forks, true)) {
+    pthread_atfork(
+        nullptr, [] { with_children.note_fork(true); }, restart_in_child);
+  }
   const Reading now = read();
   rule = PacingRule(now);
   state = State::kOn;
@@ -255,7 +243,7 @@ const char* start() {
 
 void begin_message() {
   if (!is_in_main_interpreter() || has_begun_message) return;
-  if (state == State::kUndecided) start();
+  if (state == State::kUndecided && Py_IsInitialized() != 0) start();
   if (state != State::kOn) return;
   // What the program has loaded before its first message is there to stay.
   rule.restart(Occasion::kMessageEnd, read().live_bytes);

@@ -122,7 +122,7 @@ class PacingRule {
     if (done.generation == kOldest) {
       full_yield_of(*done.occasion) = is_fruitful ? Yield::kMuch : Yield::kLittle;
     } else {
-      young_cost_ns_[done.generation] = done.nanoseconds;
+      young_cost_ns_[done.generation] = minus_or_zero(done.nanoseconds, freed / kFaultedBytesPerNs);
     }
     adapt(done, at_stake);
     for (size_t index = 0; index <= done.generation; ++index) {
@@ -137,6 +137,8 @@ class PacingRule {
   static constexpr uint64_t kStepAtLimit = 2 * kMiB;
   // A young collection with this much at stake for each nanosecond costs nothing beside filling it.
   static constexpr uint64_t kFreeBytesPerNs = 64;
+  // What it frees is used again, and spares the program page faults at about this rate.
+  static constexpr uint64_t kFaultedBytesPerNs = 2;
   static constexpr double kSavingsNs = 10e6;
 
   struct Step {

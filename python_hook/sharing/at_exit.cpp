@@ -9,6 +9,8 @@ namespace {
 
 // Its key in the interpreter's dict, and at exit in sys.modules.
 constexpr const char* kName = "epochalloc.shared";
+// Each round gets past one more object that lies between shared containers and is not shared.
+constexpr int kMostRounds = 16;
 
 struct Registry {
   Buffer<PyObject*> containers;
@@ -63,13 +65,18 @@ void empty_tuple(PyObject* tuple, Py_ssize_t header_bytes) {
   }
 }
 
+void empty(PyObject* container, Py_ssize_t tuple_header_bytes) {
+  if (PyTuple_Check(container)) empty_tuple(container, tuple_header_bytes);
+  if (const auto clear = slot_of<inquiry>(Py_TYPE(container), Py_tp_clear)) clear(container);
+}
+
 // Some extension types flush only as they are deallocated, which takes dropping the references.
 int clear_stand_in(PyObject* object) {
   StandIn& stand_in = as_stand_in(object);
   for (PyObject* container : stand_in.containers.all()) {
-    if (stand_in.tuple_header_bytes == 0 || !holds_mortal(container, false)) continue;
-    if (PyTuple_Check(container)) empty_tuple(container, stand_in.tuple_header_bytes);
-    if (const auto clear = slot_of<inquiry>(Py_TYPE(container), Py_tp_clear)) clear(container);
+    if (stand_in.tuple_header_bytes != 0 && holds_mortal(container, false)) {
+      empty(container, stand_in.tuple_header_bytes);
+    }
   }
   Py_DecRef(std::exchange(stand_in.self, nullptr));
   return 0;
@@ -114,7 +121,9 @@ class Reachability {
   bool find(Registry& registry) {
     if (!list_tracked(registry)) return false;
     for (PyObject* container : registry.containers.all()) {
-      if (nodes_.find_or_add(container) == Table<Node>::kFull) return false;
+      Node* node = add(container);
+      if (node == nullptr) return false;
+      node->is_shared = true;
     }
     for (const Node& node : nodes_.all()) {
       for_each_referent(node.key, [&](PyObject* referent) {
@@ -132,12 +141,38 @@ class Reachability {
     return is_whole_;
   }
 
+  // Lists the containers that would have died by their counts of references, and that hold an
+  // object which the collector tracks. It spoils the counts, and false means that memory is
+  // exhausted.
+  bool list_orphans(Registry& registry, Buffer<PyObject*>& orphans) {
+    Buffer<PyObject*> dying;
+    for (PyObject* container : registry.containers.all()) {
+      const Node* node = nodes_.find(container);
+      if (node->seen_references == 0 && !node->is_reached && !dying.push(container)) return false;
+    }
+    while (dying.size() != 0 && is_whole_) {
+      PyObject* container = dying.pop();
+      bool holds_tracked = false;
+      for_each_referent(container, [&](PyObject* referent) {
+        Node* node = nodes_.find(referent);
+        if (node == nullptr || referent == as_object(Py_TYPE(container))) return;
+        holds_tracked |= !is_immortal(referent);
+        if (node->is_shared && --node->seen_references == 0 && !node->is_reached) {
+          is_whole_ = is_whole_ && dying.push(referent);
+        }
+      });
+      if (holds_tracked) is_whole_ = is_whole_ && orphans.push(container);
+    }
+    return is_whole_;
+  }
+
   bool is_reached(PyObject* container) { return nodes_.find(container)->is_reached; }
 
  private:
   struct Node {
     PyObject* key;
     Py_ssize_t seen_references = 0;
+    bool is_shared = false;
     bool is_frozen = false;
     bool is_reached = false;
   };
@@ -185,18 +220,30 @@ class Reachability {
   bool is_whole_ = true;
 };
 
-// Finalises what only unreachable containers hold. With `empties`, it also drops that.
+// Empties the containers that nothing refers to, and is then true. What they held dies outermost
+// first, which a compressed file needs. If there are none, it leaves a stand-in for the
+// unreachable.
+bool let_go_once(Registry& registry, bool empties) {
+  Buffer<PyObject*> orphans;
+  Reachability graph;
+  if (!graph.find(registry) || !graph.list_orphans(registry, orphans)) return false;
+  for (PyObject* orphan : orphans.all()) empty(orphan, registry.tuple_header_bytes);
+  if (orphans.size() != 0) return true;
+  leave_stand_in(registry, empties, [&](PyObject* each) { return !graph.is_reached(each); });
+  registry.is_in_use = std::ranges::any_of(registry.containers.all(), [&](PyObject* each) {
+    return graph.is_reached(each) && holds_mortal(each, true);
+  });
+  return false;
+}
+
+// Finalises what only unreachable containers hold. With `empties`, it also drops all of that.
 void let_go(Registry& registry, bool empties) {
   const auto is_holder = [&](PyObject* each) { return holds_mortal(each, registry.is_in_use); };
   if (Py_IsInitialized() != 0 || std::ranges::none_of(registry.containers.all(), is_holder)) return;
   // This also puts each file before its buffer, which is the order in which they must be finalised.
   Py_DecRef(call_gc(registry, "collect"));
   const int was_enabled = PyGC_Disable();
-  if (Reachability graph; graph.find(registry)) {
-    leave_stand_in(registry, empties, [&](PyObject* each) { return !graph.is_reached(each); });
-    registry.is_in_use = std::ranges::any_of(registry.containers.all(), [&](PyObject* each) {
-      return graph.is_reached(each) && holds_mortal(each, true);
-    });
+  for (int round = 0; round < kMostRounds && let_go_once(registry, empties); ++round) {
   }
   if (was_enabled != 0) PyGC_Enable();
   Py_DecRef(call_gc(registry, "collect"));

@@ -39,7 +39,7 @@ def start():
 
 
 def nixl_environment(version):
-    """Variables for a child that calls `start_nixl()`, on loopback alone. Installs it if need be."""
+    """Variables for a child that calls `start_nixl()`, on loopback. Installs NIXL if need be."""
     from tests.support.conda import pypi_folder
     from tests.support.processes import ROOT
 

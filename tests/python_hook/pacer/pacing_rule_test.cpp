@@ -71,6 +71,16 @@ TEST(PacingRule, ATrueLeakKeepsToItsShare) {
   }
 }
 
+TEST(PacingRule, AFullCollectionThatWasInVainDoesNotHoldBackYoungOnes) {
+  Worker worker(100 * kMiB);
+  worker.young_cost_ns = 2 * kMillisecondNs;
+  worker.serve(3000, 0);
+  worker.serve(1, 100 * kMiB);
+  ASSERT_EQ(worker.counts[kOldest], 1);
+  worker.serve(1000, 0, kMiB);
+  EXPECT_LE(worker.most_garbage, 128 * kMiB);
+}
+
 TEST(PacingRule, GrowthThatIsSoonFreedBringsNoFullCollection) {
   Worker worker(50 * kMiB);
   worker.occasion = Occasion::kGrowth;

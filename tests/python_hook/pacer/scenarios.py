@@ -93,19 +93,41 @@ def the_interpreters_own_collections_come_as_often_as_before():
 
 
 @scenario
-def what_survives_an_added_collection_is_still_young():
-    gc.collect()
-    survivor = Cycle()
-    counts = gc.get_count()
-    for _ in range(4):
+def what_survives_added_collections_keeps_its_generation():
+    gc.set_threshold(50_000)
+    survivors = []
+    for generation in (2, 0, None):
+        survivors.append(Cycle())
+        if generation is not None:
+            gc.collect(generation)
+    watches = [weakref.ref(survivor) for survivor in survivors]
+    # The list would have the collector move them to the end, and so make them younger.
+    old, middle, young = survivors
+    del survivors
+    kept, started, counts = [], watch(), gc.get_count()
+    while 2 not in started:
         with epoch():
-            Cycle(9 * MIB)
-    assert epochalloc.stats().collected_bytes > 30 * MIB
+            kept.append(bytes(MIB))
+            time.sleep(0.005)
+    assert set(started) == {0, 1, 2}
     assert gc.get_count()[1:] == counts[1:]
-    watched = weakref.ref(survivor)
-    del survivor
-    gc.collect(1)
-    assert watched() is None
+    del old, middle, young
+    for generation in range(3):
+        gc.collect(generation)
+        assert [watched() is None for watched in watches][2 - generation]
+
+
+@scenario
+def the_program_sees_all_its_objects_during_one():
+    class Looking(Cycle):
+        def __del__(self):
+            seen.append(any(each is middle for each in gc.get_objects()))
+
+    seen, middle = [], Cycle()
+    gc.collect(0)
+    with epoch():
+        Looking(9 * MIB)
+    assert seen == [True]
 
 
 @scenario
@@ -283,7 +305,7 @@ def in_child(function):
 
 
 @scenario
-def a_forked_child_leaves_its_parents_objects_alone():
+def neither_side_of_a_fork_copies_the_objects_that_they_share():
     def grow():
         kept, before = [], private_mib()
         for _ in range(600):
@@ -292,11 +314,29 @@ def a_forked_child_leaves_its_parents_objects_alone():
                 Cycle(MIB)
                 time.sleep(0.002)
         assert private_mib() - before < 20
-        assert live_mib() < 800
+        assert live_mib() < 900
 
-    table = [[] for _ in range(1_000_000)]
+    # There are few objects for the collector, but one is on every page.
+    table = [[str(10**11 + row + column) for column in range(60)] for row in range(30_000)]
     gc.collect()
     in_child(grow)
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        os.close(writer)
+        os._exit(len(os.read(reader, 1)))
+    grow()
+    os.close(writer)
+    os.waitpid(child, 0)
+    del table
+
+
+@scenario
+def a_parent_whose_children_have_gone_gets_full_collections():
+    table = [[] for _ in range(200_000)]
+    gc.collect()
+    in_child(int)
+    make_old_garbage()
+    assert peak_mib() < 400
     del table
 
 

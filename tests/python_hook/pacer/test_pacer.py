@@ -43,8 +43,7 @@ def test_no_more_descriptors_are_open_at_once_than_without_it(interpreter, part)
     seed = int(run(python, "-c", "import sys; print(sys.version_info[1])").stdout) * 100 + part
     plain = json.loads(run(python, descriptors.__file__, seed, "plain").stdout)
     paced = json.loads(run(python, descriptors.__file__, seed, "paced", env=env).stdout)
-    # The sessions in use at an added collection of an older generation wait for the next one.
-    assert paced["most_open"] <= 1.1 * plain["most_open"] + 2 * plain["window"] + 5, (plain, paced)
+    assert paced["most_open"] <= 1.2 * plain["most_open"] + plain["window"], (plain, paced)
     for made, made_plainly in zip(paced["collections"], plain["collections"], strict=True):
         assert made >= 0.9 * made_plainly - 1, (plain, paced)
 
@@ -63,6 +62,26 @@ def test_a_program_that_never_imports_the_package_is_paced_and_loads_none_of_it(
     for env in {}, {"EPOCHALLOC_INTEGRATIONS": "0"}:
         assert int(run_python(code, Mode.PRELOADED, env=env).stdout) < 100_000
     assert int(run_python(code, Mode.PRELOADED, env={"EPOCHALLOC_PACER": 0}).stdout) > 500_000
+
+
+def test_what_the_programs_callback_holds_is_flushed_at_exit(interpreter):
+    python, env = interpreter
+    code = """if True:
+        import gc, os
+        class Log:
+            def __call__(self, phase, info): pass
+        gc.callbacks.append(log := Log())
+        log.file = open(os.dup(1), "w")
+        log.file.write("flushed")
+    """
+    assert run(python, "-Wignore", "-c", code, env=env).stdout == run(python, "-c", code).stdout
+
+
+def test_it_starts_with_the_interpreter(interpreter):
+    python, env = interpreter
+    code = "import gc; print(len(gc.callbacks))"
+    late = {"LD_PRELOAD": None, "EPOCHALLOC_INTEGRATIONS": 1}
+    assert {run(python, "-c", code, env=env | more).stdout for more in ({}, late)} == {"1\n"}
 
 
 def test_it_leaves_the_incremental_collector_alone(tmp_path):

@@ -2,12 +2,12 @@
 
 import random
 
-IMPORTS = "import collections, functools, gc, os, string, sys"
+IMPORTS = "import collections, functools, gc, gzip, os, string, sys"
 PRELUDE = """
 import os, sys
 
-def written(name):
-    file = open(os.path.join(sys.argv[1], name), "w")
+def written(name, opener=open):
+    file = opener(os.path.join(sys.argv[1], name), "wt")
     file.write(name)
     return file
 """
@@ -29,6 +29,7 @@ class Saver:
 """
 
 LEAVES = ["[1.5, 'text {n}']", "written('file{n}')", "written('method{n}').write"]
+LEAVES += ["written('packed{n}', gzip.open)"]
 HOLDERS = [
     "[{a}, {b}]",
     "({a}, {b})",

@@ -1,5 +1,6 @@
 """share(), in real interpreters."""
 
+import gzip
 import signal
 
 import pytest
@@ -21,6 +22,13 @@ def test_scenario(interpreter, name):
     assert (result.stdout, result.stderr) == ("flushed" * ("flushed" in name), "")
 
 
+def text_of(file):
+    try:
+        return gzip.decompress(file.read_bytes()) if "packed" in file.name else file.read_text()
+    except EOFError:
+        return None
+
+
 @pytest.mark.parametrize("seeds", [range(20), range(20, 40)], ids=["0-19", "20-39"])
 def test_no_write_is_lost_at_exit(interpreter, seeds, tmp_path):
     python, env = interpreter
@@ -29,9 +37,7 @@ def test_no_write_is_lost_at_exit(interpreter, seeds, tmp_path):
         (folder := tmp_path / f"{seed}-{share}").mkdir()
         code = f"import epochalloc; share = {share}\n{exits.draw(seed)}"
         errors = run(python, "-Wignore", "-c", code, folder, env=env).stderr
-        return {
-            (file.name, text) for file in folder.iterdir() if (text := file.read_text())
-        }, errors
+        return {(file.name, text) for file in folder.iterdir() if (text := text_of(file))}, errors
 
     files = 0
     for seed in seeds:
