@@ -1,5 +1,6 @@
 // A limit on address space counts the heap's empty regions, so the heap is told when one is set.
 #include <sys/resource.h>
+#include <sys/types.h>
 
 #include "alloc/override/backend.h"
 
