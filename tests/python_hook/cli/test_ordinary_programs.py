@@ -98,7 +98,7 @@ int main(int count, char** words) {
 
 @pytest.mark.parametrize(
     ("compiler", "sanitizer"),
-    [("g++", "address"), ("g++", "leak"), ("g++", "thread"), ("clang++", "address")],
+    [("g++", "address"), ("g++", "leak"), ("clang++", "address"), ("clang++", "thread")],
 )
 def test_a_child_built_with_a_sanitizer_runs_and_is_checked(tmp_path, compiler, sanitizer):
     (tmp_path / "main.cpp").write_text(OVERFLOW)

@@ -1,9 +1,7 @@
 """A label follows its request through `await` and into thread pools."""
 
 import json
-import shutil
 import sys
-from importlib.util import find_spec
 
 import pytest
 
@@ -16,8 +14,6 @@ SCENARIOS = "tests.python_hook.integrations.label_scenarios"
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_label_goes_with_its_task_on_every_version(version, tmp_path):
     python, env = preloaded_python(version, tmp_path)
-    shutil.copy(find_spec("_epochalloc_startup").origin, tmp_path)
-    (tmp_path / "sitecustomize.py").write_text("__import__('_epochalloc_startup').start()")
     names = ["overlap", "outliving", "older_context", "interleaved", "native", "overwritten"]
     assert run(python, "-m", SCENARIOS, *names, env=env, cwd=ROOT).stderr == ""
 
