@@ -22,6 +22,8 @@ constexpr bool kIsFreeThreaded = false;
 // Without the callback, which a program may remove, a hastened collection would be an ordinary one.
 constexpr int kMostUnansweredRings = 3;
 
+constexpr Occasion kWithinMessages[] = {Occasion::kGrowth, Occasion::kGarbage};
+
 enum class State : uint8_t { kUndecided, kOff, kOn };
 
 // The main interpreter's GIL guards all of this.
@@ -74,12 +76,6 @@ void set_alarm(Reading now) {
   unanswered_rings.set(0);
 }
 
-void forget_growth(Reading now) {
-  for (const Occasion occasion : {Occasion::kGrowth, Occasion::kGarbage}) {
-    rule.restart(occasion, now.live_bytes);
-  }
-}
-
 // The rule goes by CPU time, or one finaliser that blocks would put collections off for hours. It
 // has no use for the time of the interpreter's own young ones, and the clock is a system call.
 uint64_t cpu_ns(const Collection& collection) {
@@ -128,17 +124,18 @@ void plan_next_collection(const Collection& done, bool found_garbage) {
   if (generations == 0) return;
   // What imports allocate is there to stay.
   const Py_ssize_t modules = PyDict_Size(PyImport_GetModuleDict());
-  if (std::exchange(module_count, modules) != modules) forget_growth(now);
+  const bool has_imported = std::exchange(module_count, modules) != modules;
   // Where messages are marked, their ends tell better when a large structure has been dropped.
   const bool heeds_garbage = found_garbage && !has_begun_message;
-  for (const Occasion occasion : {Occasion::kGrowth, Occasion::kGarbage}) {
+  for (const Occasion occasion : kWithinMessages) {
+    if (has_imported) rule.reset(occasion, now.live_bytes);
     if (requested || (occasion == Occasion::kGarbage && !heeds_garbage)) continue;
     if (const auto generation = rule.choose(occasion, now, generations)) {
       requested = {*generation, occasion};
       collector::hasten();
     }
   }
-  if (done.occasion || unanswered_rings.get() != 0) set_alarm(now);
+  if (done.occasion || has_imported || unanswered_rings.get() != 0) set_alarm(now);
 }
 
 size_t figure_in(PyObject* details, const char* name) {
@@ -266,7 +263,7 @@ void end_message() {
     now = read();
   }
   requested.reset();
-  forget_growth(now);
+  for (const Occasion occasion : kWithinMessages) rule.restart(occasion, now.live_bytes);
   set_alarm(now);
 }
 

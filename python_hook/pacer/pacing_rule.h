@@ -50,13 +50,17 @@ class PacingRule {
 
   constexpr PacingRule() = default;
   explicit PacingRule(Reading now) : earned_until_ns_(now.now_ns) {
-    for (Steps& steps : steps_) {
-      for (size_t index = 0; index < kGenerations; ++index) {
-        steps[index] = {kShortestSteps[index], now.live_bytes};
-      }
+    for (size_t index = 0; index < kOccasionCount; ++index) {
+      reset(static_cast<Occasion>(index), now.live_bytes);
     }
   }
 
+  // Like restart(), and it forgets what it has learnt about the steps.
+  void reset(Occasion occasion, uint64_t live_bytes) {
+    for (size_t index = 0; index < kGenerations; ++index) {
+      steps_of(occasion)[index] = {kShortestSteps[index], live_bytes};
+    }
+  }
   // What is live now is no stake on that occasion.
   void restart(Occasion occasion, uint64_t live_bytes) {
     for (Step& step : steps_of(occasion)) step = {step.bytes, live_bytes};

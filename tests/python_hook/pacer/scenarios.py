@@ -221,9 +221,10 @@ def make_old_garbage(count):
 
 def assert_old_garbage_is_collected():
     """How soon depends on how long a full collection takes on this machine."""
-    for _ in range(100):
+    start_mib = live_mib()
+    for made_mib in range(40, 4000, 40):
         make_old_garbage(40)
-        if epochalloc.stats().collected_bytes > 30 * MIB:
+        if live_mib() - start_mib < made_mib - 30:
             return
     raise AssertionError(f"{live_mib()} MiB are live")
 
