@@ -25,8 +25,8 @@ constexpr size_t kOldestSmallTrial = 15;
 // About what a chunk's 512 small pages cost to fault in and release.
 constexpr int64_t kSmallPagesNs = 1'200'000;
 constexpr int64_t kMostSavedNs = 256 * kSmallPagesNs;
-// Where huge pages have been dearer, trying them again may add a 32nd to the cost of small ones.
-constexpr int64_t kRetryNsPerPage = kSmallPagesNs / 32 / kChunkPages;
+// Where huge pages have been dearer, trying them again may add an eighth to the cost of small ones.
+constexpr int64_t kRetryNsPerPage = kSmallPagesNs / 8 / kChunkPages;
 // Any longer, and the thread was probably stopped.
 constexpr uint64_t kLongestFaultNs = 20 * kMillisecondNs;
 

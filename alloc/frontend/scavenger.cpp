@@ -9,8 +9,8 @@ namespace {
 constexpr size_t kSlackPages = pages_for(512 * kKiB);
 // The end of a message leaves this much in each pool, however little recent messages needed.
 constexpr size_t kLeastBudgetPages = pages_for(1 * kMiB);
-// Small messages vary the most, so up to this much they are given four times what they needed.
-constexpr size_t kRoomyBudgetPages = pages_for(24 * kMiB);
+// Up to this much, a pool also keeps four times what was needed, and whatever is in repeated use.
+constexpr size_t kRoomyBudgetPages = pages_for(22 * kMiB);
 // Within a message, this much may wait for its end. It also bounds what one free has to release.
 constexpr size_t kBatchPages = pages_for(16 * kMiB);
 
@@ -200,8 +200,9 @@ void Scavenger::end_epoch(ThreadHeap* own) {
   for (const size_t index : {kLargePool, kSmallPool}) {
     PagePool& pool = pages_.pool(index);
     needs_[index][pool.tick() % kTicksToExpire].add(pool.take_fall_from_peak());
-    if (is_fixed() || pool.spare_pages() <= kLeastBudgetPages + kSlackPages) continue;
-    const size_t excess_pages = std::min(minus_or_zero(pool.spare_pages(), budget_pages(index)),
+    if (is_fixed() || pool.spare_pages() <= kRoomyBudgetPages) continue;
+    const size_t keep_pages = std::max(budget_pages(index), kRoomyBudgetPages);
+    const size_t excess_pages = std::min(minus_or_zero(pool.spare_pages(), keep_pages),
                                          minus_or_zero(spare_pages(), floor_pages()));
     if (excess_pages > kSlackPages) pause([&] { pool.release(Cached::kAll, excess_pages, false); });
   }

@@ -60,7 +60,7 @@ class Scavenger {
 
   // The most that one thread's run cache may hold.
   size_t run_cache_pages() const { return run_cache_pages_.get(); }
-  // The most that may stay cached between messages.
+  // What stays cached between messages, however it has been used.
   size_t budget_pages() const;
   size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
   uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }

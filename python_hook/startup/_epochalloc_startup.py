@@ -86,7 +86,7 @@ def _start_pacer() -> None:
     if spec := folders and PathFinder.find_spec(f"{_PACKAGE}._native", folders):
         try:
             _imp.create_dynamic(spec).start_pacer()
-        except ImportError as error:
+        except (ImportError, AttributeError) as error:  # another release is first on the path
             _warn(f"the pacer is off: {error}")
 
 
