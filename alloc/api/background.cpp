@@ -205,6 +205,8 @@ void forbid(bool interrupted) {
   const KeepErrno keep;
   control.lock();
   if (!is_own_process()) return;
+  // A thread that has ended cleared `ticking` last, so reading that orders its work before a fork.
+  static_cast<void>(ticking.load());
   if (thread_exists()) {
     request(kStop);
     // It may be blocked on a lock that the interrupted call holds, and is then as good as gone.
