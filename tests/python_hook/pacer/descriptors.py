@@ -13,6 +13,9 @@ import resource
 import sys
 import threading
 
+# In both runs, because the number of old objects decides when a full collection is due.
+import epochalloc
+
 KIB = 1 << 10
 MESSAGES = 1500
 
@@ -44,10 +47,7 @@ def main(seed, paced):
         "epochs": rng.choice(["none", "each", "each", "one", "idle"]),
         "threads": rng.choice([0, 0, 1, 3]),
     }
-    if paced:
-        from epochalloc import epoch
-    else:
-        epoch = contextlib.nullcontext
+    epoch = epochalloc.epoch if paced else contextlib.nullcontext
     each = epoch if habits["epochs"] == "each" else contextlib.nullcontext
     recent = collections.deque(maxlen=habits["window"])
     turn = threading.Lock()

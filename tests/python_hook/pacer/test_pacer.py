@@ -41,7 +41,8 @@ def test_scenario(interpreter, name):
 def test_no_more_descriptors_are_open_at_once_than_without_it(interpreter, part):
     python, env = interpreter
     seed = int(run(python, "-c", "import sys; print(sys.version_info[1])").stdout) * 100 + part
-    plain = json.loads(run(python, descriptors.__file__, seed, "plain").stdout)
+    unhooked = env | {"LD_PRELOAD": None}
+    plain = json.loads(run(python, descriptors.__file__, seed, "plain", env=unhooked).stdout)
     paced = json.loads(run(python, descriptors.__file__, seed, "paced", env=env).stdout)
     assert paced["most_open"] <= 1.2 * plain["most_open"] + plain["window"], (plain, paced)
     for made, made_plainly in zip(paced["collections"], plain["collections"], strict=True):
