@@ -8,12 +8,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.python_hook.diagnosis.running import command, running
-from tests.python_hook.pacer import descriptors, scenarios
+from tests.python_hook.pacer import descriptors, scenarios, support
 from tests.support.conda import VERSIONS, preloaded_python
-from tests.support.processes import Mode, observe, run, run_python
+from tests.support.processes import ROOT, Mode, observe, run, run_python
 
 CYCLES = """
-    from tests.python_hook.pacer.scenarios import Cycle, gc
+    from tests.python_hook.pacer.support import Cycle, gc
     gc.set_threshold(50_000)
     for _ in range(200):
         with epochalloc.epoch():
@@ -34,7 +34,7 @@ def interpreter(request, tmp_path_factory):
 def test_scenario(interpreter, name):
     python, env = interpreter
     env = env | scenarios.SETTINGS.get(name, {})
-    assert run(python, "-Wignore", scenarios.__file__, name, env=env).stderr == ""
+    assert run(python, "-Wignore", "-m", scenarios.__name__, name, env=env, cwd=ROOT).stderr == ""
 
 
 @pytest.mark.parametrize("part", range(4))
@@ -135,7 +135,7 @@ def test_it_stays_off_if_the_gc_module_has_been_tampered_with():
 def test_tensors_count():
     code = """
         import gc, torch
-        from tests.python_hook.pacer.scenarios import Cycle
+        from tests.python_hook.pacer.support import Cycle
         gc.set_threshold(50_000)
         most = 0
         for _ in range(100):
@@ -149,7 +149,7 @@ def test_tensors_count():
 
 def test_near_the_limit_it_tries_harder():
     code = """
-        from tests.python_hook.pacer.scenarios import Cycle, gc
+        from tests.python_hook.pacer.support import Cycle, gc
         gc.set_threshold(50_000)
         kept = []
         for _ in range(200):
@@ -169,7 +169,7 @@ def test_near_the_limit_it_tries_harder():
 
 
 def test_cycles_that_keep_holding_much_are_named_from_outside(tmp_path):
-    lines = Path(scenarios.__file__).read_text().splitlines()
+    lines = Path(support.__file__).read_text().splitlines()
     with running(CYCLES + "    epochalloc.diagnose()") as worker:
         diagnosis = json.loads(command("diagnose", "--json", worker.pid).stdout)
         text = command("diagnose", worker.pid).stdout
@@ -177,7 +177,7 @@ def test_cycles_that_keep_holding_much_are_named_from_outside(tmp_path):
         command("record", worker.pid, "-o", tmp_path / "recording", "--duration", "0.1")
     site = diagnosis["cycle_site"]
     assert "self.me, self.payload =" in lines[site["line"] - 1]
-    assert f"scenarios.py:{site['line']}" in diagnosis["summary"]
+    assert f"support.py:{site['line']}" in diagnosis["summary"]
     assert diagnosis["advice"].startswith("Break the cycle")
     assert site["source"] in text
     command("report", tmp_path / "recording", "-o", tmp_path / "page.html")
