@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(epochalloc VERSION 0.1.0 LANGUAGES C CXX)
+project(epochalloc VERSION 0.2.0 LANGUAGES C CXX)
 
 option(EPOCHALLOC_BUILD_TESTS "Build the GoogleTest programs" OFF)
 option(EPOCHALLOC_BUILD_BENCHMARKS "Build the Google Benchmark programs" OFF)
@@ -21,6 +21,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -Wshadow $<$<BOOL:${EPOCHALLOC_WERROR}>:-Werror>)
 add_compile_definitions($<$<OR:$<CONFIG:Debug>,$<BOOL:${EPOCHALLOC_ASSERTIONS}>>:EPOCHALLOC_ASSERTIONS>)
 
+include(CheckLinkerFlag)
 include(GNUInstallDirs)
 include(alloc/libraries.cmake)
 

@@ -1,39 +1,42 @@
-# One folder a layer, lowest first: base, os, backend, frontend, compat, profile, api and override.
-# A file includes only from its own layer and lower ones.
+# One folder a layer, lowest first: base, os, pages, heap, compat, format, sampling, record, process,
+# abi and override. A file includes only from its own layer and lower ones. diagnosis/ is a library
+# of its own, which knows only base, os and format.
 epochalloc_add_to(core epochalloc_heap
   base/lock.cpp base/report.cpp base/settings.cpp base/values.cpp
   os/files.cpp os/gvisor.cpp os/huge_page_mode.cpp os/lines.cpp os/os.cpp
-  backend/fill_watch.cpp backend/mappings.cpp backend/page_map.cpp backend/page_pool.cpp
-  backend/page_regions.cpp backend/page_release.cpp backend/region.cpp
-  frontend/checking.cpp frontend/heap.cpp frontend/ledger.cpp frontend/quarantine.cpp
-  frontend/recount.cpp frontend/runs.cpp frontend/scavenger.cpp frontend/slab.cpp
-  frontend/small_blocks.cpp frontend/slab_pool.cpp frontend/thread_registry.cpp)
+  pages/fill_watch.cpp pages/mappings.cpp pages/page_map.cpp pages/page_pool.cpp
+  pages/page_regions.cpp pages/page_release.cpp pages/region.cpp
+  heap/checking.cpp heap/heap.cpp heap/ledger.cpp heap/quarantine.cpp
+  heap/recount.cpp heap/runs.cpp heap/scavenger.cpp heap/slab.cpp
+  heap/small_blocks.cpp heap/slab_pool.cpp heap/thread_registry.cpp)
 
 epochalloc_add_to(core epochalloc_host
   os/cgroup.cpp os/limit_watch.cpp compat/other_malloc.cpp compat/other_malloc_watch.cpp
   compat/ucx_watch.cpp)
 
-epochalloc_add_to(core epochalloc_diagnosis
-  profile/copy_watch.cpp profile/footprint.cpp
-  profile/history.cpp profile/mapping_watch.cpp profile/modules.cpp
-  profile/native_frames.cpp
-  profile/publisher.cpp profile/recorder.cpp profile/sample_table.cpp profile/sampler.cpp
-  profile/snapshot.cpp profile/stack_table.cpp
-  profile/json.cpp profile/sites.cpp profile/text.cpp profile/trend.cpp
-  profile/advice.cpp profile/verdict.cpp profile/walk.cpp profile/wording.cpp)
+epochalloc_add_to(core epochalloc_recording
+  os/footprint.cpp format/snapshot.cpp sampling/modules.cpp sampling/native_frames.cpp
+  sampling/sample_table.cpp sampling/sampler.cpp sampling/stack_table.cpp record/copy_watch.cpp
+  record/history.cpp record/mapping_watch.cpp record/publisher.cpp record/recorder.cpp)
 # Any unwinder but libgcc's takes the loader's lock, and inside malloc that could deadlock.
 if("gcc" IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
-  target_compile_definitions(epochalloc_diagnosis PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
+  target_compile_definitions(epochalloc_recording PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
 endif()
 
 # The way in for blocks and epochs. The heap's tests drive it too.
 epochalloc_add_to(core epochalloc_entry
-  api/attribution.cpp api/entry.cpp api/epochs.cpp api/labels.cpp api/runtime.cpp)
+  process/attribution.cpp process/entry.cpp abi/epochs.cpp record/labels.cpp process/runtime.cpp)
 
 epochalloc_add_to(core epochalloc_process
-  api/background.cpp api/c_api.cpp api/collections.cpp api/diagnosis_api.cpp api/fork.cpp
-  api/footprint_api.cpp api/holders.cpp api/host.cpp api/observer.cpp api/system_malloc.cpp)
-target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}")
+  process/background.cpp abi/c_api.cpp abi/diagnosis_api.cpp process/fork.cpp
+  process/stats.cpp process/holders.cpp process/host.cpp process/observer.cpp process/system_malloc.cpp)
+target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}"
+  EPOCHALLOC_DIAGNOSIS_FILE="$<TARGET_FILE_NAME:epochalloc_diagnosis>")
+
+epochalloc_add_to(diagnosis epochalloc_judging format/snapshot.cpp
+  diagnosis/advice.cpp diagnosis/answers.cpp diagnosis/family.cpp diagnosis/for_c.cpp
+  diagnosis/reading.cpp diagnosis/sites.cpp diagnosis/symbols.cpp diagnosis/text.cpp
+  diagnosis/trend.cpp diagnosis/verdict.cpp diagnosis/wording.cpp)
 
 set(override_sources
   override/atfork.cpp override/malloc.cpp override/malloc_info.cpp override/namespaces.cpp
@@ -43,7 +46,7 @@ set_source_files_properties(override/malloc_info.cpp PROPERTIES SKIP_UNITY_BUILD
 # Clang would otherwise inline one operator into another, past a program's replacement of it.
 set(override_options -fsemantic-interposition -fno-builtin -fsized-deallocation)
 
-epochalloc_add_to(preload epochalloc_override ${override_sources} api/startup.cpp)
+epochalloc_add_to(preload epochalloc_override ${override_sources} process/startup.cpp)
 target_compile_definitions(epochalloc_override PRIVATE EPOCHALLOC_WITH_CORE)
 target_compile_options(epochalloc_override PRIVATE ${override_options})
 

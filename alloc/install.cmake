@@ -9,6 +9,7 @@ target_link_options(epochalloc_malloc INTERFACE
   "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:epochalloc::malloc>,--pop-state")
 
 install(TARGETS epochalloc_core epochalloc_malloc epochalloc_torch EXPORT epochalloc)
+install(TARGETS epochalloc_diagnosis LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 # It has the core's SONAME, so ldconfig would make it the core of every program if it saw it.
 install(TARGETS epochalloc_preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/epochalloc)
 install(DIRECTORY alloc/include/ torch_hook/include/ TYPE INCLUDE)

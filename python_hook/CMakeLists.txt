@@ -1,8 +1,8 @@
 # The hooks find CPython at run time, so they are always built, and need no Python to build.
 epochalloc_add_to(core epochalloc_python_hooks
   hooks/arena_hook.cpp hooks/block_hooks.cpp hooks/context.cpp hooks/cpython.cpp
-  hooks/frames.cpp hooks/install.cpp)
-epochalloc_add_to(core epochalloc_python_holders
+  hooks/frames.cpp hooks/install.cpp hooks/source_files.cpp)
+epochalloc_add_to(diagnosis epochalloc_python_holders
   holders/edges.cpp holders/forest.cpp holders/groups.cpp holders/interpreter.cpp
   holders/native_memory.cpp holders/path_text.cpp holders/ranking.cpp holders/roots.cpp
   holders/tensors.cpp holders/types.cpp holders/unreached.cpp holders/walk.cpp)

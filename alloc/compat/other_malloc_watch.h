@@ -2,10 +2,10 @@
 // each reason for making them has a fixed share of elapsed time.
 #pragma once
 
-#include "alloc/backend/page_heap.h"
 #include "alloc/base/lock.h"
 #include "alloc/base/time_share.h"
 #include "alloc/compat/other_malloc.h"
+#include "alloc/pages/page_heap.h"
 
 namespace epochalloc {
 

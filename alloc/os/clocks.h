@@ -13,6 +13,8 @@ inline uint64_t clock_ns(clockid_t clock) {
   return static_cast<uint64_t>(now.tv_sec) * kSecondNs + static_cast<uint64_t>(now.tv_nsec);
 }
 
+inline uint64_t precise_now_ns() { return clock_ns(CLOCK_MONOTONIC); }
+
 // Some milliseconds behind Os::now_ns(), at a quarter of the cost.
 inline uint64_t coarse_now_ns() { return clock_ns(CLOCK_MONOTONIC_COARSE); }
 

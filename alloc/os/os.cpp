@@ -59,7 +59,7 @@ bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 
 
 size_t Os::page_bytes() { return static_cast<size_t>(getpagesize()); }
 
-uint64_t Os::now_ns() { return clock_ns(CLOCK_MONOTONIC); }
+uint64_t Os::now_ns() { return precise_now_ns(); }
 
 void Os::sleep_ns(uint64_t duration_ns) {
   const KeepErrno keep;

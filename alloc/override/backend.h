@@ -2,11 +2,11 @@
 // of its own it calls the core's C interface, so it shares no layout with another file.
 #pragma once
 
-#include "alloc/api/private_api.h"
+#include "alloc/process/private_api.h"
 
 #if defined(EPOCHALLOC_WITH_CORE)
 
-#include "alloc/api/malloc_family.h"
+#include "alloc/abi/malloc_family.h"
 
 namespace epochalloc::backend {
 

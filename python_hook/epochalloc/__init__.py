@@ -7,19 +7,30 @@ Importing this package changes nothing. Start the worker with `epochalloc run --
 # Workers import this for its memory savings, so these modules load neither `typing` nor
 # `dataclasses`, which cost more than all the rest.
 from epochalloc import _native
-from epochalloc._diagnosis import Diagnosis, Frame, Holder, MappedRange, Site, Survivors
+from epochalloc._diagnosis import (
+    Count,
+    Diagnosis,
+    Finding,
+    Frame,
+    Holder,
+    MappedRange,
+    Site,
+    Survivors,
+)
 from epochalloc._epochs import epochs
 from epochalloc._hooks import Hook, Hooks, install
 from epochalloc._native import Epoch, epoch, purge
-from epochalloc._self_diagnosis import diagnose
+from epochalloc._questions import diagnose
 from epochalloc._sharing import Shared, share
 from epochalloc._stats import DomainStats, Stats, stats
 
 __version__: str = _native.VERSION
 __all__ = [
+    "Count",
     "Diagnosis",
     "DomainStats",
     "Epoch",
+    "Finding",
     "Frame",
     "Holder",
     "Hook",

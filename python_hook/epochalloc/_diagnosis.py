@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from epochalloc._printable import printable
 from epochalloc._record import Record
 
 TYPE_CHECKING = False
@@ -49,6 +50,30 @@ class Holder(Record):
     """Where the memory at the end of the path was allocated."""
     stack: tuple[Frame, ...]
     """Of that allocation, innermost first."""
+    label: str | None = None
+    owner: str | None = None
+    """If native code holds the memory, the path to the program's objects from that library."""
+
+
+class Finding(Record):
+    """One thing that was found, in the processes `pids`."""
+
+    code: str
+    """A verdict, or "cycles" or "hook"."""
+    summary: str
+    advice: str
+    label: str | None
+    growth_bytes_per_message: float | None
+    growth_bytes_per_minute: float
+    pids: tuple[int, ...]
+
+
+class Count(Record):
+    """Something that has grown along with the memory, such as "threads"."""
+
+    name: str
+    count: int
+    growth: int | None
 
 
 class Survivors(Record):
@@ -87,12 +112,14 @@ class Diagnosis(Record):
         "outside",
         "unknown",
     ]
+    label: str | None = None
+    """The label whose messages cause the growth, if one does."""
     overview: str = ""
     """Where the process's memory is."""
     summary: str
     advice: str
     growth_bytes_per_message: float | None
-    """None if no epochs are marked."""
+    """For each message of `label`, if there is one. None if no epochs are marked."""
     growth_bytes_per_minute: float
     sites: tuple[Site, ...]
     """The likeliest first."""
@@ -100,13 +127,15 @@ class Diagnosis(Record):
     mappings: tuple[MappedRange, ...]
     """Those that grew, if the verdict is "outside"."""
     cycle_site: Site | None = None
-    """Where most was allocated, if reference cycles keep holding much. Its figures are 0."""
+    """Where most was allocated, if reference cycles keep holding much."""
     holders: tuple[Holder, ...] = ()
     """The likeliest first. Empty unless they were asked for."""
     holders_note: str | None = None
     """When they were found and whether the search was whole, or why there was none."""
+    findings: tuple[Finding, ...] = ()
+    """The most urgent first, which gives the verdict."""
+    counts: tuple[Count, ...] = ()
+    text: str = ""
 
     def __str__(self) -> str:
-        from epochalloc._text import describe
-
-        return describe(self)
+        return "\n".join(map(printable, self.text.rstrip().split("\n")))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+import _epochalloc_startup as _startup
 from epochalloc import _native
 from epochalloc._record import Record
 
@@ -43,6 +44,7 @@ def install() -> Hooks:
     Existing objects stay where they are. If torch is imported later, it is hooked then. Calling
     this again is harmless, and returns the state at that time.
     """
+    _startup.note_packages(_native)
     # Objects go before the arena hook: see epochalloc/python.h.
     python = _python_hook(_native.OBJECTS, _users_choice())
     python_raw = _python_hook(_native.RAW, _users_choice())

@@ -7,7 +7,10 @@ from epochalloc._record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+DOMAINS = ("malloc", "python", "torch")
 
 
 class DomainStats(Record):
@@ -17,7 +20,7 @@ class DomainStats(Record):
 
 
 class Stats(Record):
-    """The ledger at one moment."""
+    """The ledger at one moment. The fields are in the order of epochalloc_stats."""
 
     live_bytes: int
     """In blocks not yet freed, at their usable size."""
@@ -31,6 +34,7 @@ class Stats(Record):
     """The sum of the four above."""
     outside_bytes: int
     """Anonymous resident memory that is not epochalloc's. An estimate."""
+    domains: Mapping[str, DomainStats]
     peak_live_bytes: int
     peak_resident_bytes: int
     budget_bytes: int
@@ -48,7 +52,6 @@ class Stats(Record):
     """Live in the allocator that serves malloc, if that is another. Part of outside_bytes."""
     other_malloc_cached_bytes: int
     """Free and resident in that allocator. Part of outside_bytes."""
-    domains: Mapping[str, DomainStats]
     refaulted_bytes: int
     """Released, and then needed again."""
     refault_nanoseconds: int
@@ -67,10 +70,15 @@ class Stats(Record):
 
 def stats() -> Stats:
     """Reads the ledger."""
-    return stats_from(*_native.read_stats())
+    return stats_from(memoryview(_native.read_stats()).cast("Q"))
 
 
-def stats_from(totals: dict[str, int], domains: dict[str, int]) -> Stats:
-    return Stats(
-        **totals, domains={name: DomainStats(live_bytes=live) for name, live in domains.items()}
-    )
+def stats_from(words: Sequence[int]) -> Stats:
+    rest = iter(words[1:])  # after the structure's size
+    fields: dict[str, Any] = {
+        name: {domain: DomainStats(live_bytes=next(rest)) for domain in DOMAINS}
+        if name == "domains"
+        else next(rest)
+        for name in Stats.__annotations__
+    }
+    return Stats(**fields)

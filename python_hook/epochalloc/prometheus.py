@@ -10,9 +10,10 @@ from collections.abc import Iterator
 
 from prometheus_client import Metric, registry
 
-from epochalloc import _native, stats
-from epochalloc._observe.metrics import diagnosis_families, footprint_families, ledger_families
-from epochalloc._observe.snapshot import Snapshot
+from epochalloc import _native
+from epochalloc._reader.metrics import diagnosis_families, footprint_families, ledger_families
+from epochalloc._reader.snapshot import Snapshot
+from epochalloc._stats import stats
 
 __all__ = ["Collector"]
 
@@ -24,8 +25,6 @@ class Collector(registry.Collector):
         ledger = stats()
         yield from ledger_families([], {(): [ledger]}, counters=True)
         yield from footprint_families([], {(): [ledger]})
-        try:
-            explained = _native.explain()
-        except ValueError:
-            return  # diagnosis is turned off
-        yield from diagnosis_families([], {(): [Snapshot(*explained)]})
+        snapshot = Snapshot(_native.take_snapshot())
+        if snapshot.pid:  # it has none if diagnosis is turned off
+            yield from diagnosis_families([], {(): [snapshot]})

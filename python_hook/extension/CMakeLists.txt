@@ -20,10 +20,11 @@ endif()
 
 # What pyproject.toml builds and installs. A plain `cmake --install` leaves it out.
 add_custom_target(epochalloc_wheel)
-add_dependencies(epochalloc_wheel epochalloc_extension epochalloc_preload)
+add_dependencies(epochalloc_wheel epochalloc_extension epochalloc_preload epochalloc_diagnosis)
 install(TARGETS epochalloc_extension
   LIBRARY DESTINATION epochalloc COMPONENT wheel EXCLUDE_FROM_ALL)
 install(PROGRAMS $<TARGET_FILE:epochalloc_core> $<TARGET_FILE:epochalloc_preload>
+  $<TARGET_FILE:epochalloc_diagnosis>
   DESTINATION epochalloc/lib COMPONENT wheel EXCLUDE_FROM_ALL)
 install(FILES ../startup/epochalloc.pth ../startup/epochalloc.start ../startup/_epochalloc_startup.py
   DESTINATION . COMPONENT wheel EXCLUDE_FROM_ALL)

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <utility>
 
-#include "alloc/api/context_api.h"
-#include "alloc/api/private_api.h"
+#include "alloc/process/context_api.h"
+#include "alloc/process/private_api.h"
 #include "python_hook/extension/marks.h"
 #include "python_hook/extension/self_method.h"
 #include "python_hook/pacer/pacer.h"

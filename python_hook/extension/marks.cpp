@@ -4,8 +4,8 @@
 
 #include <initializer_list>
 
-#include "alloc/api/context_api.h"
 #include "alloc/base/relaxed.h"
+#include "alloc/process/context_api.h"
 
 namespace epochalloc::extension::marks {
 namespace {

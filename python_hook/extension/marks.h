@@ -1,5 +1,5 @@
 // Keeps the labels of open epochs in a context variable, so that each follows its task through
-// `await`, and goes wherever the context is copied. See alloc/api/context_api.h.
+// `await`, and goes wherever the context is copied. See alloc/process/context_api.h.
 //
 // None of these raises or runs Python code, and all take null for a mark.
 #pragma once

@@ -7,10 +7,9 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <iterator>
 
-#include "alloc/api/private_api.h"
-#include "alloc/profile/libraries.h"
+#include "alloc/format/snapshot.h"
+#include "alloc/process/private_api.h"
 #include "python_hook/extension/epoch.h"
 #include "python_hook/pacer/pacer.h"
 #include "python_hook/sharing/share.h"
@@ -21,39 +20,6 @@ namespace {
 // Indexed by epochalloc_domain.
 constexpr const char* kDomainNames[] = {"malloc", "python", "torch"};
 
-struct StatsField {
-  const char* name;
-  uint64_t epochalloc_stats::*member;
-};
-
-constexpr StatsField kStatsFields[] = {
-    {"live_bytes", &epochalloc_stats::live_bytes},
-    {"cached_bytes", &epochalloc_stats::cached_bytes},
-    {"fragmented_bytes", &epochalloc_stats::fragmented_bytes},
-    {"metadata_bytes", &epochalloc_stats::metadata_bytes},
-    {"resident_bytes", &epochalloc_stats::resident_bytes},
-    {"outside_bytes", &epochalloc_stats::outside_bytes},
-    {"peak_live_bytes", &epochalloc_stats::peak_live_bytes},
-    {"peak_resident_bytes", &epochalloc_stats::peak_resident_bytes},
-    {"budget_bytes", &epochalloc_stats::budget_bytes},
-    {"epochs_ended", &epochalloc_stats::epochs_ended},
-    {"purge_calls", &epochalloc_stats::purge_calls},
-    {"purged_bytes", &epochalloc_stats::purged_bytes},
-    {"purge_nanoseconds", &epochalloc_stats::purge_nanoseconds},
-    {"longest_pause_nanoseconds", &epochalloc_stats::longest_pause_nanoseconds},
-    {"refaulted_bytes", &epochalloc_stats::refaulted_bytes},
-    {"refault_nanoseconds", &epochalloc_stats::refault_nanoseconds},
-    {"collections", &epochalloc_stats::collections},
-    {"collection_nanoseconds", &epochalloc_stats::collection_nanoseconds},
-    {"longest_collection_nanoseconds", &epochalloc_stats::longest_collection_nanoseconds},
-    {"collected_bytes", &epochalloc_stats::collected_bytes},
-    {"private_bytes", &epochalloc_stats::private_bytes},
-    {"proportional_bytes", &epochalloc_stats::proportional_bytes},
-    {"limit_bytes", &epochalloc_stats::limit_bytes},
-    {"other_malloc_live_bytes", &epochalloc_stats::other_malloc_live_bytes},
-    {"other_malloc_cached_bytes", &epochalloc_stats::other_malloc_cached_bytes},
-};
-
 template <typename Work>
 auto without_gil(Work work) {
   PyThreadState* thread = PyEval_SaveThread();
@@ -62,53 +28,25 @@ auto without_gil(Work work) {
   return result;
 }
 
-bool put(PyObject* dict, const char* name, uint64_t number) {
-  PyObject* value = PyLong_FromUnsignedLongLong(number);
-  const bool stored = value != nullptr && PyDict_SetItemString(dict, name, value) == 0;
-  Py_DecRef(value);
-  return stored;
-}
-
-PyObject* name_fields(const epochalloc_stats& stats) {
-  PyObject* totals = PyDict_New();
-  PyObject* domains = PyDict_New();
-  bool filled = totals != nullptr && domains != nullptr;
-  for (const StatsField& field : kStatsFields) {
-    filled = filled && put(totals, field.name, stats.*field.member);
-  }
-  for (size_t domain = 0; domain < std::size(kDomainNames); ++domain) {
-    filled = filled && put(domains, kDomainNames[domain], stats.domain_live_bytes[domain]);
-  }
-  PyObject* result = filled ? PyTuple_Pack(2, totals, domains) : nullptr;
-  Py_DecRef(totals);
-  Py_DecRef(domains);
-  return result;
-}
-
 PyObject* read_stats(PyObject* /*module*/, PyObject* /*unused*/) {
   epochalloc_stats stats{};
   stats.size = sizeof stats;
   without_gil([&] { return epochalloc_get_stats(&stats); });
-  return name_fields(stats);
+  return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&stats), sizeof stats);
 }
 
-PyObject* explain(PyObject* /*module*/, PyObject* arguments) {
-  PyObject* file = nullptr;
-  PyObject* result = nullptr;
-  epochalloc_private_reading reading{};
-  if (PyArg_ParseTuple(arguments, "|Sp", &file, &reading.is_running) == 0) return nullptr;
-  if (file != nullptr) {
-    reading.file = PyBytes_AsString(file);
-    reading.file_bytes = static_cast<size_t>(PyBytes_Size(file));
+PyObject* take_snapshot(PyObject* /*module*/, PyObject* /*unused*/) {
+  PyObject* slot = PyBytes_FromStringAndSize(nullptr, sizeof(records::Slot));
+  if (slot != nullptr) {
+    epochalloc_private_take_snapshot(std::memset(PyBytes_AsString(slot), 0, sizeof(records::Slot)));
   }
-  reading.context = static_cast<void*>(&result);
-  reading.deliver = [](void* context, const char* json, const epochalloc_stats* stats) {
-    *static_cast<PyObject**>(context) = Py_BuildValue("yN", json, name_fields(*stats));
-  };
-  if (const char* fault = epochalloc_private_explain(&reading)) {
-    PyErr_SetString(PyExc_ValueError, fault);
-  }
-  return result;
+  return slot;
+}
+
+PyObject* add_package(PyObject* /*module*/, PyObject* path) {
+  const char* text = PyBytes_AsString(path);
+  if (text != nullptr) epochalloc_private_add_package(text);
+  return text != nullptr ? Py_BuildValue("") : nullptr;
 }
 
 PyObject* footprint_of(PyObject* /*module*/, PyObject* arguments) {
@@ -177,17 +115,6 @@ PyObject* is_told_to_disable(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyBool_FromLong(epochalloc_private_is_told_to_disable());
 }
 
-PyObject* libraries(PyObject* /*module*/, PyObject* /*unused*/) {
-  PyObject* rows = PyList_New(0);
-  for (const profile::Library& row : profile::kLibraries) {
-    if (rows == nullptr) break;
-    PyObject* fields = Py_BuildValue("sszz", row.name, row.cure, row.variable, row.value);
-    if (fields == nullptr || PyList_Append(rows, fields) != 0) Py_CLEAR(rows);
-    Py_DecRef(fields);
-  }
-  return rows;
-}
-
 PyObject* install_torch_hook(PyObject* /*module*/, PyObject* /*unused*/) {
   const char* reason = nullptr;
   const int active = epochalloc_torch_install(&reason);
@@ -198,7 +125,8 @@ PyMethodDef module_functions[] = {
     {"purge", purge, METH_NOARGS,
      "purge()\n--\n\nReleases all cached memory to the system, and returns the bytes released."},
     {"read_stats", read_stats, METH_NOARGS, nullptr},
-    {"explain", explain, METH_VARARGS, nullptr},
+    {"take_snapshot", take_snapshot, METH_NOARGS, nullptr},
+    {"add_package", add_package, METH_O, nullptr},
     {"footprint_of", footprint_of, METH_VARARGS, nullptr},
     {"walk", walk, METH_NOARGS, nullptr},
     {"domain_of", domain_of, METH_O, nullptr},
@@ -212,7 +140,6 @@ PyMethodDef module_functions[] = {
     {"snapshot_directory", snapshot_directory, METH_NOARGS, nullptr},
     {"is_told_to_disable", is_told_to_disable, METH_NOARGS, nullptr},
     {"share", sharing::share, METH_VARARGS, nullptr},
-    {"libraries", libraries, METH_NOARGS, nullptr},
     {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},
     {},
 };

@@ -10,7 +10,7 @@ constexpr uint64_t kSlightDivisor = 50;
 
 }  // namespace
 
-Forest::Forest(Budget& limits, Types& known_types, std::span<const profile::Survivor> sampled)
+Forest::Forest(Budget& limits, Types& known_types, std::span<const Survivor> sampled)
     : budget(limits),
       types(known_types),
       survivors(sampled),
@@ -19,7 +19,7 @@ Forest::Forest(Budget& limits, Types& known_types, std::span<const profile::Surv
       nodes(limits),
       native_owners(limits),
       marks_(limits) {
-  for (const profile::Survivor& survivor : survivors) {
+  for (const Survivor& survivor : survivors) {
     if (!claims.push({})) return;
     for (size_t offset = 0; offset <= kLongestPrefixBytes && offset < survivor.size;
          offset += kGranuleBytes) {
@@ -42,7 +42,7 @@ void Forest::drop_if_barren(NodeId root) {
 }
 
 void Forest::claim_around(Address address, NodeId node, uint8_t distance) {
-  const auto after = std::ranges::upper_bound(survivors, address, {}, &profile::Survivor::block);
+  const auto after = std::ranges::upper_bound(survivors, address, {}, &Survivor::block);
   const auto count = static_cast<size_t>(after - survivors.begin());
   if (count == 0 || count > claims.size() || address - after[-1].block >= after[-1].size) return;
   if (claims[count - 1].node != kNoNode) return;
@@ -55,11 +55,11 @@ bool Forest::has_unclaimed() const {
   uint64_t unclaimed_bytes = 0;
   uint64_t unclaimed_growth_bytes = 0;
   for (size_t index = 0; index < claims.size(); ++index) {
-    if (survivors[index].stack == profile::kImportStack) continue;
-    all_bytes += survivors[index].live_bytes;
+    if (survivors[index].stack == records::kImportStack) continue;
+    all_bytes += survivors[index].bytes.live;
     if (claims[index].node != kNoNode) continue;
-    unclaimed_bytes += survivors[index].live_bytes;
-    unclaimed_growth_bytes += survivors[index].growth_bytes;
+    unclaimed_bytes += survivors[index].bytes.live;
+    unclaimed_growth_bytes += survivors[index].bytes.growth;
   }
   return unclaimed_growth_bytes > kSlightBytes ||
          unclaimed_bytes > std::max(kSlightBytes, all_bytes / kSlightDivisor);
@@ -70,6 +70,9 @@ Address Forest::claim_buffers(Address object, NodeId id) {
   if (facts.has_separate_values) claim(attribute_values(object), id);
   if (facts.native_bytes != 0) native_owners.push(id);
   switch (facts.kind) {
+    case Kind::kTask:
+      ++tasks;
+      break;
     case Kind::kList:
       claim(field(object, kListItems), id);
       break;

@@ -9,8 +9,26 @@ namespace epochalloc::holders {
 using NodeId = uint32_t;
 inline constexpr NodeId kNoNode = UINT32_MAX;
 
+struct Bytes {
+  uint64_t live = 0;
+  uint64_t growth = 0;
+  uint64_t inherited = 0;
+
+  Bytes& operator+=(const Bytes& more) {
+    return *this = {live + more.live, growth + more.growth, inherited + more.inherited};
+  }
+};
+
+// A sampled block.
+struct Survivor {
+  Address block;
+  size_t size;
+  Bytes bytes;
+  records::StackId stack;
+};
+
 struct Root {
-  enum class Kind : uint8_t { kModule, kLocal, kThread, kGarbage, kNative };
+  enum class Kind : uint8_t { kModule, kLocal, kValueStack, kThread, kGarbage, kNative };
 
   Kind kind;
   Address name = 0;          // of the module or the local
@@ -32,16 +50,17 @@ struct Claim {
 class Forest {
  public:
   // The survivors are in order of address.
-  Forest(Budget& limits, Types& known_types, std::span<const profile::Survivor> sampled);
+  Forest(Budget& limits, Types& known_types, std::span<const Survivor> sampled);
 
   Budget& budget;
   Types& types;
-  const std::span<const profile::Survivor> survivors;
+  const std::span<const Survivor> survivors;
   Array<Claim> claims;  // one for each survivor
   Array<Root> roots;
   Array<Node> nodes;
   Array<NodeId> native_owners;   // in the order of their nodes
   NodeId application_nodes = 0;  // those before this one were reached from the application
+  uint64_t tasks = 0;
 
   bool is_seen(Address address) const { return (marks_.get(address) & bit(address, kSeen)) != 0; }
   // False if it was seen already, or there is no room.

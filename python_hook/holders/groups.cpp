@@ -39,9 +39,9 @@ Groups::Groups(Forest& forest)
       placed_(budget_) {
   for (uint32_t index = 0; index < forest.claims.size(); ++index) {
     const NodeId node = forest.claims[index].node;
-    const profile::Survivor& survivor = forest.survivors[index];
+    const Survivor& survivor = forest.survivors[index];
     // No program can help what its libraries take to import.
-    if (survivor.stack == profile::kImportStack && node >= forest.application_nodes) continue;
+    if (survivor.stack == records::kImportStack && node >= forest.application_nodes) continue;
     const GroupId id = node != kNoNode ? group_of(node) : kNoGroup;
     if (id == kNoGroup) continue;
     included_[index] = true;
@@ -49,7 +49,7 @@ Groups::Groups(Forest& forest)
     if (group.own.live == 0 || survivor.size > forest.survivors[group.heaviest].size) {
       group.heaviest = index;
     }
-    group.own += {survivor.live_bytes, survivor.growth_bytes};
+    group.own += survivor.bytes;
   }
   for (GroupId id = groups_.size(); id-- > 0;) {
     Group& group = groups_[id];
@@ -80,7 +80,7 @@ GroupId Groups::place_root(NodeId node) {
   Address sort = root.code + static_cast<Address>(root.kind);
   if (root.kind == Root::Kind::kGarbage) {
     const Cycle cycle = cycle_of(forest_, root);
-    sort = profile::hash_bytes(cycle.types, sizeof cycle.types);
+    sort = records::hash_bytes(cycle.types, sizeof cycle.types);
   }
   return find_or_add(kNoGroup, {.name = root.name}, sort, node);
 }

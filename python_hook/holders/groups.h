@@ -10,17 +10,6 @@ using GroupId = uint32_t;
 inline constexpr GroupId kNoGroup = UINT32_MAX;
 inline constexpr size_t kLongestPath = 40;
 
-struct Bytes {
-  uint64_t live = 0;
-  uint64_t growth = 0;
-
-  Bytes& operator+=(const Bytes& more) {
-    live += more.live;
-    growth += more.growth;
-    return *this;
-  }
-};
-
 // Objects of one sort that are reached in one way, or at the top, roots that read alike.
 struct Group {
   GroupId parent = kNoGroup;  // always an earlier group
@@ -53,8 +42,9 @@ class Groups {
   // Whether the survivor is among some group's bytes.
   bool includes(size_t survivor) const { return included_[survivor]; }
 
- private:
   GroupId group_of(NodeId node);
+
+ private:
   GroupId place_root(NodeId node);
   GroupId place(NodeId node, GroupId parent);
   GroupId find_or_add(GroupId parent, Edge edge, Address sort, NodeId node);
@@ -65,7 +55,7 @@ class Groups {
   Array<NodeId> unplaced_;
   Shadow<GroupId, 1, 32> placed_;  // for each node, one more than its group
   GroupId first_root_ = kNoGroup;
-  bool included_[profile::kMostSamples] = {};
+  bool included_[records::kMostSamples] = {};
 };
 
 }  // namespace epochalloc::holders

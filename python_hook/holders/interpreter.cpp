@@ -1,9 +1,13 @@
 #include "python_hook/holders/interpreter.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <span>
 
-#include "python_hook/hooks/source_files.h"
+#include "alloc/diagnosis/text.h"
+#include "python_hook/holders/types.h"
 #include "python_hook/hooks/utf8.h"
 
 namespace epochalloc::holders {
@@ -51,25 +55,35 @@ class String {
 
 template <class T>
 bool resolve(const char* name, T& symbol) {
-  const Address found = python::find_symbol(name);
+  const Address found = find_symbol(name);
   std::memcpy(static_cast<void*>(&symbol), &found, sizeof found);
   return found != 0;
 }
 
 }  // namespace
 
-bool find_interpreter(const python::CPython& python) {
+Address find_symbol(const char* name) {
+  void* symbol = dlsym(RTLD_DEFAULT, name);
+  if (symbol == nullptr) dlerror();  // the host's next call must not see our failure
+  return address_of(symbol);
+}
+
+bool find_interpreter(const records::WalkRequest& request) {
   Interpreter& found = interpreter;
-  found.objects =
-      std::ranges::find(kObjectLayouts, python.minor_version(), &ObjectLayout::minor_version);
-  found.frames = std::ranges::find(python::kFrameLayouts, python.minor_version(),
-                                   &python::FrameLayout::minor_version);
+  const char* (*get_version)() = nullptr;
+  if (!resolve("Py_GetVersion", get_version)) return false;
+  const long minor_version = std::strtol(get_version() + std::strlen("3."), nullptr, 10);
+  found.map = request.map;
+  found.is_application = request.is_application;
+  Types::prepare();
+  found.objects = std::ranges::find(kObjectLayouts, minor_version, &ObjectLayout::minor_version);
+  found.frames =
+      std::ranges::find(python::kFrameLayouts, minor_version, &python::FrameLayout::minor_version);
   // 3.11.0 runs the finalisers of a frame's locals while the frame is still on its thread's stack.
-  const Address version = python::find_symbol("Py_Version");
+  const Address version = find_symbol("Py_Version");
   found.has_sound_locals = version == 0 || field<uint32_t>(version, 0) >> 8 != 0x030b00;
   // Up to 3.12, a build that traces references has a longer header on every object.
-  const bool traces_references =
-      python.minor_version() <= 12 && python::find_symbol("_Py_ForgetReference") != 0;
+  const bool traces_references = minor_version <= 12 && find_symbol("_Py_ForgetReference") != 0;
   return found.objects != std::end(kObjectLayouts) &&
          found.frames != std::end(python::kFrameLayouts) && !traces_references &&
          resolve("PyBytes_Type", found.bytes_type) && resolve("PyCode_Type", found.code_type) &&
@@ -85,9 +99,9 @@ bool find_interpreter(const python::CPython& python) {
          resolve("PyDict_Next", found.next_item) && resolve("PyType_IsSubtype", found.is_subtype);
 }
 
-void add_string(profile::Text& text, Address string) {
+std::string text_of(Address string) {
   char buffer[kLongestName];
-  text.add_printable(String(string).encode(buffer));
+  return diagnosis::printable(String(string).encode(buffer));
 }
 
 bool string_equals(Address string, std::string_view ascii) {
@@ -110,7 +124,7 @@ bool is_identifier(Address string) {
 bool is_application_file(Address string) {
   char buffer[1024];
   const std::string_view file = String(string).encode(buffer);
-  return !file.empty() && python::origin_of(file) >= python::Origin::kGenerated;
+  return !file.empty() && interpreter.is_application(file);
 }
 
 Frame Frame::innermost_of(Address thread) {
@@ -135,6 +149,11 @@ Address Frame::code() const {
 Address Frame::local(size_t index) const {
   const Address word = field(frame_ + index * sizeof(Address), interpreter.objects->frame_locals);
   return (word & kReferenceTags) > 1 ? 0 : word & ~kReferenceTags;
+}
+
+size_t count_stack_slots(Address code) {
+  const int before_first_line = interpreter.frames->code_first_line - 4;
+  return field<uint32_t>(code, interpreter.version() == 10 ? kCodeStackSize310 : before_first_line);
 }
 
 size_t count_locals(Address code) {

@@ -1,16 +1,17 @@
-// Reads the objects of a CPython whose GIL the caller holds. Nothing here allocates, runs Python
+// Reads the objects of a CPython whose GIL the caller holds. Nothing here runs Python
 // code, or writes to an object, not even to its count of references.
 #pragma once
 
 #include <cstring>
-#include <string_view>
+#include <string>
 
-#include "alloc/base/layout.h"
-#include "alloc/profile/text.h"
+#include "alloc/format/walk.h"
+#include "alloc/heap/heap.h"
 #include "python_hook/holders/object_layout.h"
-#include "python_hook/hooks/cpython.h"
 
 namespace epochalloc::holders {
+
+Address find_symbol(const char* name);
 
 template <class T = Address>
 T field(Address object, ptrdiff_t offset) {
@@ -24,8 +25,10 @@ inline size_t length_of(Address object) { return field<size_t>(object, kObjectLe
 inline uint64_t flags_of(Address type) { return field<uint64_t>(type, kTypeFlags); }
 inline std::string_view name_of(Address type) { return field<const char*>(type, kTypeName); }
 
-// Written once, before the walk is offered.
+// Written before each walk, and always with the same values.
 struct Interpreter {
+  const PageMap* map;
+  bool (*is_application)(std::string_view file);
   const ObjectLayout* objects;
   const python::FrameLayout* frames;
   Address bytes_type;
@@ -49,7 +52,7 @@ struct Interpreter {
 extern constinit Interpreter interpreter;
 
 // False if this is not a build whose layout is known.
-bool find_interpreter(const python::CPython& python);
+bool find_interpreter(const records::WalkRequest& request);
 
 // Until `visit(key, value)` returns false.
 template <class Visit>
@@ -66,7 +69,7 @@ inline Address tuple_item(Address tuple, size_t index) {
 }
 
 // These take any object, and treat one that is no plain string as an empty one.
-void add_string(profile::Text& text, Address string);
+std::string text_of(Address string);
 bool string_equals(Address string, std::string_view ascii);
 bool is_identifier(Address string);
 bool is_application_file(Address string);
@@ -91,6 +94,7 @@ class Frame {
   Address frame_;
 };
 
+size_t count_stack_slots(Address code);  // of the value stack, which follows the locals
 size_t count_locals(Address code);
 Address name_of_local(Address code, size_t index);
 

@@ -14,7 +14,7 @@ constexpr size_t kLookAhead = 8;
 constexpr size_t kLargestForeignBytes = 2 * kKiB;
 
 std::optional<BlockInfo> block_at(Address start) {
-  return describe(process::tables.map.tag(start), start);
+  return describe(interpreter.map->tag(start), start);
 }
 
 void prefetch(Address start) {
@@ -46,11 +46,11 @@ bool is_always_readable(BlockInfo block) { return block.usable_bytes < kPageByte
 
 }  // namespace
 
-NativeMemory::NativeMemory(Forest& forest, const Unreached& unreached)
+NativeMemory::NativeMemory(Forest& forest, const Unreached& unreached, bool serves_malloc)
     : forest_(forest),
       unreached_(unreached),
       blocks_(forest.budget),
-      serves_malloc_(epochalloc_serves_malloc() != 0) {
+      serves_malloc_(serves_malloc) {
   syscall(SYS_pipe2, pipe_, O_CLOEXEC | O_NONBLOCK);
 }
 
@@ -118,7 +118,7 @@ void NativeMemory::scan_block(const Block& block) {
     const std::span part(words, std::min(sizeof words, block.bytes - done) / kWordBytes);
     if (block.is_readable) {
       // A thread without the GIL may have freed it since, but its page stays mapped.
-      if (process::tables.map.tag(block.start).empty()) return;
+      if (interpreter.map->tag(block.start).empty()) return;
       std::memcpy(words, pointer_to(block.start + done), part.size_bytes());
     } else if (!copy(block.start + done, part)) {
       return;
@@ -145,7 +145,7 @@ bool NativeMemory::follow(Address word, const Block& from) {
   next.start = word;
   next.distance = static_cast<uint8_t>(std::min(from.distance + 1, UINT8_MAX));
   next.is_done = false;
-  const Tag tag = process::tables.map.tag(word);
+  const Tag tag = interpreter.map->tag(word);
   if (tag.empty()) return follow_foreign(word, next);
 
   Address start = word;
@@ -192,7 +192,7 @@ bool NativeMemory::is_known_object(Address start, size_t bytes) const {
 // there follows its size, and is in use if the next chunk's size is odd.
 bool NativeMemory::follow_foreign(Address word, Block next) {
   if (serves_malloc_ || !next.is_tensors || word % kGranuleBytes != 0 ||
-      process::owns(pointer_to(word)) || !forest_.see(word)) {
+      interpreter.map->region(word) != nullptr || !forest_.see(word)) {
     return false;
   }
   Address size = 0;

@@ -9,7 +9,7 @@ namespace epochalloc::holders {
 
 class NativeMemory {
  public:
-  NativeMemory(Forest& forest, const Unreached& unreached);
+  NativeMemory(Forest& forest, const Unreached& unreached, bool serves_malloc);
   NativeMemory(const NativeMemory&) = delete;
   NativeMemory& operator=(const NativeMemory&) = delete;
   ~NativeMemory();

@@ -1,28 +1,18 @@
 #include "python_hook/holders/path_text.h"
 
+#include "alloc/diagnosis/text.h"
 #include "python_hook/holders/tensors.h"
 
 namespace epochalloc::holders {
 namespace {
 
-using profile::Text;
-
-void add_type(Text& text, Address type) {
-  std::string_view name = name_of(type);
-  if (name == "functools._lru_cache_wrapper") name = "lru_cache";
-  name.remove_prefix(name.rfind('.') + 1);
-  text.add_printable({name.data(), std::min<size_t>(name.size(), 64)});
-}
-
-void add_quoted(Text& text, const char* what, Address name) {
-  text.add(" -> %s \"", what);
-  add_string(text, name);
-  text.add("\"");
+std::string quoted(const char* what, Address name) {
+  return diagnosis::say(R"( -> {} "{}")", {what, text_of(name)});
 }
 
 class PathWriter {
  public:
-  PathWriter(const Findings& findings, Text& text)
+  PathWriter(const Findings& findings, std::string& text)
       : forest_(findings.forest), native_(findings.native), groups_(findings.groups), text_(text) {}
 
   void write(GroupId last) {
@@ -34,7 +24,7 @@ class PathWriter {
     }
     const Root& root = forest_.roots[object_of(*path[0])];
     size_t first = own_task(root, {path, length});
-    first != 0 ? text_.add("a task") : write_root(root);
+    first != 0 ? add("a task") : write_root(root);
     has_named_type_ = first != 0;
     // A view's base is told of after the view.
     size_t end = length;
@@ -48,6 +38,7 @@ class PathWriter {
   }
 
  private:
+  void add(std::string_view part) { text_ += part; }
   Address object_of(const Group& group) const { return forest_.nodes[group.node].object; }
   Kind kind_of(const Group& group) const { return forest_.types.of(object_of(group)).kind; }
 
@@ -64,27 +55,27 @@ class PathWriter {
   void write_root(const Root& root) {
     switch (root.kind) {
       case Root::Kind::kModule:
-        return add_string(text_, root.name);
+        return add(text_of(root.name));
       case Root::Kind::kLocal:
-        text_.add("a thread -> frame of ");
-        add_string(text_, field(root.code, interpreter.frames->code_name));
-        return add_quoted(text_, "local", root.name);
+      case Root::Kind::kValueStack:
+        add("a thread -> frame of " + text_of(field(root.code, interpreter.frames->code_name)));
+        return add(root.name != 0 ? quoted("local", root.name) : " -> a loop or call");
       case Root::Kind::kThread:
-        return text_.add("a thread's own state");
+        return add("a thread's own state");
       case Root::Kind::kNative:
-        return text_.add("%s", profile::kHeldByNativeCode);
+        return add(records::kHeldByNativeCode);
       case Root::Kind::kGarbage:
         return write_cycle(cycle_of(forest_, root));
     }
   }
 
   void write_cycle(const Cycle& cycle) {
-    text_.add("cyclic garbage");
+    add("cyclic garbage");
     for (size_t index = 0; cycle.count != 0 && index <= cycle.count; ++index) {
-      text_.add("%s", index == 0 ? " (" : " -> ");
-      add_type(text_, cycle.types[index % cycle.count]);
+      add(index == 0 ? " (" : " -> ");
+      add(type_text(cycle.types[index % cycle.count]));
     }
-    if (cycle.count != 0) text_.add(")");
+    if (cycle.count != 0) add(")");
   }
 
   void write_step(const Group& group) {
@@ -112,7 +103,7 @@ class PathWriter {
     if (is_unnamed || is_anonymous || tells_story || is_exception || kind == Kind::kGenerator) {
       write_sort(group);
     }
-    if (group.repeats) text_.add(" (and so on)");
+    if (group.repeats) add(" (and so on)");
   }
 
   bool is_tuples_item(const Group& group) const {
@@ -125,17 +116,15 @@ class PathWriter {
       case Edge::Kind::kItem:
         return write_item(group);
       case Edge::Kind::kAttribute:
-        text_.add(".");
-        return add_string(text_, edge.name);
+        return add('.' + text_of(edge.name));
       case Edge::Kind::kMember:
-        text_.add(".");
-        return text_.add_printable(pointer_to<const char>(edge.name));
+        return add('.' + diagnosis::printable(pointer_to<const char>(edge.name)));
       case Edge::Kind::kLocal:
-        return add_quoted(text_, "local", edge.name);
+        return add(quoted("local", edge.name));
       case Edge::Kind::kClosure:
-        return add_quoted(text_, "closure", edge.name);
+        return add(quoted("closure", edge.name));
       case Edge::Kind::kContextVariable:
-        return add_quoted(text_, "context variable", edge.name);
+        return add(quoted("context variable", edge.name));
       default:
         return;
     }
@@ -145,17 +134,18 @@ class PathWriter {
   void write_item(const Group& group) {
     const Address sequence = forest_.nodes[forest_.nodes[group.node].parent].object;
     const int index = index_in(forest_.types, sequence, object_of(group));
-    if (index >= 0 && group.count <= groups_[group.parent].count) return text_.add("[%d]", index);
-    text_.add("[...]");
+    if (index >= 0 && group.count <= groups_[group.parent].count)
+      return add('[' + std::to_string(index) + ']');
+    add("[...]");
   }
 
   void write_sort(const Group& group) {
     const Address object = object_of(group);
-    text_.add(" -> ");
-    add_type(text_, type_of(object));
+    add(" -> ");
+    add(type_text(type_of(object)));
     if (const Address code = code_of(forest_.types, object)) {
-      text_.add("%s", kind_of(group) == Kind::kFrame ? " of " : " ");
-      add_string(text_, field(code, interpreter.frames->code_name));
+      add(kind_of(group) == Kind::kFrame ? " of " : " ");
+      add(text_of(field(code, interpreter.frames->code_name)));
     }
     has_named_type_ = true;
   }
@@ -166,31 +156,34 @@ class PathWriter {
     const size_t bytes = forest_.survivors[group.heaviest].size;
     const Address owner = forest_.nodes[claim.node].object;
     if (forest_.types.of(owner).kind == Kind::kTensor) {
-      if (claim.distance > NativeMemory::kNearby) return text_.add(", with its autograd graph");
+      if (claim.distance > NativeMemory::kNearby) return add(", with its autograd graph");
       const std::optional<size_t> shown = bytes_in_tensor(native_, owner);
       is_view = claim.distance == NativeMemory::kNearby && shown && *shown <= bytes / 2;
     }
-    if (is_view) text_.add(", a view of %s", profile::Size(uint64_t{bytes}).text());
+    if (is_view) add(", a view of " + diagnosis::size_text(bytes));
   }
 
   Forest& forest_;
   NativeMemory& native_;
   const Groups& groups_;
-  Text& text_;
+  std::string& text_;
   bool has_named_type_ = false;  // of the latest object
 };
 
 }  // namespace
 
+std::string type_text(Address type) {
+  const std::string_view name = name_of(type);
+  if (name == "functools._lru_cache_wrapper") return "lru_cache";
+  return diagnosis::printable(name.substr(name.rfind('.') + 1, 64));
+}
+
 void write_path(const Findings& findings, GroupId last, std::span<char> out) {
-  char whole[4096];
-  Text text(whole);
-  PathWriter(findings, text).write(last);
-  const std::string_view path = whole;
-  Text shown(out);
-  if (path.size() < out.size()) return shown.add("%s", whole);
+  std::string path;
+  PathWriter(findings, path).write(last);
   const size_t half = out.size() / 2 - 4;
-  shown.add("%.*s ... %s", static_cast<int>(half), whole, whole + path.size() - half);
+  if (path.size() >= out.size()) path.replace(half, path.size() - 2 * half, " ... ");
+  path.copy(out.data(), path.size());
 }
 
 }  // namespace epochalloc::holders

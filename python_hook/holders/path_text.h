@@ -8,10 +8,12 @@ namespace epochalloc::holders {
 struct Findings {
   Forest& forest;
   NativeMemory& native;
-  const Groups& groups;
+  Groups& groups;
 };
 
-// The path from a root to `last`, as the program would spell it. A long one loses its middle.
+std::string type_text(Address type);
+// Writes the path from a root to `last` into zeroed memory, as the program would spell it. A long
+// one loses its middle.
 void write_path(const Findings& findings, GroupId last, std::span<char> out);
 
 }  // namespace epochalloc::holders

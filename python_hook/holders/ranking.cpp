@@ -1,5 +1,8 @@
 #include "python_hook/holders/ranking.h"
 
+#include "alloc/diagnosis/sites.h"
+#include "alloc/diagnosis/text.h"
+
 namespace epochalloc::holders {
 namespace {
 
@@ -16,7 +19,8 @@ constexpr uint64_t kLeastImportedBytes = 16 * kMiB;
 struct Candidate {
   Bytes bytes;
   GroupId last = kNoGroup;  // where its text ends; none if no object holds it
-  profile::StackId stack = profile::kUnknownStack;
+  records::StackId stack = records::kUnknownStack;
+  GroupId items = kNoGroup;  // where it fans out
   uint64_t score = 0;
 };
 
@@ -29,7 +33,7 @@ class Ranking {
 
   void divide(GroupId id) {
     const Group& group = groups_[id];
-    if (group.count > 1) return offer(group.total, descend(id));
+    if (group.count > 1) return offer(group.total, descend(id), id);
     Bytes rest = group.own;
     GroupId heaviest = id;
     uint64_t most = score(group.own);
@@ -44,19 +48,22 @@ class Ranking {
       heaviest = child;
       most = score(groups_[child].total);
     }
-    offer(rest, heaviest == id ? id : descend(heaviest));
+    offer(rest, heaviest == id ? id : descend(heaviest), heaviest);
   }
 
-  void add_unclaimed() {
-    Bytes by_site[profile::kMostStacks] = {};
+  void add_unclaimed(const diagnosis::Process& process) {
+    std::map<std::string, Candidate> by_site;
+    Bytes by_stack[records::kMostStacks] = {};
     for (size_t index = 0; index < forest_.survivors.size(); ++index) {
-      const profile::Survivor& survivor = forest_.survivors[index];
-      if (groups_.includes(index) || survivor.site == profile::kImportStack) continue;
-      by_site[survivor.site] += {survivor.live_bytes, survivor.growth_bytes};
+      const auto& [block, size, bytes, stack] = forest_.survivors[index];
+      if (groups_.includes(index) || stack == records::kImportStack) continue;
+      Candidate& site = by_site[diagnosis::Place{&process, stack}.key()];
+      site.bytes += bytes;
+      const bool is_first = site.bytes.live == bytes.live;
+      by_stack[stack] += bytes;
+      if (is_first || score(by_stack[stack]) > score(by_stack[site.stack])) site.stack = stack;
     }
-    for (size_t site = 0; site < profile::kMostStacks; ++site) {
-      insert({by_site[site], kNoGroup, static_cast<profile::StackId>(site)});
-    }
+    for (const auto& entry : by_site) insert(entry.second);
   }
 
  private:
@@ -91,11 +98,11 @@ class Ranking {
     }
   }
 
-  void offer(Bytes bytes, GroupId last) {
+  void offer(Bytes bytes, GroupId last, GroupId items) {
     if (bytes.live == 0) return;
-    const profile::StackId stack = forest_.survivors[groups_[last].heaviest].stack;
-    if (stack != profile::kImportStack || bytes.live >= kLeastImportedBytes) {
-      insert({bytes, last, stack});
+    const records::StackId stack = forest_.survivors[groups_[last].heaviest].stack;
+    if (stack != records::kImportStack || bytes.live >= kLeastImportedBytes) {
+      insert({bytes, last, stack, items});
     }
   }
 
@@ -112,30 +119,80 @@ class Ranking {
   Forest& forest_;
   const Groups& groups_;
   bool is_leaking_;
-  Candidate best_[profile::kMostHolders];
+  Candidate best_[records::kMostHolders];
 };
+
+// Counts the items of the container at which a holder fans out. If there are many containers, or
+// none, it counts all the objects of that type that the walk has reached.
+void count_items(const Findings& findings, const Group& items, records::HolderDetail& detail) {
+  Forest& forest = findings.forest;
+  const Node first = forest.nodes[items.node];
+  if (first.parent == kNoNode && items.first_child == kNoGroup) return;
+  if (first.parent == kNoNode)
+    return count_items(findings, findings.groups[items.first_child], detail);
+  const Address type = type_of(first.object);
+  const auto count = [&](Address object) { detail.objects += type_of(object) == type ? 1 : 0; };
+  if (items.edge.kind == Edge::Kind::kItem) {
+    forest.for_each_referent(forest.nodes[first.parent].object, count);
+  } else if (items.count > 1 && !is_container(forest.types.of(first.object).kind)) {
+    for (const Node& node : forest.nodes.items()) {
+      if (node.parent != kNoNode && forest.budget.step()) count(node.object);
+    }
+  }
+  type_text(type).copy(detail.type, sizeof detail.type - 1);
+}
+
+// A library may find its memory by a handle, as HDF5 does, so no pointer leads there from an
+// object. The application's objects from the package that allocated it are then the best lead.
+void find_owner(const Findings& findings, diagnosis::Place place, records::HolderDetail& detail) {
+  Forest& forest = findings.forest;
+  std::map<Address, std::pair<uint64_t, NodeId>> by_type;
+  for (const NodeId owner : forest.native_owners.items()) {
+    if (owner >= forest.application_nodes) break;
+    ++by_type.try_emplace(type_of(forest.nodes[owner].object), 0, owner).first->second.first;
+  }
+  NodeId best = kNoNode;
+  for (const auto& [type, found] : by_type) {
+    const std::string_view name = name_of(type);
+    const std::string folder = diagnosis::say("/{}/", {name.substr(0, name.find('.'))});
+    const auto is_in_package = [&](const records::Frame& frame) {
+      return diagnosis::contains(place.text(frame.file), folder);
+    };
+    if (found.first > detail.objects &&
+        std::ranges::any_of(place.frames().first(place.stack().site), is_in_package)) {
+      std::tie(detail.objects, best) = found;
+    }
+  }
+  const GroupId group = best != kNoNode ? findings.groups.group_of(best) : kNoGroup;
+  if (group != kNoGroup) write_path(findings, group, detail.owner);
+}
 
 }  // namespace
 
-void list_holders(const Findings& findings, bool is_leaking, profile::Walk& walk) {
+void list_holders(const Findings& findings, const records::Snapshot& snapshot, bool is_leaking,
+                  records::Walk& walk) {
+  const diagnosis::Process process{snapshot};
   Ranking ranking(findings, is_leaking);
   for (GroupId id = 0; id < findings.groups.all().size(); ++id) {
     if (findings.groups[id].parent == kNoGroup) ranking.divide(id);
   }
   // After a partial walk, that nothing was found to hold a block says nothing.
-  if (walk.outcome == WalkOutcome::kWhole) ranking.add_unclaimed();
+  if (walk.outcome == WalkOutcome::kWhole) ranking.add_unclaimed(process);
   for (const Candidate& candidate : ranking.best()) {
     if (candidate.score == 0) break;
-    profile::Holder& holder = walk.holders[walk.holder_count++];
-    holder.live_bytes = candidate.bytes.live;
-    holder.growth_bytes = candidate.bytes.growth;
-    holder.stack = candidate.stack;
+    records::HolderDetail& detail = walk.details[walk.holder_count];
+    records::Holder& holder = walk.holders[walk.holder_count++];
+    holder = {candidate.bytes.live, candidate.bytes.growth, candidate.stack, {}};
+    detail.inherited_bytes = candidate.bytes.inherited;
     if (candidate.last == kNoGroup) {
-      profile::Text(holder.path).add("%s", profile::kHeldByNativeCode);
+      std::ranges::copy(records::kHeldByNativeCode, holder.path);
+      find_owner(findings, {&process, candidate.stack}, detail);
     } else {
       write_path(findings, candidate.last, holder.path);
+      if (walk.holder_count == 1) count_items(findings, findings.groups[candidate.items], detail);
     }
   }
+  walk.tasks = findings.forest.tasks;
 }
 
 }  // namespace epochalloc::holders

@@ -101,4 +101,23 @@ void spread_from_roots(Forest& forest) {
   forest.spread();
 }
 
+// A running frame does not record how deep its value stack is, so its slots may be stale. A slot
+// counts only if it points to an object with a reference that nothing else accounts for.
+void spread_from_value_stacks(Forest& forest, const Unreached& unreached) {
+  for_each_thread([&](Address thread) {
+    for (Frame frame = Frame::innermost_of(thread); frame && forest.budget.step();
+         frame = frame.caller()) {
+      const Address code = frame.code();
+      for (size_t slot = 0; code != 0 && slot < count_stack_slots(code); ++slot) {
+        const Address value = frame.local(count_locals(code) + slot);
+        if (unreached.contains(value) && unreached.has_outside_reference(value) &&
+            forest.see(value)) {
+          forest.add(value, forest.add_root({Root::Kind::kValueStack, 0, code}));
+        }
+      }
+    }
+  });
+  forest.spread();
+}
+
 }  // namespace epochalloc::holders

@@ -1,20 +1,31 @@
 // The walk's own memory. It is mapped apart from the heap, and counted against the walk's limits.
 #pragma once
 
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <span>
 
-#include "alloc/api/runtime.h"
-#include "alloc/profile/walk.h"
+#include "alloc/format/walk.h"
+#include "alloc/os/clocks.h"
 
 namespace epochalloc::holders {
 
-using profile::WalkOutcome;
+using records::WalkOutcome;
+
+// 0 on failure.
+inline Address mapped(void* start) { return start != MAP_FAILED ? address_of(start) : 0; }
+inline Address map(size_t bytes) {
+  return mapped(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+}
+inline void unmap(Extent extent) { munmap(pointer_to(extent.start), extent.bytes); }
 
 // Once it is spent the search stops, and what has been found so far is described.
 class Budget {
  public:
   Budget(uint64_t longest_ns, size_t most_bytes)
-      : deadline_ns_(process::os.now_ns() + longest_ns), most_bytes_(most_bytes) {}
+      : deadline_ns_(precise_now_ns() + longest_ns), most_bytes_(most_bytes) {}
 
   bool is_spent() const { return is_spent_; }
   // Why it was first spent.
@@ -22,7 +33,7 @@ class Budget {
 
   // For each small piece of work. False once the budget is spent.
   bool step() {
-    if (++steps_ % kStepsPerLook == 0 && !is_spent() && process::os.now_ns() > deadline_ns_) {
+    if (++steps_ % kStepsPerLook == 0 && !is_spent() && precise_now_ns() > deadline_ns_) {
       spend(WalkOutcome::kOutOfTime);
     }
     return !is_spent();
@@ -67,7 +78,7 @@ class Array {
   Array(const Array&) = delete;
   Array& operator=(const Array&) = delete;
   ~Array() {
-    if (memory_.start != 0) process::os.unmap(memory_);
+    if (memory_.start != 0) unmap(memory_);
   }
 
   // False, with the budget spent, if there is no room.
@@ -94,7 +105,9 @@ class Array {
     if (charged_bytes_ == memory_.bytes) {
       const size_t bytes = std::max(2 * memory_.bytes, kStepBytes);
       const Address start =
-          memory_.start == 0 ? process::os.map(bytes) : process::os.remap(memory_, bytes);
+          memory_.start == 0
+              ? map(bytes)
+              : mapped(mremap(pointer_to(memory_.start), memory_.bytes, bytes, MREMAP_MAYMOVE));
       if (start == 0) return budget_.refuse();
       memory_ = {start, bytes};
     }
@@ -119,8 +132,8 @@ class Shadow {
   Shadow(const Shadow&) = delete;
   Shadow& operator=(const Shadow&) = delete;
   ~Shadow() {
-    for (const Address pool : pools_.items()) process::os.unmap({pool, kPoolBytes});
-    if (leaves_ != nullptr) process::os.unmap({address_of(leaves_), kTopBytes});
+    for (const Address pool : pools_.items()) unmap({pool, kPoolBytes});
+    if (leaves_ != nullptr) unmap({address_of(leaves_), kTopBytes});
   }
 
   Cell get(Address address) const {
@@ -159,9 +172,9 @@ class Shadow {
   Address take(size_t bytes) {
     if (!budget_.charge(bytes)) return 0;
     if (rest_.bytes < bytes) {
-      const Extent pool{process::os.map(kPoolBytes), kPoolBytes};
+      const Extent pool{map(kPoolBytes), kPoolBytes};
       if (pool.start == 0 || !pools_.push(pool.start)) {
-        if (pool.start != 0) process::os.unmap(pool);
+        if (pool.start != 0) unmap(pool);
         budget_.refuse();
         return 0;
       }
@@ -174,7 +187,7 @@ class Shadow {
   Budget& budget_;
   Array<Address> pools_;
   Extent rest_;
-  Cell*** leaves_ = pointer_to<Cell**>(process::os.map(kTopBytes));
+  Cell*** leaves_ = pointer_to<Cell**>(map(kTopBytes));
 };
 
 }  // namespace epochalloc::holders

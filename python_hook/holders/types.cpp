@@ -68,7 +68,7 @@ bool adds_native_fields(Address type) {
 
 void Types::prepare() {
   for (size_t index = 0; index < std::size(core_types); ++index) {
-    core_types[index] = python::find_symbol(kCoreTypes[index].first);
+    core_types[index] = find_symbol(kCoreTypes[index].first);
   }
 }
 

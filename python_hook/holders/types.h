@@ -47,7 +47,7 @@ struct TypeFacts {
 // All zeros when new.
 class Types {
  public:
-  // Once, before any walk, as it takes the loader's lock.
+  // Before the GIL is taken, as it takes the loader's lock.
   static void prepare();
 
   // Valid until the next call.

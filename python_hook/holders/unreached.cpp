@@ -46,7 +46,7 @@ Unreached::Unreached(Forest& forest)
   for (const Address object : objects_.items()) {
     if (!forest_.budget.step()) return;
     if (!has_outside_reference(object)) continue;
-    flood(object, [](Entry& entry) {
+    mark_from(object, [](Entry& entry) {
       const bool is_new = entry.kept == 0;
       entry.kept = 1;
       return is_new;
@@ -67,7 +67,7 @@ bool Unreached::is_kept(Address address) const {
 }
 
 void Unreached::list_objects() {
-  python::CarefulReader memory;
+  python::CarefulReader memory(*interpreter.map);
   const Address first = find_generations(memory);
   if (first == 0) return;
   const Address end = first + kGenerations * kGenerationBytes;
@@ -103,7 +103,7 @@ bool Unreached::has_outside_reference(Address object) const {
 }
 
 template <class Mark>
-bool Unreached::flood(Address start, Mark mark) {
+bool Unreached::mark_from(Address start, Mark mark) {
   const auto visit = [&](Address object) {
     Entry* entry = find(object);
     return entry != nullptr && mark(*entry) && stack_.push(object);
@@ -114,13 +114,13 @@ bool Unreached::flood(Address start, Mark mark) {
   return true;
 }
 
-// No flood leads into a later one's start. So, taken last to first, a start that is still unseen is
-// referred to only from its own flood, which puts it on a cycle.
+// No search reaches the start of a later search. So, taken last to first, a start that is still
+// unseen is referred to only by objects that it leads to, which puts it on a cycle.
 void Unreached::spread_through_garbage() {
   Array<Address> starts(forest_.budget);
   for (const Address object : objects_.items()) {
     if (!forest_.budget.step()) return;
-    const bool is_start = flood(object, [](Entry& entry) {
+    const bool is_start = mark_from(object, [](Entry& entry) {
       const bool is_new = entry.kept == 0 && entry.swept == 0;
       entry.swept = 1;
       return is_new;

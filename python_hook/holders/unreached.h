@@ -37,7 +37,7 @@ class Unreached {
   bool is_kept(Address address) const;
   // Calls `mark(entry)` on all that `start` leads to, and goes on from those for which it is true.
   template <class Mark>
-  bool flood(Address start, Mark mark);
+  bool mark_from(Address start, Mark mark);
 
   Forest& forest_;
   Shadow<Entry, 2 * kGranuleBytes> entries_;  // no tracked object is smaller

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "alloc/api/entry.h"
+#include "alloc/process/entry.h"
 
 namespace epochalloc::python {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "alloc/api/entry.h"
+#include "alloc/process/entry.h"
 
 namespace epochalloc::python {
 namespace {

@@ -8,13 +8,15 @@
 #include <cerrno>
 #include <cstring>
 
-#include "alloc/api/entry.h"
+#include "alloc/heap/heap.h"
 
 namespace epochalloc::python {
 
 // It remembers which pages were readable, so it is for one short walk. It changes errno.
 class CarefulReader {
  public:
+  explicit CarefulReader(const PageMap& map) : map_(map) {}
+
   bool can_read(Address start, size_t bytes) {
     if (start < kPageBytes || start >= Address{1} << kAddressBits) return false;
     for (Address page = round_down(start, kPageBytes); page < start + bytes; page += kPageBytes) {
@@ -38,7 +40,7 @@ class CarefulReader {
     Address& known = known_[page / kPageBytes % std::size(known_)];
     if (known == page) return true;
     // A program may protect a page that lies wholly within one of its blocks, but no other.
-    const Tag tag = process::tables.map.tag(page);
+    const Tag tag = map_.tag(page);
     if (tag.kind() == Tag::Kind::kSlab && class_of_bin(tag.bin()).bytes < kPageBytes) return true;
     // The kernel fetches the signal set before it rejects the operation, and so changes nothing.
     constexpr int kNoOperation = -1;
@@ -48,6 +50,7 @@ class CarefulReader {
     return true;
   }
 
+  const PageMap& map_;
   Address known_[16] = {};
 };
 

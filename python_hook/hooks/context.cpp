@@ -4,9 +4,10 @@
 // context gives it a new one, so all that this reaches stays alive for the length of the look-up.
 #include <bit>
 
-#include "alloc/api/attribution.h"
-#include "alloc/api/context_api.h"
 #include "alloc/base/keep_errno.h"
+#include "alloc/process/attribution.h"
+#include "alloc/process/context_api.h"
+#include "alloc/process/entry.h"
 #include "python_hook/hooks/careful_reader.h"
 
 namespace epochalloc::python {
@@ -67,7 +68,7 @@ class Lookup {
     return 0;
   }
 
-  CarefulReader memory_;
+  CarefulReader memory_{process::tables.map};
 };
 
 uint64_t read_mark() {
@@ -86,7 +87,7 @@ int epochalloc_private_follow_marks(const epochalloc_private_marks* marks,
   if (marks == nullptr) return 0;
   const KeepErrno keep;
   layout = *marks;
-  CarefulReader memory;
+  CarefulReader memory(process::tables.map);
   for (thread_context = 0; thread_context < kSearchedThreadBytes; thread_context += kWord) {
     const Address found = memory.read(address_of(layout.this_thread()), thread_context);
     if (found != address_of(layout.context) || read_mark() != expected) continue;

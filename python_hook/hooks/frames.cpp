@@ -7,7 +7,9 @@
 
 #include <dlfcn.h>
 
-#include "alloc/api/observer.h"
+#include "alloc/process/entry.h"
+#include "alloc/process/holders.h"
+#include "alloc/process/observer.h"
 #include "python_hook/hooks/careful_reader.h"
 #include "python_hook/hooks/frame_layout.h"
 #include "python_hook/hooks/line_table.h"
@@ -17,14 +19,14 @@
 namespace epochalloc::python {
 namespace {
 
-using profile::CallStack;
+using records::CallStack;
 
 // Far beyond the default recursion limit; it only ends a chain that is not sound.
 constexpr int kMostSteps = 1 << 16;
 // So many of the innermost frames are searched for an import, and for a site's callers.
 constexpr int kNearSteps = 64;
 // However deep the libraries' calls go, there stays room for the site and its callers.
-constexpr size_t kMostInnerFrames = profile::kMostFrames - 4;
+constexpr size_t kMostInnerFrames = records::kMostFrames - 4;
 constexpr size_t kLongestString = 4096;
 constexpr size_t kLongestLineTable = 256 * kKiB;
 
@@ -49,10 +51,10 @@ class Walk {
     }
     const Address site = find_site(innermost, detect_imports);
     if (stack_.importing) return;
-    add_frames(innermost, site, site != 0 ? kMostInnerFrames : profile::kMostFrames);
+    add_frames(innermost, site, site != 0 ? kMostInnerFrames : records::kMostFrames);
     if (site == 0) return;
     stack_.site = stack_.depth;
-    add_frames(site, 0, profile::kMostFrames);
+    add_frames(site, 0, records::kMostFrames);
     if (stack_.site == stack_.depth) stack_.site = 0;
   }
 
@@ -163,7 +165,7 @@ class Walk {
 
   CallStack& stack_;
   const FrameLayout& layout_ = *interpreter.layout;
-  CarefulReader memory_;
+  CarefulReader memory_{process::tables.map};
   char* scratch_ = stack_.scratch;
   Address last_wide_ = 0;  // neighbouring frames often share a file
   std::string_view last_encoded_;
@@ -185,8 +187,10 @@ void register_frame_reader(const CPython& python) {
   static constinit std::atomic<bool> tried{false};
   const FrameLayout* layout =
       std::ranges::find(kFrameLayouts, python.minor_version(), &FrameLayout::minor_version);
-  if (layout == std::end(kFrameLayouts) || python.is_free_threaded() || tried.exchange(true))
-    return;
+  if (tried.exchange(true)) return;
+  process::holders::refuse(python.is_free_threaded() ? records::WalkObstacle::kFreeThreaded
+                                                     : records::WalkObstacle::kUnknownBuild);
+  if (layout == std::end(kFrameLayouts) || python.is_free_threaded()) return;
 
   const Address this_thread = find_symbol("PyGILState_GetThisThreadState");
   interpreter = {layout, reinterpret_cast<Address (*)()>(this_thread), find_symbol("PyCode_Type"),
@@ -197,7 +201,9 @@ void register_frame_reader(const CPython& python) {
   }
   if (python.is_initialized()) keep_loaded(this_thread);
   process::set_frame_reader(
-      [](CallStack& stack, bool detect_imports) { Walk(stack).run(detect_imports); });
+      [](CallStack& stack, bool detect_imports) { Walk(stack).run(detect_imports); }, this_thread);
+  process::holders::offer(
+      [](std::string_view file) { return origin_of(file) >= Origin::kGenerated; });
 }
 
 }  // namespace epochalloc::python

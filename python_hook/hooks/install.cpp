@@ -1,7 +1,6 @@
 #include "python_hook/hooks/install.h"
 
-#include "alloc/api/entry.h"
-#include "python_hook/holders/walk.h"
+#include "alloc/process/entry.h"
 #include "python_hook/hooks/arena_hook.h"
 #include "python_hook/hooks/block_hooks.h"
 #include "python_hook/hooks/frames.h"
@@ -95,7 +94,6 @@ const char* why_off(epochalloc_python_hook hook) {
 void install(const CPython& python, epochalloc_python_hook hook) {
   // Tensors and mallocs have Python callers too, even if this hook has to stay off.
   register_frame_reader(python);
-  holders::register_walker(python);
   if (obstacle(python, hook) != nullptr) return;
   switch (hook) {
     case EPOCHALLOC_PYTHON_OBJECTS:

@@ -1,8 +1,8 @@
 // Sets the hooks before main(), so that a preloaded interpreter is on the heap from its first
 // object. CPython replaces them as it starts if the user chose an allocator, with PYTHONMALLOC or
 // -X dev.
-#include "alloc/api/entry.h"
-#include "alloc/api/observer.h"
+#include "alloc/process/entry.h"
+#include "alloc/process/observer.h"
 #include "python_hook/hooks/arena_hook.h"
 #include "python_hook/hooks/install.h"
 

@@ -3,9 +3,9 @@
 #include <epochalloc/python.h>
 #include <pthread.h>
 
-#include "alloc/api/private_api.h"
 #include "alloc/base/relaxed.h"
 #include "alloc/os/clocks.h"
+#include "alloc/process/private_api.h"
 #include "python_hook/pacer/collector.h"
 #include "python_hook/pacer/pacing_rule.h"
 #include "python_hook/pacer/shared_pages.h"

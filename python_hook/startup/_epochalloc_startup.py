@@ -53,6 +53,8 @@ _SGLANG_PATCHES = {
 
 _watched: "dict[str, tuple[str, str]]" = {}
 _being_found: "set[str]" = set()  # the import lock guards it
+_noted_path: "list[str]" = []
+_native: "Any" = None
 threads_forking_workers: "set[int]" = set()
 
 
@@ -67,9 +69,7 @@ def setting() -> "bool | None":
 def start() -> None:
     wanted = setting()
     if wanted:
-        from epochalloc.integrations import enable
-
-        enable()
+        _plug_in("integrations").enable()
     elif "libepochalloc" in os.environ.get("LD_PRELOAD", ""):
         _start_pacer()
         if wanted is None:
@@ -85,9 +85,43 @@ def _start_pacer() -> None:
     folders = package and package.submodule_search_locations
     if spec := folders and PathFinder.find_spec(f"{_PACKAGE}._native", folders):
         try:
-            _imp.create_dynamic(spec).start_pacer()
+            note_packages(native := _imp.create_dynamic(spec))
+            native.start_pacer()
         except (ImportError, AttributeError) as error:  # another release is first on the path
             _warn(f"the pacer is off: {error}")
+
+
+def note_packages(native: "Any") -> None:
+    """Tells the sampler of packages outside site-packages, as `pip install --target` leaves them."""
+    global _native
+    _native = native
+    new_entries = [entry for entry in sys.path if entry not in _noted_path]
+    _noted_path[:] = sys.path
+    for entry in new_entries:
+        try:
+            folder = os.path.abspath(entry)
+            is_usual = "-packages" in folder or "/python3." in folder
+            names = [] if is_usual else os.listdir(folder)
+            script_folder = os.path.dirname(os.path.abspath(sys.argv[0])) if sys.argv else ""
+            is_shared = folder in (os.getcwd(), script_folder)
+        except (OSError, TypeError, ValueError):
+            continue
+        installed = {
+            name.partition("-")[0].lower() for name in names if name.endswith(".dist-info")
+        }
+        # Where the application lies among its packages, only their names tell them apart.
+        for name in names if installed else ():
+            if not name.endswith(("-info", ".libs")) and (
+                name.lower() in installed or not is_shared
+            ):
+                is_folder = "." not in name
+                native.add_package(os.fsencode(f"{folder}/{name}{'/' * is_folder}"))
+
+
+def _plug_in(name: str) -> "Any":
+    """The package imports this module, and this module knows the package's only by their names."""
+    __import__(f"{_PACKAGE}.{name}")
+    return sys.modules[f"{_PACKAGE}.{name}"]
 
 
 def _warn(text: str) -> None:
@@ -135,7 +169,7 @@ def _patch(name: str, module: "ModuleType") -> None:
     if name == _PACKAGE:
         return watch(_LABEL_PATCHES)
     try:
-        from epochalloc.integrations._patching import apply
+        apply = _plug_in("integrations._patching").apply
     except ImportError as error:
         _warn(f"{name} is left as it is: {error}")
     else:
@@ -150,6 +184,8 @@ class _Finder:
     def find_spec(
         name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
+        if _native is not None and sys.path != _noted_path:
+            note_packages(_native)
         if (name not in _watched and name != _PACKAGE) or name in _being_found:
             return None
         _being_found.add(name)

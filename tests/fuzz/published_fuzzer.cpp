@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "alloc/profile/json.h"
+#include "alloc/diagnosis/json.h"
 #include "tests/fuzz/input.h"
 
 namespace epochalloc::test {
 namespace {
 
-using namespace profile;
+using namespace records;
 
 // A history in which one of the four figures climbs, or none does.
 void fill_history(Snapshot& snapshot, Input& input) {

@@ -18,8 +18,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["epochalloc"]):
-    from epochalloc._observe import UnreadableError, page, pprof, recording
-    from epochalloc._observe.workers import MEMFD_LINK, read_snapshot_file
+    from epochalloc._reader import UnreadableError, page, pprof, recording
+    from epochalloc._reader.workers import MEMFD_LINK, read_snapshot_file
     from epochalloc.cli import _target
 
 from tests.python_hook.diagnosis.running import running

@@ -6,7 +6,7 @@
 #include <climits>
 #include <cstring>
 
-#include "alloc/api/entry.h"
+#include "alloc/process/entry.h"
 #include "torch_hook/takeover/elf_object.h"
 #include "torch_hook/takeover/replacements.h"
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "alloc/api/entry.h"
+#include "alloc/process/entry.h"
 
 namespace epochalloc::takeover {
 namespace {

@@ -17,7 +17,7 @@ extern "C" {
 
 /* Process */
 
-/* The release, such as "0.1.0". */
+/* The release, such as "0.2.0". */
 EPOCHALLOC_API const char* epochalloc_version(void) EPOCHALLOC_NOEXCEPT;
 
 /* 0 under EPOCHALLOC_DISABLE=1, when every allocation goes to the system's malloc. */

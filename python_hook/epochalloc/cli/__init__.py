@@ -12,15 +12,16 @@ import sys
 
 from epochalloc import __version__
 from epochalloc._printable import printable
+from epochalloc._reader import UnreadableError
 
 SUBCOMMANDS = {
     "run": "run a command with epochalloc preloaded",
     "path": "print the library's path, for LD_PRELOAD",
     "doctor": "allocate through each hook, and say why any is off",
     "stats": "show a worker's ledger",
-    "diagnose": "say whether a worker's memory is growing, and where",
+    "diagnose": "say whether a service's memory is growing, and where",
     "top": "watch all of your workers",
-    "record": "write a worker's ledger and diagnosis to a file as it runs",
+    "record": "write a service's memory and diagnosis to a file as it runs",
     "report": "turn a recording or a snapshot into one HTML page",
     "metrics": "give Prometheus the figures of all of your workers",
 }
@@ -45,6 +46,8 @@ def main(arguments: list[str] | None = None) -> int:
             sys.stdout.flush()
     except CommandError as error:
         return _fail(error)
+    except UnreadableError as error:
+        return _fail(CommandError(str(error)))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:

@@ -5,9 +5,14 @@ import os
 from epochalloc import _native
 from epochalloc.cli._library import preload_path
 
-# Without a bound, UCX keeps a record of every munmap and madvise, in memory of its own.
-UCX_BOUND_NAME = "UCX_RCACHE_MAX_UNRELEASED"
-UCX_BOUND = "1024"
+# What `run` sets for libraries that keep memory of their own, unless the user has. Each costs under
+# 10% of the time: see docs/serving.md. With no delay at all, a polars query took a fifth longer.
+FOR_LIBRARIES = {
+    "ucx": ("UCX_RCACHE_MAX_UNRELEASED", "1024"),
+    "pyarrow": ("ARROW_DEFAULT_MEMORY_POOL", "system"),
+    "polars": ("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0"),
+    "DuckDB": ("DUCKDB_JE_MALLOC_CONF", "dirty_decay_ms:0"),
+}
 
 
 def preloaded_environment() -> dict[str, str]:
@@ -21,10 +26,8 @@ def preloaded_environment() -> dict[str, str]:
     environment["LD_PRELOAD"] = ":".join(
         [ours, *(lib for lib in existing if lib not in ("", ours))]
     )
-    environment[UCX_BOUND_NAME] = environment.get(UCX_BOUND_NAME) or UCX_BOUND
-    for _, _, variable, value in _native.libraries():
-        if variable and value:
-            environment.setdefault(variable, value)
+    for variable, value in FOR_LIBRARIES.values():
+        environment[variable] = environment.get(variable) or value
     return environment
 
 

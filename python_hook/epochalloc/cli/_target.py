@@ -6,14 +6,13 @@ import math
 import os
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from epochalloc._observe import UnreadableError, recording
-from epochalloc._observe.snapshot import Snapshot
-from epochalloc._observe.workers import Worker, read_snapshot_file
 from epochalloc._printable import printable
+from epochalloc._reader import recording
+from epochalloc._reader.family import Family, Member, family_of
+from epochalloc._reader.workers import Worker, read_snapshot_file
 from epochalloc.cli import CommandError
 
 JSON_VERSION = 1
@@ -36,14 +35,6 @@ def seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
-@contextlib.contextmanager
-def reading() -> Iterator[None]:
-    try:
-        yield
-    except UnreadableError as error:
-        raise CommandError(str(error)) from None
-
-
 def file_of(path: str) -> str:
     """A directory stands for its newest snapshot."""
     if not os.path.isdir(path):
@@ -60,29 +51,48 @@ def file_of(path: str) -> str:
     return str(newest)
 
 
-def read_target(target: str) -> tuple[Snapshot, Worker | None]:
-    with reading():
-        if target.strip().isdecimal():
-            worker = Worker(int(target))
-            return worker.snapshot(), worker
-        target = file_of(target)
-        if os.path.isfile(target) and recording.is_recording(target):
-            raise CommandError(f"{target} is a recording: open it with `epochalloc report`")
-        return read_snapshot_file(target), None
+def read_family(target: str, alone: bool = False) -> Family:
+    """It has at least one snapshot. With `alone`, it is that of the process itself."""
+    if target.strip().isdecimal():
+        family = family_of(int(target))
+        family = Family(family[:1]) if alone else family
+        if not family.snapshots:
+            Worker(int(target)).snapshot()  # says why there is none, unless it has just appeared
+            return read_family(target, alone)
+        return family
+    target = file_of(target)
+    if os.path.isfile(target) and recording.is_recording(target):
+        raise CommandError(f"{target} is a recording: open it with `epochalloc report`")
+    snapshot = read_snapshot_file(target)
+    stats, rss_bytes = snapshot.stats, snapshot.history[-1].kernel_bytes
+    figures = rss_bytes, stats.private_bytes, stats.proportional_bytes
+    return Family([Member(snapshot.pid, 0, snapshot.program, snapshot, False, *figures)])
 
 
-def heading(snapshot: Snapshot, worker: Worker | None) -> str:
-    if worker is None:
-        when = time.strftime("%F %T %Z", time.localtime(snapshot.unix_seconds))
-        return printable(f"{snapshot.program}, process {snapshot.pid}, as it was at {when}")
-    age = max(time.time() - snapshot.unix_seconds, 0)
-    return printable(f"{snapshot.program}, process {worker.pid}, as it was {age:.1f} s ago")
+def heading(family: Family) -> str:
+    head, taken = family[0], max(each.unix_seconds for each in family.snapshots)
+    below = f" and {len(family) - 1} below it" if len(family) > 1 else ""
+    if family.snapshots[0].running_pid:
+        when = f"{max(time.time() - taken, 0):.1f} s ago"
+    else:
+        when = time.strftime("at %F %T %Z", time.localtime(taken))
+    return printable(f"This is {head.program}, process {head.pid}{below}, as recorded {when}.")
 
 
-def json_heading(snapshot: Snapshot, worker: Worker | None) -> dict[str, Any]:
+def json_heading(family: Family) -> dict[str, Any]:
+    fields = "pid", "program", "private_bytes", "proportional_bytes"
     return {
         "version": JSON_VERSION,
-        "pid": worker.pid if worker else snapshot.pid,
-        "program": snapshot.program,
-        "unix_seconds": snapshot.unix_seconds,
+        "pid": family[0].pid,
+        "program": family[0].program,
+        "unix_seconds": max(each.unix_seconds for each in family.snapshots),
+        "processes": [{name: getattr(member, name) for name in fields} for member in family],
     }
+
+
+def lost_preloads(members: list[Member]) -> list[str]:
+    return [
+        f"Process {member.pid} has lost its hooks, as it was started without its parent's LD_PRELOAD."
+        for member in members
+        if member.has_lost_preload
+    ]

@@ -12,12 +12,7 @@ import tracemalloc
 
 from epochalloc import __version__, _native, stats
 from epochalloc._printable import printable
-from epochalloc.cli._environment import (
-    UCX_BOUND,
-    UCX_BOUND_NAME,
-    callers_environment,
-    preloaded_environment,
-)
+from epochalloc.cli._environment import FOR_LIBRARIES, callers_environment, preloaded_environment
 from epochalloc.cli._library import preload_path
 
 PROBE_TIMEOUT_SECONDS = 300
@@ -34,12 +29,12 @@ def execute(options: argparse.Namespace) -> int:
     print(printable(preload_path()))
     rows = [
         *_show("Settings", _check_settings()),
-        *_show("Host", [_describe_limit(), _describe_ucx()]),
-        *_show("Libraries that keep memory of their own", _describe_libraries()),
+        *_show("Host", [_describe_limit()]),
+        *_show("Libraries that keep memory of their own", [*map(_describe_library, FOR_LIBRARIES)]),
         *_show("Under `epochalloc run`", _probe("preloaded", preloaded_environment())),
         *_show("After `epochalloc.install()`", _probe("late", callers_environment())),
     ]
-    failures = sum(state not in ("ok", "absent", "manual") for _, state, _ in rows)
+    failures = sum(state not in ("ok", "absent") for _, state, _ in rows)
     print(f"\n{failures} of {len(rows)} checks failed." if failures else "\nAll is well.")
     return 1 if failures else 0
 
@@ -73,23 +68,13 @@ def _describe_limit() -> Row:
     return "memory_limit", "absent", "no cgroup limit or EPOCHALLOC_LIMIT applies"
 
 
-def _describe_ucx() -> Row:
+def _describe_library(name: str) -> Row:
+    variable, value = FOR_LIBRARIES[name]
     if not _native.enabled():
-        return "ucx", "absent", "EPOCHALLOC_DISABLE is set, so `epochalloc run` sets nothing"
-    if value := os.environ.get(UCX_BOUND_NAME):
-        return "ucx", "ok", f"`epochalloc run` keeps your {UCX_BOUND_NAME}={value}"
-    return "ucx", "ok", f"`epochalloc run` sets {UCX_BOUND_NAME}={UCX_BOUND}, to bound UCX's queue"
-
-
-def _describe_libraries() -> list[Row]:
-    def describe(cure: str, variable: str | None, value: str | None) -> tuple[str, str]:
-        if variable is None or not _native.enabled():
-            return "manual", cure
-        if variable in os.environ:
-            return "ok", f"`epochalloc run` keeps your {variable}={os.environ[variable]}"
-        return "ok", f"`epochalloc run` sets {variable}={value}"
-
-    return [(row[0], *describe(*row[1:])) for row in _native.libraries()]
+        return name, "absent", "EPOCHALLOC_DISABLE is set, so `epochalloc run` sets nothing"
+    if os.environ.get(variable):
+        return name, "ok", f"`epochalloc run` keeps your {variable}={os.environ[variable]}"
+    return name, "ok", f"`epochalloc run` sets {variable}={value}"
 
 
 def _probe(mode: str, environment: dict[str, str]) -> list[Row]:

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from epochalloc._observe.family import Member, families
+from epochalloc._diagnosis import Diagnosis
 from epochalloc._printable import printable
+from epochalloc._reader.family import Member, families
 from epochalloc.cli import CommandError
 
 if TYPE_CHECKING:
@@ -74,11 +75,12 @@ class _AllWorkers:
         self._per_process = per_process
 
     def collect(self) -> Iterator["Metric"]:
-        from epochalloc._observe import metrics
+        from epochalloc._reader import metrics
 
         everyone: dict[tuple[str, ...], list[Member]] = {}
+        found = families()
         # By PID, so that the same programs keep their series from one scrape to the next.
-        for member in sorted(member for family in families() for member in family):
+        for member in sorted(member for family in found for member in family):
             key: tuple[str, ...] = (_program_of(member),)
             if self._per_process:
                 key = (*key, str(member.pid))
@@ -94,10 +96,24 @@ class _AllWorkers:
         ledgers = {key: [member.stats for member in members] for key, members in groups.items()}
         yield from metrics.ledger_families(names, ledgers, counters=self._per_process)
         yield from metrics.footprint_families(names, everyone)
-        yield from metrics.diagnosis_families(names, groups)
+        # A parent that handles no messages has no verdict of its own, but its service has one.
+        parents = {f[0].pid for f in found if any(member.snapshot for member in f[1:])}
+        workers = {
+            key: [
+                each for each in group if each.stats.epochs_ended or each.running_pid not in parents
+            ]
+            for key, group in groups.items()
+        }
+        yield from metrics.diagnosis_families(names, workers)
+        keys = {member.pid: key for key, members in everyone.items() for member in members}
+        services: dict[tuple[str, ...], list[Diagnosis]] = {}
+        for family in (family for family in found if family.snapshots):
+            services.setdefault(keys[family[0].pid], []).append(family.diagnose("verdict"))
+        yield metrics.verdict_family("services", names, services)
 
 
 def _program_of(member: Member) -> str:
     """A name that lasts, as a series must. Ray names a worker after each task, even its first."""
     name = member.snapshot.settled_program if member.snapshot else member.program
+    name = member.program if name.startswith("python") else name
     return "ray::worker" if name.startswith("ray::") else printable(name)

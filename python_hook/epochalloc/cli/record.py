@@ -6,12 +6,11 @@ import signal
 import sys
 import time
 
-from epochalloc import _native
-from epochalloc._observe import UnreadableError
-from epochalloc._observe.recording import Footprint, Writer
-from epochalloc._observe.snapshot import Snapshot
-from epochalloc._observe.workers import Worker
 from epochalloc._printable import printable
+from epochalloc._reader.family import Family, family_of
+from epochalloc._reader.recording import Footprint, Writer
+from epochalloc._reader.snapshot import Point
+from epochalloc._reader.workers import EndedError, Worker
 from epochalloc.cli import _output, _target
 
 DIAGNOSIS_EVERY_SECONDS = 30
@@ -19,7 +18,7 @@ STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("pid", metavar="PID", type=int)
+    parser.add_argument("pid", metavar="PID", type=int, help="a process, and with it all below it")
     parser.add_argument("-o", "--output", metavar="FILE", required=True, help="a new file")
     parser.add_argument(
         "--interval", metavar="SECONDS", type=_target.seconds, default=1.0, help="default: 1"
@@ -29,69 +28,72 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    with _target.reading():
-        worker = Worker(options.pid)
-        first = worker.snapshot()
+    head, family = Worker(options.pid), family_of(options.pid)
     # Signals are taken only between readings, so that they never cut a line short.
     stops = {number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
     with _output.writing(options.output, replace=False) as file:
-        print(f"Recording process {worker.pid}. Ctrl-C stops.", file=sys.stderr, flush=True)
-        writer = Writer(file, worker.pid, first.program)
-        ending = _follow(worker, first, writer, stops, options)
-        writer.end(ending)
+        print(f"Recording process {head.pid}. Ctrl-C stops.", file=sys.stderr, flush=True)
+        writer = Writer(file, head.pid, head.program())
+        ending = _follow(head, family, writer, stops, options)
+        writer.write(end=ending)
     print(printable(f"Wrote {options.output}: {ending}."), file=sys.stderr)
     return 0
 
 
 def _follow(
-    worker: Worker,
-    snapshot: Snapshot,
+    head: Worker,
+    family: Family,
     writer: Writer,
     stops: set[signal.Signals],
     options: argparse.Namespace,
 ) -> str:
     """Returns why it stopped."""
-    for point in snapshot.history:
-        writer.add_point(point)
-    _diagnose(worker, snapshot, writer)
-    diagnosed, diagnosed_at = snapshot, time.monotonic()
-    deadline = diagnosed_at + options.duration
-    ending = "the duration was over"
-    while (left := deadline - time.monotonic()) > 0:
-        if _wait(stops, min(options.interval, left)):
-            ending = "the recording was stopped"
-            break
-        try:
-            # A process that has closed its descriptor, or called exec, may soon publish again.
-            snapshot = worker.published() or snapshot
-            kernel_bytes = worker.kernel_bytes()
-        except UnreadableError as error:
-            ending = str(error).partition(".\n")[0].replace("is not running", "ended")
-            break
-        last = snapshot.history[-1]
-        writer.add_point(
-            last._replace(
-                unix_seconds=round(time.time(), 3), kernel_bytes=kernel_bytes or last.kernel_bytes
-            )
-        )
-        overdue = time.monotonic() - diagnosed_at >= DIAGNOSIS_EVERY_SECONDS
-        has_walked = snapshot.walk.walks != diagnosed.walk.walks
-        if overdue or has_walked or snapshot.verdict != diagnosed.verdict:
-            _diagnose(worker, snapshot, writer)
-            diagnosed, diagnosed_at = snapshot, time.monotonic()
-    if snapshot is not diagnosed:
-        _diagnose(worker, snapshot, writer)
-    return ending
+    for point in family.snapshots[0].history if len(family) == len(family.snapshots) == 1 else ():
+        writer.write(point=point._asdict())
+    deadline = time.monotonic() + options.duration
+    written, due = None, 0.0
+    try:
+        while True:
+            writer.write(point=_point_of(family)._asdict())
+            if family.snapshots:
+                state = family.diagnose("verdict").verdict, sum(s.walks for s in family.snapshots)
+                if state != written or time.monotonic() >= due:
+                    _write_diagnosis(family, writer)
+                    written, due = state, time.monotonic() + DIAGNOSIS_EVERY_SECONDS
+            if (left := deadline - time.monotonic()) <= 0:
+                return "the duration was over"
+            if signal.sigtimedwait(stops, min(options.interval, left)):
+                return "the recording was stopped"
+            latest = family_of(head.pid)
+            head.published()
+            family = latest
+    except EndedError:
+        return f"process {head.pid} ended"
+    finally:
+        if family.snapshots:
+            _write_diagnosis(family, writer)
 
 
-def _diagnose(worker: Worker, snapshot: Snapshot, writer: Writer) -> None:
-    writer.add_diagnosis(snapshot.diagnosis())
-    if (footprint := Footprint(*_native.footprint_of(worker.pid))).proportional_bytes:
-        writer.add_footprint(footprint)
+def _point_of(family: Family) -> Point:
+    """Where processes share pages, each one's ledger counts in proportion to its share of them."""
+    epochs, ledger = 0, [0] * 4
+    for member in family:
+        if member.snapshot:
+            last = member.snapshot.history[-1]
+            share = min(member.proportional_bytes / max(member.rss_bytes, 1), 1)
+            epochs += last.epochs
+            ledger = [
+                total + int(share * part) for total, part in zip(ledger, last[2:6], strict=True)
+            ]
+    live, cached, fragmented, metadata = ledger
+    total = family.proportional_bytes
+    kernel = family[0].rss_bytes if len(family) == 1 else total
+    now = round(time.time(), 3)
+    return Point(now, epochs, live, cached, fragmented, metadata, kernel, total, len(family))
 
 
-def _wait(stops: set[signal.Signals], seconds: float) -> bool:
-    """True if one of the signals came."""
-    received = signal.sigtimedwait(stops, seconds)
-    return received is not None and received.si_signo in stops
+def _write_diagnosis(family: Family, writer: Writer) -> None:
+    writer.write(diagnosis=family.diagnose().as_dict() | {"text": ""})
+    private = sum(member.private_bytes for member in family)
+    writer.write(footprint=Footprint(private, family.proportional_bytes)._asdict())

@@ -2,8 +2,8 @@
 
 import argparse
 
-from epochalloc._observe import page, recording
 from epochalloc._printable import printable
+from epochalloc._reader import page, recording
 from epochalloc.cli import _output, _target
 
 
@@ -15,8 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    with _target.reading():
-        loaded = recording.load(file := _target.file_of(options.file))
+    loaded = recording.load(file := _target.file_of(options.file))
     output = options.output or f"{file}.html"
     _output.refuse_to_overwrite(file, output)
     text = page.render(loaded)

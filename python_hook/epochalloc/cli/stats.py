@@ -3,8 +3,7 @@
 import argparse
 import json
 
-from epochalloc import _native
-from epochalloc._text import size
+from epochalloc._printable import size
 from epochalloc.cli import _target
 
 
@@ -13,21 +12,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(options: argparse.Namespace) -> int:
-    snapshot, worker = _target.read_target(options.target)
-    stats = snapshot.stats
-    with _target.reading():
-        rss_bytes = worker.kernel_bytes() if worker else None
-    if rss_bytes is None:
-        rss_bytes = snapshot.history[-1].kernel_bytes
-    private, proportional = (
-        _native.footprint_of(worker.pid)
-        if worker
-        else (stats.private_bytes, stats.proportional_bytes)
-    )
+    family = _target.read_family(options.target, alone=True)
+    member, stats = family[0], family.snapshots[0].stats
+    rss_bytes, private, proportional = member[-3:]
     if options.json:
-        fields = _target.json_heading(snapshot, worker) | {"rss_bytes": rss_bytes}
-        footprint = {"private_bytes": private, "proportional_bytes": proportional}
-        print(json.dumps(fields | stats.as_dict() | footprint))
+        figures = {
+            "rss_bytes": rss_bytes,
+            "private_bytes": private,
+            "proportional_bytes": proportional,
+        }
+        print(json.dumps(_target.json_heading(family) | stats.as_dict() | figures))
         return 0
     rows = [
         ("live", stats.live_bytes, f"peak {size(stats.peak_live_bytes)}"),
@@ -37,13 +31,13 @@ def execute(options: argparse.Namespace) -> int:
         ("metadata", stats.metadata_bytes, ""),
         ("resident", stats.resident_bytes, f"peak {size(stats.peak_resident_bytes)}"),
         ("outside", stats.outside_bytes, "an estimate"),
-        ("RSS now" if worker else "RSS", rss_bytes, "anonymous and shared"),
+        ("RSS", rss_bytes, "anonymous and shared"),
         ("private", private, "mapped by no other process"),
         ("proportional", proportional, "with its share of the rest"),
         ("released", stats.purged_bytes, f"in {stats.purge_calls:,} calls"),
         ("collected", stats.collected_bytes, f"in {stats.collections:,} runs of the collector"),
     ]
-    print(_target.heading(snapshot, worker))
+    print(_target.heading(family))
     for name, amount, remark in rows:
         print(f"  {name:<12}{size(amount):>11}  {remark}".rstrip())
     print(f"  {'epochs':<12}{stats.epochs_ended:>11,}")

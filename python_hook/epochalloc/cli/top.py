@@ -9,17 +9,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from epochalloc._observe.family import Member, families
+from epochalloc._diagnosis import Diagnosis
 from epochalloc._printable import printable
+from epochalloc._reader.family import Family, Member, families
 from epochalloc.cli import _target
 
 STYLES = {"steady": "green", "leak": "bold red", "outside": "bold red", "unknown": "dim"}
 GROWING = ("leak", "filling", "outside", "copied")
-LOSSES = {
-    "malloc": "has lost the malloc hook to another allocator",
-    "python": "has lost the hook for Python's objects",
-    "preload": "has lost its hooks: it was started without its parent's LD_PRELOAD",
-}
 MOST_NOTES = 3
 LINES_BESIDE_ROWS = 4 + MOST_NOTES  # the title, the headings, the total and the last line
 WIDE_COLUMNS = 120
@@ -54,14 +50,23 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _view(pid: int | None, width: int, most_rows: int | None) -> RenderableType:
-    with _target.reading():
-        found = families(pid)
+    found = families(pid)
     everyone = [member for family in found for member in family]
     if not everyone:
         return Text("No worker is publishing. Start one with `epochalloc run -- COMMAND`.")
     rows: list[dict[str, Text]] = []
+    notes: list[str] = []
     for family in found:
-        rows += map(_row, family)
+        for member in family:
+            # The head's verdict is that of its whole family.
+            judged = family if member is family[0] else Family([member])
+            diagnosis = judged.diagnose("verdict") if judged.snapshots else None
+            rows.append(_row(member, diagnosis))
+            notes += [
+                f"Process {member.pid}: {finding.summary}"
+                for finding in (diagnosis.findings if diagnosis else ())
+                if finding.code == "hook" and member.pid in finding.pids
+            ]
         if len(family) > 1 and len(found) > 1:
             rows.append(_total_row("Family", family))
 
@@ -79,15 +84,13 @@ def _view(pid: int | None, width: int, most_rows: int | None) -> RenderableType:
     title = f"epochalloc: {len(everyone)} process{'es' * (len(everyone) != 1)}"
     if len(rows[:most_rows]) < len(rows):
         title += ", the smaller ones only in the total"
-    notes = [
-        Text(f"Process {member.pid} {LOSSES[hook]}.", "yellow")
-        for member in everyone
-        for hook in member.lost_hooks
-    ]
-    return Group(Text(title), table, *notes[: most_rows and MOST_NOTES])
+    notes += _target.lost_preloads(everyone)
+    return Group(
+        Text(title), table, *(Text(note, "yellow") for note in notes[: most_rows and MOST_NOTES])
+    )
 
 
-def _row(member: Member) -> dict[str, Text]:
+def _row(member: Member, diagnosis: Diagnosis | None) -> dict[str, Text]:
     cells = {
         "PID": str(member.pid),
         "Program": "  " * member.depth + printable(member.program),
@@ -95,20 +98,20 @@ def _row(member: Member) -> dict[str, Text]:
         "Private": _short(member.private_bytes),
         "RSS": _short(member.rss_bytes),
     }
-    verdict = "-"
+    verdict = diagnosis.verdict if diagnosis else "-"
+    if diagnosis and verdict in GROWING:
+        cells["Per min"] = f"+{_short(max(diagnosis.growth_bytes_per_minute, 0))}"
     if snapshot := member.snapshot:
-        stats, verdict = snapshot.stats, snapshot.verdict
-        rate = snapshot.growth_bytes_per_minute if verdict in GROWING else 0
+        stats = snapshot.stats
         cells |= {
             "Live": _short(stats.live_bytes),
             "Cached": _short(stats.cached_bytes),
             "Fragm.": _short(stats.fragmented_bytes),
             "Outside": _short(stats.outside_bytes),
-            "Per min": f"+{_short(rate)}" if rate else "",
             "Epochs": f"{stats.epochs_ended:,}",
             "Seen": f"{max(time.time() - snapshot.unix_seconds, 0):.0f} s ago",
         }
-    style = STYLES.get(verdict, "yellow" if snapshot else "dim")
+    style = STYLES.get(verdict, "yellow" if diagnosis else "dim")
     return {name: Text(cell) for name, cell in cells.items()} | {"Verdict": Text(verdict, style)}
 
 

@@ -1,8 +1,8 @@
 // What the entry path calls outside the heap: the background thread, the profiler and the host.
-#include "alloc/api/background.h"
-#include "alloc/api/host.h"
-#include "alloc/api/observer.h"
-#include "alloc/api/system_malloc.h"
+#include "alloc/process/background.h"
+#include "alloc/process/host.h"
+#include "alloc/process/observer.h"
+#include "alloc/process/system_malloc.h"
 #include "tests/alloc/support/test_heap.h"
 
 namespace epochalloc::process {

@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "alloc/api/runtime.h"
+#include "alloc/process/runtime.h"
 #include "tests/alloc/support/blocks.h"
 #include "tests/alloc/support/fake_os.h"
 

@@ -11,7 +11,7 @@ import resource
 from pathlib import Path
 
 import epochalloc
-from epochalloc._observe.workers import read_snapshot_file
+from epochalloc._reader.workers import read_snapshot_file
 
 _READ_ONLY, _REMOUNT = 1, 32
 VOLUME = Path(os.environ["EPOCHALLOC_SNAPSHOT_DIR"]).parent

@@ -9,10 +9,10 @@ import signal
 import subprocess
 
 import pytest
+from epochalloc._text import size
 from google.protobuf import empty_pb2, unknown_fields
 
-from epochalloc._observe import workers
-from epochalloc._text import size
+from epochalloc._reader import workers
 from epochalloc.cli import top
 from tests.python_hook.diagnosis.running import HOSTILE, command, refusal, running
 from tests.support.child import wait_until

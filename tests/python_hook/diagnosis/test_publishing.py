@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from epochalloc._observe.workers import MEMFD_LINK, Worker
+from epochalloc._reader.workers import MEMFD_LINK, Worker
 from tests.python_hook.diagnosis import workers
 from tests.python_hook.diagnosis.running import command, refusal, running
 from tests.support.child import wait_until

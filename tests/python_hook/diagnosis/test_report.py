@@ -11,7 +11,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from epochalloc._observe import UnreadableError, page, recording
+from epochalloc._reader import UnreadableError, page, recording
 from tests.python_hook.diagnosis.running import command, refusal, running
 from tests.support.child import wait_until
 from tests.support.processes import COMMAND, environment

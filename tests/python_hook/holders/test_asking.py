@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from epochalloc._observe.workers import Worker, read_snapshot_file
+from epochalloc._reader.workers import Worker, read_snapshot_file
 from tests.python_hook.diagnosis.running import command, refusal, running
 from tests.support.child import wait_until
 from tests.support.processes import Mode, run_python

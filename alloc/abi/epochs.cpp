@@ -1,0 +1,74 @@
+// The C interface's epochs.
+#include <epochalloc/epochalloc.h>
+
+#include <bit>
+
+#include "alloc/process/attribution.h"
+#include "alloc/process/background.h"
+#include "alloc/process/context_api.h"
+#include "alloc/process/host.h"
+#include "alloc/process/observer.h"
+#include "alloc/process/private_api.h"
+#include "alloc/process/runtime.h"
+#include "alloc/record/labels.h"
+
+using namespace epochalloc;
+using namespace epochalloc::process;
+using records::Labels;
+using records::labels;
+
+namespace {
+
+epochalloc_epoch begin_epoch(epochalloc_label label, uint64_t flags) {
+  const OwnHeap own(Need::kEpoch);
+  if (own.get() == nullptr) return {};
+  const auto id = static_cast<LabelId>(std::min<epochalloc_label>(label, Labels::kOverflow));
+  return std::bit_cast<epochalloc_epoch>(own.get()->epochs.begin(id, flags));
+}
+
+}  // namespace
+
+epochalloc_label epochalloc_label_of(const char* text, size_t length) noexcept {
+  return text != nullptr ? labels.intern({text, length}) : 0;
+}
+
+const char* epochalloc_label_text(epochalloc_label label) noexcept {
+  return label <= Labels::kOverflow ? labels.text(static_cast<LabelId>(label)) : "";
+}
+
+epochalloc_epoch epochalloc_epoch_begin(epochalloc_label label) noexcept {
+  return begin_epoch(label, 0);
+}
+
+epochalloc_epoch epochalloc_private_epoch_begin_marked(epochalloc_label label,
+                                                       int shares_thread) noexcept {
+  return begin_epoch(label,
+                     OpenEpochs::kHasMark | (shares_thread != 0 ? OpenEpochs::kSharesThread : 0));
+}
+
+void epochalloc_epoch_end(epochalloc_epoch* epoch) noexcept {
+  if (epoch == nullptr || epoch->opaque[0] == 0) return;
+  const auto handle = std::bit_cast<OpenEpochs::Handle>(std::exchange(*epoch, {}));
+  OpenEpochs::end(handle);
+  labels.count_message(static_cast<LabelId>(handle.entry));
+  const OwnHeap own(Need::kEpoch);
+  if (own.get() != nullptr) {
+    own.get()->epochs_ended.add(1);
+    records::count_epoch(*own.get());
+  }
+  heap.scavenger().end_epoch(own.get());
+  if (host::follows_epochs.get()) host::after_epoch();
+  if (heap.scavenger().wants_waking()) background::start(nullptr);
+}
+
+void epochalloc_private_epoch_rename(epochalloc_epoch* epoch, epochalloc_label label) noexcept {
+  if (epoch->opaque[0] == 0) return;
+  const auto handle = std::bit_cast<OpenEpochs::Handle>(*epoch);
+  const OpenEpochs::Handle renamed = OpenEpochs::rename(handle, static_cast<LabelId>(label));
+  *epoch = std::bit_cast<epochalloc_epoch>(renamed);
+  relabel_samples(renamed);
+}
+
+void epochalloc_private_mark_renamed(uint64_t mark) noexcept { relabel_samples(mark); }
+
+epochalloc_label epochalloc_private_open_label() noexcept { return open_label(existing_heap()); }

@@ -1,0 +1,67 @@
+// Decides whether a figure in a history keeps rising. It looks only at the figure's floor, which is
+// its minimum from some moment until now, so that bursts and messages in flight do not count.
+#pragma once
+
+#include <optional>
+
+#include "alloc/format/snapshot.h"
+
+namespace epochalloc::diagnosis {
+
+using namespace records;
+using Figure = int64_t Point::*;
+
+// The latest part of a history, measured in epochs if there are enough, and otherwise in time.
+class Window {
+ public:
+  // The last three quarters: the first is taken for warming up. None if the history is too short.
+  static std::optional<Window> widest(std::span<const Point> history);
+  // The later half of this one, if that is still too long for a burst to fill.
+  std::optional<Window> narrower() const;
+
+  bool counts_epochs() const { return axis_ == &Point::epochs; }
+  // The first point that is at least `fraction` of the way through.
+  const Point& at(double fraction) const;
+  int64_t floor(Figure figure, double fraction) const;
+  // The rise of the floor, for each epoch or nanosecond.
+  double rate(Figure figure, double from, double to) const;
+  // The median over the points up to there.
+  int64_t typical(Figure figure, double fraction) const;
+  // The most live memory that was seen before the window.
+  int64_t earlier_peak_bytes() const;
+  std::span<const Point> points() const { return {&at(0), &history_.back() + 1}; }
+
+ private:
+  Window(std::span<const Point> history, uint64_t Point::*axis, uint64_t start)
+      : history_(history), axis_(axis), start_(start) {}
+
+  std::span<const Point> history_;
+  uint64_t Point::*axis_;
+  uint64_t start_;
+};
+
+// Growth is measured up to this fraction of a window. The rest shows whether the memory stayed.
+inline constexpr double kSettled = 0.8;
+
+struct Trend {
+  int64_t growth_bytes = 0;
+  uint64_t epochs = 0;
+  uint64_t duration_ns = 0;
+  bool persistent = false;  // it rose in every part of the window, the last included
+  bool steep = false;       // evenly too, and by a quarter or more
+  bool slowing = false;     // by less in each third, and in the last by half of the first's or less
+};
+
+Trend trend_of(const Window& window, Figure figure);
+
+// Live memory climbed through many readings, and then most of that went at once.
+struct Tooth {
+  int64_t low_bytes;
+  int64_t high_bytes;
+  Trend climb;
+};
+
+// The tallest in the window.
+std::optional<Tooth> find_tooth(const Window& window);
+
+}  // namespace epochalloc::diagnosis

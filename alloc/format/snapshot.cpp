@@ -1,0 +1,35 @@
+#include "alloc/format/snapshot.h"
+
+#include <bit>
+
+namespace epochalloc::records {
+namespace {
+
+uint64_t mix(uint64_t state, uint64_t word) {
+  return std::rotl((state ^ word) * 0x9e3779b97f4a7c15, 29);
+}
+
+}  // namespace
+
+uint64_t hash_bytes(const void* data, size_t size, uint64_t seed) {
+  const auto* bytes = static_cast<const char*>(data);
+  // Independent lanes keep the multiplier busy.
+  uint64_t lanes[4] = {mix(seed, size), 1, 2, 3};
+  const auto absorb = [&](size_t count) {
+    uint64_t words[4] = {};
+    std::memcpy(words, bytes, count);
+    for (size_t lane = 0; lane < 4; ++lane) lanes[lane] = mix(lanes[lane], words[lane]);
+  };
+  for (; size >= sizeof lanes; bytes += sizeof lanes, size -= sizeof lanes) absorb(sizeof lanes);
+  if (size != 0) absorb(size);
+  return mix(mix(mix(mix(0, lanes[0]), lanes[1]), lanes[2]), lanes[3]);
+}
+
+void Slot::seal(uint64_t new_serial) {
+  std::memcpy(magic, kMagic.data(), sizeof magic);
+  version = kSnapshotVersion;
+  serial = new_serial;
+  checksum = hash_bytes(&snapshot, sizeof snapshot, serial);
+}
+
+}  // namespace epochalloc::records

@@ -1,0 +1,279 @@
+#include "alloc/heap/scavenger.h"
+
+#include <algorithm>
+
+namespace epochalloc {
+namespace {
+
+// Less than this is not worth a system call before it expires.
+constexpr size_t kSlackPages = pages_for(512 * kKiB);
+// The end of a message leaves this much in each pool, however little recent messages needed.
+constexpr size_t kLeastBudgetPages = pages_for(1 * kMiB);
+// Up to this much, a pool also keeps four times what was needed, and whatever is in repeated use.
+constexpr size_t kRoomyBudgetPages = pages_for(22 * kMiB);
+// Within a message, this much may wait for its end. It also bounds what one free has to release.
+constexpr size_t kBatchPages = pages_for(16 * kMiB);
+
+// Small programs never fault in this much, and so never gain a thread.
+constexpr size_t kPagesToWake = pages_for(4 * kMiB);
+// A program that only polls takes less than this from the pools in a tick.
+constexpr size_t kQuietPages = pages_for(128 * kKiB);
+
+// With more heaps than this, growth sweeps them, after each MiB taken and in a share of the time.
+constexpr size_t kMostUnsweptHeaps = 4;
+constexpr size_t kPagesPerSweep = pages_for(1 * kMiB);
+constexpr uint64_t kSweepParts = 16;
+constexpr uint64_t kSweepGapNs = 10 * kMillisecondNs;  // at most
+// With no budget at all, every thread's heap is flushed after a large message, and regularly.
+constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
+
+// Cached pages may add this much to the peak of used ones, and a 16th of that peak.
+constexpr size_t kPeakAllowancePages = pages_for(4 * kMiB);
+constexpr size_t kPeakAllowanceDivisor = 16;
+
+// The threads that hold pages share 4 MiB for their run caches.
+constexpr size_t run_cache_share(size_t threads) {
+  return std::max(pages_for(4 * kMiB) / std::max<size_t>(threads, 2), pages_for(64 * kKiB));
+}
+
+// Half a tick of the idle time is left for the timer to be late, and for the release itself.
+constexpr uint64_t tick_ns(uint64_t idle_ns) {
+  return std::max(idle_ns / (2 * kTicksToExpire + 1) * 2, kMillisecondNs);
+}
+
+}  // namespace
+
+void Scavenger::configure(const Settings& settings) {
+  fixed_pages_.set(settings.retain_bytes ? *settings.retain_bytes / kPageBytes : kUnbounded);
+  idle_ns_.set(settings.idle_ns.value_or(kDefaultIdleNs));
+  has_timer_.set(settings.idle_ns.has_value());
+}
+
+// The most that may be cached, whatever recent messages have taken.
+size_t Scavenger::most_pages() const {
+  const size_t budget_pages = at_rest() ? 0 : fixed_pages_.get();
+  return std::max(std::min(budget_pages, ceiling_pages_.get()), floor_pages());
+}
+
+// What may be cached however it has been used.
+size_t Scavenger::least_pages() const { return is_fixed() ? most_pages() : floor_pages(); }
+
+// A message with sparse blocks needed far fewer pages than it took, so its budget says nothing.
+size_t Scavenger::used_once_excess() const {
+  const size_t pages = pages_.total(&PagePool::used_once_pages);
+  if (pages <= kSlackPages) return 0;
+  const bool is_sparse = pages_.total(&PagePool::sees_sparse_blocks) != 0;
+  return std::min(pages, minus_or_zero(spare_pages(), is_sparse ? least_pages() : budget_pages()));
+}
+
+size_t Scavenger::budget_pages(size_t pool) const {
+  Needs all;
+  for (const Needs& needs : needs_[pool]) {
+    for (const size_t pages : {needs.largest.get(), needs.second.get()}) all.add(pages);
+  }
+  const size_t pages = all.second.get();
+  return std::max({pages + pages / 8, std::min(4 * pages, kRoomyBudgetPages), kLeastBudgetPages});
+}
+
+size_t Scavenger::budget_pages() const {
+  const size_t pages = budget_pages(kSmallPool) + budget_pages(kLargePool);
+  return std::clamp(pages, least_pages(), most_pages());
+}
+
+// Large pages go first, because they are the cheaper to release and to fault in again.
+size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
+  size_t released = 0;
+  for (const size_t index : {kLargePool, kSmallPool}) {
+    PagePool& pool = pages_.pool(index);
+    if (which == Cached::kUsedOnce && pool.used_once_pages() == 0) continue;
+    const size_t going = waits ? pool.pages_being_released() : 0;
+    released += pool.release(which, minus_or_zero(spare_pages() + going, keep_pages), waits);
+    // A region remembers which of its pages were freed recently, so it stays while that matters.
+    if (at_rest() && which == Cached::kAll) pool.unmap_unused_regions(false, waits);
+  }
+  return released;
+}
+
+// Releases up to `used_once_pages` of those, and then any that are over `keep_pages`.
+void Scavenger::release_excess(size_t used_once_pages, size_t keep_pages) {
+  pause([&] {
+    release(Cached::kUsedOnce, minus_or_zero(spare_pages(), used_once_pages));
+    // A budget that was set by hand is a promise.
+    release(Cached::kAll, keep_pages, is_fixed());
+  });
+}
+
+void Scavenger::age(size_t ticks) {
+  for (ticks = std::min(ticks, kTicksToExpire); ticks > 0; --ticks) {
+    for (const size_t index : {kLargePool, kSmallPool}) {
+      Needs& oldest = needs_[index][pages_.pool(index).advance_tick() % kTicksToExpire];
+      for (Relaxed<size_t>* pages : {&oldest.largest, &oldest.second}) pages->set(0);
+    }
+  }
+}
+
+void Scavenger::release_expired() {
+  const uint64_t now_ns = os_.now_ns();
+  const uint64_t due_ns = tick_due_ns();
+  if (now_ns < due_ns) return;
+  const uint64_t interval_ns = tick_ns(idle_ns_.get());
+  const size_t ticks = 1 + (now_ns - due_ns) / interval_ns;
+  tick_due_ns_.set(due_ns + ticks * interval_ns);
+  age(ticks);
+  release(Cached::kExpired, floor_pages());
+}
+
+void Scavenger::after_free() {
+  const size_t spare = spare_pages();
+  const size_t batch_pages = at_rest() || !has_timer_.get() ? 0 : kBatchPages;
+  if (spare > kSlackPages &&
+      (spare - kSlackPages > std::min(most_pages() + batch_pages, ceiling_pages_.get()) ||
+       used_once_excess() > kSlackPages + batch_pages)) [[unlikely]] {
+    release_excess(minus_or_zero(used_once_excess(), batch_pages / 2), most_pages());
+  }
+  for (PagePool& pool : pages_.pools()) {
+    if (pool.hoards_address_space()) pool.unmap_unused_regions(true);
+  }
+}
+
+void Scavenger::after_growth(ThreadHeap* own, size_t pages) {
+  grown_.set(true);
+  if (at_rest() && grown_pages_.add_shared(pages) >= kPagesToWake) wants_waking_.set(true);
+  if (threads_.count() > kMostUnsweptHeaps) sweep(own);
+  if (expires_inline()) release_expired();
+  keep_peak();
+}
+
+// Many threads can take on much between two ticks. So rather than grow further, the heap takes back
+// what they hold.
+void Scavenger::sweep(ThreadHeap* own) {
+  const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
+  if (taken_pages < taken_pages_at_sweep_.get() + kPagesPerSweep) return;
+  const uint64_t start_ns = os_.now_ns();
+  if (start_ns < next_sweep_ns_.get()) return;
+  taken_pages_at_sweep_.set(taken_pages);
+  run_cache_pages_.set(std::min(run_cache_pages(), run_cache_share(threads_.collect(own, false))));
+  next_sweep_ns_.set(start_ns + std::min(kSweepParts * (os_.now_ns() - start_ns), kSweepGapNs));
+}
+
+// Cached pages that could not serve a request would otherwise add to the peak.
+void Scavenger::keep_peak() {
+  const size_t used_pages = pages_.used_pages();
+  peak_used_pages_.raise_to(used_pages);
+  const size_t peak_pages = peak_used_pages_.get();
+  const size_t room_pages = minus_or_zero(peak_pages, used_pages) + kPeakAllowancePages +
+                            peak_pages / kPeakAllowanceDivisor;
+  const size_t keep = std::max(room_pages, least_pages());
+  if (spare_pages() > keep + kChunkPages) release_excess(spare_pages() - keep, keep);
+  peak_dirty_pages_.raise_to(pages_.dirty_pages());
+}
+
+void Scavenger::flush_own(ThreadHeap* own) {
+  if (own == nullptr || (!own->holds_pages.get() && own->inbox.empty())) return;
+  const HeapVisit visit(threads_, *own);
+  blocks_.flush(*own);
+}
+
+// A small message leaves its pages with its thread, for the next one. A large one hands them over.
+void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
+  const bool keeps_nothing = fixed_pages_.get() == 0;
+  size_t overflows = 0;
+  {
+    const HeapVisit visit(threads_, own);
+    if (own.overflows != 0 || (keeps_nothing && own.runs.pages() >= kRunCachePagesAtRest)) {
+      blocks_.flush(own, true);
+    }
+    overflows = std::exchange(own.overflows, 0);
+  }
+  if (!keeps_nothing || !own.holds_pages.get()) return;
+  // Taking its current slabs up again after a flush may be enough for one overflow.
+  const uint64_t now_ns = os_.now_ns();
+  if (overflows < 2 && now_ns < next_flush_ns_.get()) return;
+  flush_own(&own);
+  next_flush_ns_.set(now_ns + kFlushEveryNs);
+  threads_.collect(&own, false);
+}
+
+void Scavenger::end_epoch(ThreadHeap* own) {
+  if (own != nullptr) trim_at_epoch_end(*own);
+  if (expires_inline()) release_expired();
+  for (const size_t index : {kLargePool, kSmallPool}) {
+    PagePool& pool = pages_.pool(index);
+    needs_[index][pool.tick() % kTicksToExpire].add(pool.take_fall_from_peak());
+    if (is_fixed() || pool.spare_pages() <= kRoomyBudgetPages) continue;
+    const size_t keep_pages = std::max(budget_pages(index), kRoomyBudgetPages);
+    const size_t excess_pages = std::min(minus_or_zero(pool.spare_pages(), keep_pages),
+                                         minus_or_zero(spare_pages(), floor_pages()));
+    if (excess_pages > kSlackPages) pause([&] { pool.release(Cached::kAll, excess_pages, false); });
+  }
+  if (spare_pages() > most_pages() || used_once_excess() > 2 * kLeastBudgetPages) {
+    release_excess(used_once_excess(), most_pages());
+  }
+}
+
+// Twice, because flushing one heap may post blocks to another that has just been flushed.
+void Scavenger::gather(ThreadHeap* own) {
+  for (int round = 0; round < 2; ++round) {
+    flush_own(own);
+    threads_.collect(own);
+  }
+}
+
+size_t Scavenger::purge(ThreadHeap* own) {
+  size_t released = 0;
+  pause([&] {
+    gather(own);
+    for (PagePool& pool : pages_.pools()) pool.retry_refused();
+    released = release(Cached::kAll, floor_pages(), true);
+    for (PagePool& pool : pages_.pools()) pool.unmap_unused_regions(false);
+  });
+  return released * kPageBytes;
+}
+
+// The kernel refuses by what is mapped, and not by what is resident, so the rest of the cache
+// stays.
+void Scavenger::make_room(ThreadHeap* own) {
+  gather(own);
+  for (PagePool& pool : pages_.pools()) pause([&] { pool.unmap_unused_regions(true); });
+}
+
+void Scavenger::set_awake(bool awake) {
+  awake_.set(awake);
+  wants_waking_.set(false);
+  grown_pages_.set(0);
+  blocks_.set_watched(awake);
+  run_cache_pages_.set(awake ? run_cache_share(threads_.count()) : kRunCachePagesAtRest);
+}
+
+void Scavenger::wake() {
+  // The clock has stood still, so nothing that was freed at rest counts as recent.
+  age(kTicksToExpire);
+  tick_due_ns_.set(os_.now_ns() + tick_ns(idle_ns_.get()));
+  quiet_ticks_ = 0;
+  set_awake(true);
+}
+
+void Scavenger::stop_watching() {
+  set_awake(false);
+  wants_waking_.set(pages_.cached_pages() > kSlackPages);
+}
+
+void Scavenger::rest(ThreadHeap* own) {
+  set_awake(false);
+  purge(own);
+}
+
+bool Scavenger::tick() {
+  const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
+  const bool is_quiet =
+      taken_pages - std::exchange(taken_pages_at_tick_, taken_pages) < kQuietPages;
+  quiet_ticks_ = is_quiet ? quiet_ticks_ + 1 : 0;
+  if (quiet_ticks_ == kTicksToExpire) set_awake(false);
+  const size_t holders = threads_.collect(nullptr);
+  release_expired();
+  release(Cached::kAll, most_pages(), at_rest());
+  if (!at_rest()) run_cache_pages_.set(run_cache_share(holders));
+  return !at_rest();
+}
+
+}  // namespace epochalloc

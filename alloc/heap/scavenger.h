@@ -1,0 +1,137 @@
+// The release rule: which cached pages go back to the kernel, and when.
+//
+// When a message ends, free pages go back, except about as many as the second-largest message of
+// the idle time needed. Those go too once they have been free for that time, a quarter of a second.
+// Pages that were used only once in it also go whenever 16 MiB more than that have gathered.
+//
+// The cache also gives way rather than raise the heap's peak, and three things bound it from
+// outside: a fixed budget, the ceiling near a memory limit, and the floor for UCX.
+#pragma once
+
+#include "alloc/base/settings.h"
+#include "alloc/heap/thread_registry.h"
+
+namespace epochalloc {
+
+// The heap starts *at rest*: it keeps no cache, so it needs no timer. Once it has faulted in a few
+// MiB it asks to be woken. Whoever wakes it must then call tick() at tick_due_ns(), until that says
+// it is at rest again, unless the timer is turned off.
+//
+// Every method is called with no lock held, from outside any thread heap. `own` may be null.
+class Scavenger {
+ public:
+  constexpr Scavenger(Os& os, PageHeap& pages, SmallBlocks& blocks, ThreadRegistry& threads)
+      : os_(os), pages_(pages), blocks_(blocks), threads_(threads) {}
+
+  void configure(const Settings& settings);
+  // The most that may be cached, as a memory limit nears. It overrides all else.
+  void set_ceiling(size_t pages) { ceiling_pages_.set(std::min(pages, kUnbounded)); }
+  // What stays cached even when it expires or is purged, where releases do harm.
+  void set_floor(size_t pages) { floor_pages_.set(pages); }
+  void release_over_ceiling() { release(Cached::kAll, ceiling_pages_.get()); }
+  size_t floor_pages() const { return std::min(floor_pages_.get(), ceiling_pages_.get()); }
+
+  void after_free();
+  // After the heap has handed out this many clean pages, or fewer.
+  void after_growth(ThreadHeap* own, size_t pages);
+  // Whether after_growth() has been called since forget_growth().
+  bool has_grown() const { return grown_.get(); }
+  void forget_growth() { grown_.set(false); }
+  // Makes no system call, and takes no lock, if the message kept to the pages that its thread owns.
+  void end_epoch(ThreadHeap* own);
+
+  void flush_own(ThreadHeap* own);
+  // Releases all that it can, and returns the bytes.
+  size_t purge(ThreadHeap* own);
+  // For when address space is short: takes what threads hold, and unmaps all that is empty.
+  void make_room(ThreadHeap* own);
+
+  bool wants_waking() const { return wants_waking_.get(); }
+  bool at_rest() const { return !awake_.get(); }
+  void wake();
+  void decline_waking() { wants_waking_.set(false); }
+  // For when the ticks stop early. It takes no lock, and asks to be woken if anything is cached.
+  void stop_watching();
+  // The same, and purges.
+  void rest(ThreadHeap* own);
+  uint64_t tick_due_ns() const { return tick_due_ns_.get(); }
+  // False once demand has been absent for the idle time, and the heap is at rest.
+  bool tick();
+
+  // The most that one thread's run cache may hold.
+  size_t run_cache_pages() const { return run_cache_pages_.get(); }
+  // What stays cached between messages, however it has been used.
+  size_t budget_pages() const;
+  size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
+  uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }
+
+  // Times work that one of the program's calls does to give memory back.
+  template <class Work>
+  void pause(Work work) {
+    const uint64_t start_ns = os_.now_ns();
+    work();
+    longest_pause_ns_.raise_to(os_.now_ns() - start_ns);
+  }
+
+ private:
+  static constexpr size_t kUnbounded = SIZE_MAX / 4;
+  static constexpr size_t kRunCachePagesAtRest = pages_for(256 * kKiB);
+
+  // The pages that the two largest messages of one tick needed.
+  struct Needs {
+    Relaxed<size_t> largest, second;
+    void add(size_t pages) {
+      second.raise_to(std::min(pages, largest.get()));
+      largest.raise_to(pages);
+    }
+  };
+
+  bool is_fixed() const { return fixed_pages_.get() != kUnbounded; }
+  bool expires_inline() const { return !has_timer_.get() && !is_fixed() && !at_rest(); }
+  size_t spare_pages() const { return pages_.total(&PagePool::spare_pages); }
+  size_t least_pages() const;
+  size_t most_pages() const;
+  size_t budget_pages(size_t pool) const;
+  size_t used_once_excess() const;
+  size_t release(Cached which, size_t keep_pages, bool waits = false);
+  void release_excess(size_t used_once_pages, size_t keep_pages);
+  void age(size_t ticks);
+  void release_expired();
+  void gather(ThreadHeap* own);
+  void sweep(ThreadHeap* own);
+  void keep_peak();
+  void trim_at_epoch_end(ThreadHeap& own);
+  void set_awake(bool awake);
+
+  Os& os_;
+  PageHeap& pages_;
+  SmallBlocks& blocks_;
+  ThreadRegistry& threads_;
+
+  Relaxed<size_t> fixed_pages_{kUnbounded};
+  Relaxed<size_t> ceiling_pages_{kUnbounded};
+  Relaxed<size_t> floor_pages_;
+  Relaxed<uint64_t> idle_ns_{kDefaultIdleNs};
+  Relaxed<bool> has_timer_{true};  // while awake
+  Relaxed<size_t> run_cache_pages_{kRunCachePagesAtRest};
+
+  // Hints, which any thread may write.
+  Relaxed<bool> awake_;
+  Relaxed<bool> wants_waking_;
+  Relaxed<bool> grown_;
+  Relaxed<size_t> grown_pages_;  // since the heap last woke or came to rest
+  Needs needs_[kPoolCount][kTicksToExpire];
+  Relaxed<uint64_t> taken_pages_at_sweep_;
+  Relaxed<uint64_t> next_sweep_ns_;
+  Relaxed<uint64_t> next_flush_ns_;
+  Relaxed<uint64_t> tick_due_ns_;
+  Relaxed<size_t> peak_dirty_pages_;
+  Relaxed<size_t> peak_used_pages_;
+  Relaxed<uint64_t> longest_pause_ns_;
+
+  // Set by wake(), and then used by the one thread that ticks.
+  uint64_t taken_pages_at_tick_ = 0;
+  size_t quiet_ticks_ = 0;
+};
+
+}  // namespace epochalloc

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace epochalloc {
+
+// A file that is open for a moment. It is used through system calls, because
+// libc's wrappers are cancellation points, and hosts interpose them with code that allocates.
+class Descriptor {
+ public:
+  explicit Descriptor(long number) : number_(number) {}
+  Descriptor(const char* path, int flags)
+      : number_(syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0600)) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (is_open()) syscall(SYS_close, number_);
+  }
+
+  bool is_open() const { return number_ >= 0; }
+  long number() const { return number_; }
+
+ private:
+  long number_;
+};
+
+// Calls `visit(name)` for each entry of a directory but the hidden ones. It allocates nothing.
+template <class Visit>
+void for_each_entry(const char* path, Visit visit) {
+  const Descriptor directory(path, O_RDONLY | O_DIRECTORY);
+  alignas(dirent64) char buffer[1024];
+  for (long got = 0;
+       (got = syscall(SYS_getdents64, directory.number(), buffer, sizeof buffer)) > 0;) {
+    for (long offset = 0; offset < got;) {
+      const auto* entry = reinterpret_cast<const dirent64*>(buffer + offset);
+      offset += entry->d_reclen;
+      if (entry->d_name[0] != '.') visit(entry->d_name);
+    }
+  }
+}
+
+}  // namespace epochalloc

@@ -1,0 +1,55 @@
+// Ties sampling/ and record/ to the process's heap: what the slow paths, the background thread and
+// fork call.
+#pragma once
+
+#include <epochalloc/epochalloc.h>
+
+#include "alloc/process/attribution.h"
+#include "alloc/record/recorder.h"
+#include "alloc/sampling/countdown.h"
+
+#pragma GCC visibility push(hidden)
+namespace epochalloc::process {
+
+extern constinit records::Sampler sampler;
+extern constinit records::Recorder recorder;
+
+struct NewBlock {
+  void* block;
+  size_t size;
+  const void* caller;
+  bool resized = false;
+};
+
+void look_at_allocation(ThreadHeap& thread, NewBlock made);
+
+// After each allocation on the slow path, from outside the thread.
+inline void observe_allocation(ThreadHeap& thread, NewBlock made) {
+  if (records::count_allocation(thread, made.size)) [[unlikely]] {
+    look_at_allocation(thread, made);
+  }
+}
+
+// Before a block on a sampled page is freed or resized. Takes no lock unless it is a sample.
+void forget_sample(const void* block);
+// After a run of pages is freed.
+void observe_release();
+void observe_in_background(bool is_last);
+// For the background thread, while it only listens.
+void observe_at_rest();
+// After an open epoch has taken a new label, so that its samples take it too.
+void observe_rename(Attribution epoch);
+
+// `code` is any address in the interpreter's module, at which native frames end.
+void set_frame_reader(records::FrameReader reader, Address code);
+// For a preloaded interpreter: whether its objects go round the heap. It may be called in malloc.
+using HookCheck = bool (*)(const epochalloc_stats& stats);
+void set_hook_check(HookCheck has_lost_objects);
+// Takes a reading first. If diagnosis is turned off, it makes `copy` an empty record with no PID,
+// provided that it was all zeros.
+void take_snapshot(records::Snapshot& copy);
+
+void restart_observer_in_child();
+
+}  // namespace epochalloc::process
+#pragma GCC visibility pop

@@ -1,0 +1,40 @@
+// Epochs' labels, interned. They are few and short, so that they can also be metric labels.
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "alloc/format/snapshot.h"
+#include "alloc/heap/open_epochs.h"
+
+namespace epochalloc::records {
+
+// It takes no lock, so fork needs no care. Two threads that race to add one text may both succeed.
+class Labels {
+ public:
+  static constexpr size_t kLongestBytes = 63;
+  static constexpr LabelId kOverflow = 255;
+
+  LabelId intern(std::string_view text);
+  // Terminated. Empty for label 0, and for one that was never made.
+  const char* text(LabelId label) const;
+
+  void count_message(LabelId label) { entries_[label].messages.add_shared(1); }
+  // Updates the rows of the labels that have been used.
+  void describe(std::span<LabelRow, kMostLabels> rows) const;
+  void forget_messages();
+
+ private:
+  struct Entry {
+    char text[kLongestBytes + 1] = {};
+    std::atomic<uint8_t> length{0};  // set last; 0 while the text is being written
+    Relaxed<uint64_t> messages;
+  };
+
+  Entry entries_[kMostLabels];
+  std::atomic<size_t> count_{0};  // entries claimed, from index 1
+};
+
+extern constinit Labels labels;
+
+}  // namespace epochalloc::records

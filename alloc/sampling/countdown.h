@@ -1,0 +1,76 @@
+// When a thread samples a block, and when it looks at the clock. Both hang on the one countdown
+// that the fast path keeps.
+#pragma once
+
+#include "alloc/base/chance.h"
+#include "alloc/heap/thread_heap.h"
+
+namespace epochalloc::records {
+
+constexpr size_t size_range_of(size_t size) {
+  return size <= kLargestSlabBlock ? 0 : (size < kMiB ? 1 : 2);
+}
+
+// For each allocation on the slow path. True if it needs a closer look. Counting refills as well
+// catches a thread that has slowed down, and is far from the end of a stride set at full speed.
+inline bool count_allocation(ThreadHeap& thread, size_t size) {
+  return size_range_of(size) != 0 ||
+         (thread.bytes_until_sample -= static_cast<int64_t>(size)) < 0 ||
+         ++thread.sampling.refills % 64 == 0;
+}
+
+// Sends the thread's next allocation down the slow path. A reading taken then is between messages,
+// and the end of the epoch itself needs no clock and no system call.
+inline void count_epoch(ThreadHeap& thread) {
+  if (thread.epochs_ended.get() < thread.sampling.look_at_epoch) return;
+  thread.sampling.bytes_left[0] += std::exchange(thread.bytes_until_sample, 0);
+}
+
+// The weight of a block that count_allocation() picked out, or 0 if it is no sample. Gaps have no
+// memory, so one may be drawn afresh whenever `gap_bytes` changes.
+inline uint64_t weigh(ThreadHeap& thread, size_t size, uint64_t gap_bytes) {
+  SamplingState& state = thread.sampling;
+  const size_t range = size_range_of(size);
+  int64_t& left = state.bytes_left[range];
+  left += range == 0 ? std::exchange(thread.bytes_until_sample, 0) : -static_cast<int64_t>(size);
+  if (std::exchange(state.drawn_gap_bytes[range], gap_bytes) != gap_bytes) {
+    left = draw_gap(state.random, gap_bytes) - static_cast<int64_t>(size);
+  }
+  const bool sampled = left < 0;
+  if (sampled) left = draw_gap(state.random, gap_bytes);
+  if (range == 0) {
+    thread.bytes_until_sample = std::min(left, state.stride_bytes);
+    left -= thread.bytes_until_sample;
+  }
+  return sampled ? weight_of(size, gap_bytes) : 0;
+}
+
+// `tick_ns` is from a clock that moves every few milliseconds. True if enough epochs have ended to
+// merit a reading, however little time they took.
+inline bool adjust_strides(ThreadHeap& thread, uint64_t tick_ns) {
+  constexpr int64_t kLeastStrideBytes = kKiB;
+  constexpr int64_t kMostStrideBytes = 64 * kMiB;
+  constexpr uint64_t kMostStrideEpochs = 256;
+  constexpr uint8_t kMostLooksInTick = 16;
+  constexpr uint64_t kLongestWaitNs = 16 * kMillisecondNs;
+  constexpr uint64_t kEpochsDivisor = 20;
+
+  SamplingState& state = thread.sampling;
+  const uint64_t waited_ns = tick_ns - std::exchange(state.last_look_ns, tick_ns);
+  if (waited_ns != 0) state.looks_in_tick = 0;
+  if (waited_ns >= kLongestWaitNs) {
+    state.stride_bytes = std::max(state.stride_bytes / 16, kLeastStrideBytes);
+    state.stride_epochs = 1;
+  } else if (++state.looks_in_tick == kMostLooksInTick) {
+    state.looks_in_tick = 0;
+    state.stride_bytes = std::min(2 * state.stride_bytes, kMostStrideBytes);
+    state.stride_epochs = std::min(2 * state.stride_epochs, kMostStrideEpochs);
+  }
+  const uint64_t epochs = thread.epochs_ended.get();
+  const bool due = epochs > state.read_at_epoch;
+  if (due) state.read_at_epoch = epochs + epochs / kEpochsDivisor;
+  state.look_at_epoch = std::min(epochs + state.stride_epochs, state.read_at_epoch + 1);
+  return due;
+}
+
+}  // namespace epochalloc::records

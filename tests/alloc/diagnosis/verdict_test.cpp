@@ -1,0 +1,149 @@
+// Histories of days, which no real test can wait for.
+#include "alloc/diagnosis/verdict.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <functional>
+#include <memory>
+#include <random>
+
+#include "alloc/record/history.h"
+#include "alloc/diagnosis/wording.h"
+
+namespace epochalloc::records {
+namespace {
+
+constexpr int kHour = 60;
+constexpr int kDay = 24 * kHour;
+
+// One reading a minute. Each 4 MiB of live memory is a sample, and the newest are freed first.
+std::unique_ptr<Snapshot> live_for(int minutes, const std::function<int(int)>& live_mib,
+                                   uint64_t epochs_per_minute = 100) {
+  auto snapshot = std::make_unique<Snapshot>();
+  for (int minute = 0; minute < minutes; ++minute) {
+    Point point{};
+    point.work_ns = point.time_ns = 60 * kSecondNs * minute;
+    point.epochs = epochs_per_minute * minute;
+    point.kernel_bytes = point.live_bytes = static_cast<int64_t>(live_mib(minute) * kMiB);
+    add_point(*snapshot, point);
+    const auto wanted = static_cast<uint32_t>(point.live_bytes / (4 * kMiB));
+    for (uint32_t index = snapshot->sample_count; index < wanted; ++index) {
+      snapshot->samples[index].weight_bytes = 4 * kMiB;
+      snapshot->samples[index].born_ns = point.time_ns;
+    }
+    snapshot->sample_count = wanted;
+  }
+  return snapshot;
+}
+
+epochalloc_verdict verdict_of(int minutes, const std::function<int(int)>& live_mib) {
+  return judge(*live_for(minutes, live_mib), 0).verdict;
+}
+
+std::string advice_on(const Snapshot& snapshot) {
+  char words[2048];
+  Text text(words);
+  write_advice(text, snapshot, judge(snapshot, 0));
+  return words;
+}
+
+// Gives every sample one stack, of one Python frame.
+void allocate_all_at(Snapshot& snapshot, std::string_view file, Domain domain) {
+  std::ranges::copy(file, snapshot.texts + kTextCellBytes);
+  snapshot.stacks[kFirstRealStack].depth = 1;
+  snapshot.stacks[kFirstRealStack].frames[0] = {1, 0, 7};
+  for (Sample& sample : snapshot.samples) {
+    sample.stack = kFirstRealStack;
+    sample.domain = static_cast<uint8_t>(domain);
+  }
+}
+
+int daily_load(int minute) { return 500 + std::abs(minute % kDay - kDay / 2); }
+
+TEST(Verdict, ASlowLeakShowsThroughBurstsAtItsTrueRate) {
+  const auto snapshot = live_for(
+      7 * kDay, [](int minute) { return 500 + minute / 20 + (minute % 50 < 20 ? 900 : 0); });
+  const Finding finding = judge(*snapshot, 0);
+  EXPECT_EQ(finding.verdict, EPOCHALLOC_VERDICT_LEAK);
+  EXPECT_NEAR(finding.bytes_per_minute() / kMiB, 0.05, 0.005);
+  EXPECT_NEAR(finding.bytes_per_message() * 100, finding.bytes_per_minute(), 1);
+}
+
+TEST(Verdict, ALeakThatBeganLateInALongLifeIsFound) {
+  const auto live_mib = [](int minute) { return 500 + 2 * std::max(minute - 9 * kDay, 0); };
+  EXPECT_EQ(verdict_of(9 * kDay + 8 * kHour, live_mib), EPOCHALLOC_VERDICT_LEAK);
+}
+
+TEST(Verdict, ADailyCycleIsSteadyAtEveryHour) {
+  for (int hour = 0; hour < 24; ++hour) {
+    EXPECT_EQ(verdict_of(3 * kDay + hour * kHour, daily_load), EPOCHALLOC_VERDICT_STEADY) << hour;
+  }
+}
+
+TEST(Verdict, ACacheIsALeakUntilSoonAfterItIsFull) {
+  const auto live_mib = [](int minute) { return std::min(minute, 1000); };
+  EXPECT_EQ(verdict_of(900, live_mib), EPOCHALLOC_VERDICT_LEAK);
+  EXPECT_EQ(verdict_of(1200, live_mib), EPOCHALLOC_VERDICT_STEADY);
+}
+
+TEST(Verdict, GrowthThatSlowsIsToldFromALeakAfterWarmingUp) {
+  const auto saturating = [](int minute) {
+    return 1000 - static_cast<int>(900 * std::exp(-minute / 300.0));
+  };
+  EXPECT_EQ(verdict_of(600, saturating), EPOCHALLOC_VERDICT_FILLING);
+  const auto warmed_up = [](int minute) { return 3 * std::min(minute, 250) + minute / 2; };
+  EXPECT_EQ(verdict_of(800, warmed_up), EPOCHALLOC_VERDICT_LEAK);
+}
+
+TEST(Verdict, AKnownCacheIsNamedWithItsBoundButKeptTensorsAreALeak) {
+  const auto snapshot = live_for(300, [](int minute) { return 100 + minute; });
+  allocate_all_at(*snapshot, "torch/nn/modules/linear.py", Domain::kMalloc);
+  EXPECT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_FILLING);
+  EXPECT_NE(advice_on(*snapshot).find("ONEDNN_PRIMITIVE_CACHE_CAPACITY"), std::string::npos);
+  allocate_all_at(*snapshot, "torch/nn/modules/linear.py", Domain::kTorch);
+  EXPECT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_LEAK);
+}
+
+TEST(Verdict, ASawtoothIsNeverSteady) {
+  for (int minutes = 130; minutes < 400; ++minutes) {
+    const auto snapshot = live_for(minutes, [](int minute) { return 325 + 3 * (minute % 60); });
+    ASSERT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_SAWTOOTH) << minutes;
+  }
+}
+
+TEST(Verdict, HighLevelMemoryPointsToItsSiteAndItsHolders) {
+  const auto snapshot = live_for(300, [](int /*minute*/) { return 400; });
+  allocate_all_at(*snapshot, "onnxruntime/session.py", Domain::kMalloc);
+  const std::string advice = advice_on(*snapshot);
+  for (const char* words : {"session.py:7", "--holders", "enable_cpu_mem_arena"}) {
+    EXPECT_NE(advice.find(words), std::string::npos) << advice;
+  }
+}
+
+TEST(Verdict, PythonObjectsAreNotSaidToSkipAFree) {
+  const auto snapshot = live_for(300, [](int minute) { return 100 + minute; });
+  for (const Domain domain : {Domain::kPython, Domain::kTorch, Domain::kMalloc}) {
+    allocate_all_at(*snapshot, "module.so", domain);
+    snapshot->stacks[kFirstRealStack].native = 1;
+    EXPECT_EQ(advice_on(*snapshot).find("skips") != std::string::npos, domain == Domain::kMalloc);
+  }
+}
+
+TEST(Verdict, NoiseRaisesNoAlarm) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 2000; ++round) {
+    const auto live_mib = [&](int /*minute*/) { return static_cast<int>(100 + random() % 400); };
+    ASSERT_EQ(verdict_of(40 + round % 100, live_mib), EPOCHALLOC_VERDICT_STEADY) << round;
+  }
+}
+
+TEST(Verdict, UnmarkedGrowthThatStoppedLongAgoWasLoading) {
+  const auto snapshot = live_for(
+      kHour, [](int minute) { return 10 * minute; }, 0);
+  EXPECT_EQ(judge(*snapshot, kSecondNs).verdict, EPOCHALLOC_VERDICT_LEAK);
+  EXPECT_EQ(judge(*snapshot, 7200 * kSecondNs).verdict, EPOCHALLOC_VERDICT_STEADY);
+}
+
+}  // namespace
+}  // namespace epochalloc::records
