@@ -67,11 +67,9 @@ void warn(TextParts parts) {
 
 void stop_on_misuse(std::string_view what, const void* block) {
   char digits[2 * sizeof(Address)];
-  size_t first = sizeof digits;
-  for (Address rest = address_of(block); rest != 0; rest /= 16) {
-    digits[--first] = "0123456789abcdef"[rest % 16];
-  }
-  warn({what, " at 0x", {digits + first, sizeof digits - first}});
+  warn({what,
+        " at 0x",
+        {digits, std::to_chars(digits, std::end(digits), address_of(block), 16).ptr}});
   stopping.set(true);
   std::abort();
 }

@@ -24,6 +24,11 @@ bool assign(Field& field, std::optional<Value> value) {
   return value.has_value();
 }
 
+template <bool Settings::*Field>
+bool set_switch(Settings& settings, std::string_view value) {
+  return assign(settings.*Field, parse_switch(value));
+}
+
 constexpr Option kOptions[] = {
     {"EPOCHALLOC_RETAIN", "auto, 0 or a size such as 64M",
      [](Settings& settings, std::string_view value) {
@@ -44,23 +49,14 @@ constexpr Option kOptions[] = {
               assign(settings.limit_bytes,
                      parse_bytes(equals_ignoring_case(value, "off") ? "0" : value));
      }},
-    {"EPOCHALLOC_HUGE_PAGES", kSwitchHint,
-     [](Settings& settings, std::string_view value) {
-       return assign(settings.huge_pages, parse_switch(value));
-     }},
+    {"EPOCHALLOC_HUGE_PAGES", kSwitchHint, set_switch<&Settings::huge_pages>},
     // Only checked here: the Python package acts on it.
     {"EPOCHALLOC_INTEGRATIONS", "auto, 1 or 0",
      [](Settings& /*settings*/, std::string_view value) {
        return equals_ignoring_case(value, "auto") || parse_switch(value).has_value();
      }},
-    {"EPOCHALLOC_PACER", kSwitchHint,
-     [](Settings& settings, std::string_view value) {
-       return assign(settings.pacer, parse_switch(value));
-     }},
-    {"EPOCHALLOC_DIAGNOSIS", kSwitchHint,
-     [](Settings& settings, std::string_view value) {
-       return assign(settings.diagnosis, parse_switch(value));
-     }},
+    {"EPOCHALLOC_PACER", kSwitchHint, set_switch<&Settings::pacer>},
+    {"EPOCHALLOC_DIAGNOSIS", kSwitchHint, set_switch<&Settings::diagnosis>},
     {"EPOCHALLOC_HOLDERS", "ask, auto or off",
      [](Settings& settings, std::string_view value) {
        const bool is_auto = equals_ignoring_case(value, "auto");
@@ -78,14 +74,8 @@ constexpr Option kOptions[] = {
        *std::ranges::copy(value, settings.snapshot_directory).out = '\0';
        return true;
      }},
-    {"EPOCHALLOC_CHECK", kSwitchHint,
-     [](Settings& settings, std::string_view value) {
-       return assign(settings.check, parse_switch(value));
-     }},
-    {"EPOCHALLOC_DISABLE", kSwitchHint,
-     [](Settings& settings, std::string_view value) {
-       return assign(settings.disable, parse_switch(value));
-     }},
+    {"EPOCHALLOC_CHECK", kSwitchHint, set_switch<&Settings::check>},
+    {"EPOCHALLOC_DISABLE", kSwitchHint, set_switch<&Settings::disable>},
 };
 
 std::string_view head(std::string_view text, size_t length) {

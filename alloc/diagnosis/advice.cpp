@@ -137,6 +137,11 @@ std::string advise_on_copying(const Copying& copying) {
 
 std::string advise_on_level(const Wording& words, const Finding& finding) {
   if (finding.processes[0]->snapshot.pid == 0) return "Start the process without that setting.";
+  const Held* held = words.holder_for(finding);
+  if (held != nullptr && held->site.growth_bytes != 0 && finding.code == Code::kSteady) {
+    return "This holder has grown, but too little or too unevenly for a leak. If that matters: " +
+           advise_on_holder(words, *held);
+  }
   const epochalloc_stats stats = stats_of(finding.processes.back()->snapshot);
   const bool is_large = !finding.sites.empty() && finding.sites[0].live_bytes >= kNotableBytes &&
                         finding.sites[0].place.stack().depth != 0;

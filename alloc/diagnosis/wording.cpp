@@ -170,7 +170,8 @@ void add_details(const Wording& words, Lines& lines) {
 
   for (const Mapping& mapping : diagnosis.mappings) {
     if (rows.size() == kMostRows) break;
-    const std::string range = say(" at {}-{}", {hex_text(mapping.start), hex_text(mapping.end)});
+    const std::string range =
+        say(", the largest at {}-{}", {hex_text(mapping.start), hex_text(mapping.end)});
     add_row(rows,
             first.is_growth() ? '+' + size_text(mapping.growth_bytes)
                               : size_text(mapping.resident_bytes),

@@ -77,7 +77,7 @@ struct Point {
 };
 inline constexpr size_t kMostPoints = 112;
 
-// Neighbouring mappings of one name that are not the heap's.
+// The mappings of one kind that are not the heap's. The addresses are those of the largest.
 struct Mapping {
   Address start;
   Address end;
@@ -86,7 +86,7 @@ struct Mapping {
   char name[48];
 };
 inline constexpr size_t kMostMappings = 24;
-inline constexpr std::string_view kThreadStacks = "thread stacks";  // all of them are one Mapping
+inline constexpr std::string_view kThreadStacks = "thread stacks";
 
 // What a forked child has copied of the heap that it inherited. All zeros in any other process.
 struct Copying {

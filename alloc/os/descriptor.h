@@ -5,6 +5,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <span>
+
+#include "alloc/base/keep_errno.h"
+
 namespace epochalloc {
 
 // A file that is open for a moment. It is used through system calls, because
@@ -22,8 +27,13 @@ class Descriptor {
 
   bool is_open() const { return number_ >= 0; }
   long number() const { return number_; }
+  // 0 at the end, and on failure.
+  size_t read(std::span<char> buffer) const {
+    return std::max(syscall(SYS_read, number_, buffer.data(), buffer.size()), 0L);
+  }
 
  private:
+  KeepErrno keep_;  // until it is closed
   long number_;
 };
 

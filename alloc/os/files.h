@@ -1,7 +1,7 @@
 // Files, mostly small ones under /proc and /sys, read without allocating or changing errno.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 
@@ -13,8 +13,12 @@ std::string_view read_file(const char* path, std::span<char> buffer);
 // Whether a file of any length has `text` in it, which is far shorter than `buffer`.
 bool file_contains(const char* path, std::string_view text, std::span<char> buffer);
 
-// False also without /proc.
-bool has_one_thread();
+// A number in a file such as /proc/PID/stat, counted from 0 after the program's name if it has one.
+// It is 0 if the file cannot be read.
+uint64_t read_field(const char* path, int index);
+inline constexpr int kStatThreads = 17;
+inline constexpr int kStatStartTicks = 19;
+inline constexpr int kStatStack = 25;
 
 // The kernel's figure for the process's anonymous resident memory. 0 without /proc.
 size_t anonymous_resident_bytes();

@@ -1,11 +1,7 @@
 #include "alloc/os/footprint.h"
 
-#include <algorithm>
-#include <charconv>
-#include <cstring>
-
 #include "alloc/base/chance.h"
-#include "alloc/base/keep_errno.h"
+#include "alloc/base/fixed_text.h"
 #include "alloc/os/files.h"
 #include "alloc/os/lines.h"
 #include "alloc/os/page_table.h"
@@ -18,48 +14,20 @@ constexpr size_t kProbes = 8192;
 constexpr size_t kFewestHits = 64;
 constexpr size_t kSharedProbes = 128;
 
-class ProcPath {
- public:
-  ProcPath(pid_t pid, std::string_view file) {
-    char* end = std::ranges::copy(std::string_view(pid == 0 ? "/proc/self" : "/proc/"), text_).out;
-    if (pid != 0) end = std::to_chars(end, std::end(text_), pid).ptr;
-    std::ranges::copy(file, end);
-  }
-  const char* text() const { return text_; }
-
- private:
-  char text_[40] = {};
-};
-
-// A field of a file such as stat, counted from 0 after the program's name if it has one.
-uint64_t read_field(const ProcPath& path, int index) {
-  char buffer[1024];
-  std::string_view text = read_file(path.text(), buffer);
-  if (const size_t name_end = text.rfind(") "); name_end != std::string_view::npos) {
-    text.remove_prefix(name_end + 2);
-  }
-  for (; index > 0; --index) take_field(text, ' ');
-  return parse_count(take_field(text, ' ')).value_or(0);
+FixedText<40> proc_path(pid_t pid, std::string_view file) {
+  return pid == 0 ? FixedText<40>("/proc/self", file) : FixedText<40>("/proc/", pid, file);
 }
 
-std::optional<Footprint> ask_kernel(pid_t pid) {
-  char buffer[256];
-  Lines rollup(ProcPath(pid, "/smaps_rollup").text(), buffer);
-  Footprint found;
-  while (auto line = rollup.next()) {
-    const std::string_view name = take_field(*line, ':');
-    while (line->starts_with(' ')) line->remove_prefix(1);
-    const uint64_t bytes = parse_count(take_field(*line, ' ')).value_or(0) * kKiB;
-    if (name == "Pss") found.proportional_bytes = bytes;
-    if (name == "Private_Clean" || name == "Private_Dirty") found.private_bytes += bytes;
-  }
-  return found.proportional_bytes != 0 ? std::optional(found) : std::nullopt;
+Footprint ask_kernel(pid_t pid) {
+  const auto [proportional, clean, dirty] = sum_fields(proc_path(pid, "/smaps_rollup").c_str(),
+                                                       {"Pss", "Private_Clean", "Private_Dirty"});
+  return {clean + dirty, proportional};
 }
 
 template <class Visit>
 void for_each_readable_mapping(pid_t pid, Visit visit) {
   char buffer[1024];
-  Lines maps(ProcPath(pid, "/maps").text(), buffer);
+  Lines maps(proc_path(pid, "/maps").c_str(), buffer);
   while (auto line = maps.next()) {
     const Address start = parse_address(take_field(*line, '-'));
     const Address end = parse_address(take_field(*line, ' '));
@@ -71,11 +39,11 @@ void for_each_readable_mapping(pid_t pid, Visit visit) {
 // them.
 template <class Visit>
 void for_each_relative(pid_t pid, Visit visit) {
-  constexpr int kStackField = 25;
-  const uint64_t stack = read_field({pid, "/stat"}, kStackField);
+  const uint64_t stack = read_field(proc_path(pid, "/stat").c_str(), kStatStack);
   for_each_entry("/proc", [&](const char* name) {
     const auto other = static_cast<pid_t>(parse_count(name).value_or(0));
-    if (other != 0 && stack != 0 && read_field({other, "/stat"}, kStackField) == stack)
+    if (other != 0 && stack != 0 &&
+        read_field(proc_path(other, "/stat").c_str(), kStatStack) == stack)
       visit(other);
   });
 }
@@ -86,7 +54,7 @@ double share_of(pid_t pid, std::span<const Address> pages) {
   if (pages.empty()) return 0;
   uint16_t owners[kSharedProbes] = {};
   for_each_relative(pid, [&](pid_t relative) {
-    const PageTable table(ProcPath(relative, "/pagemap").text());
+    const PageTable table(proc_path(relative, "/pagemap").c_str());
     for (size_t index = 0; index < pages.size(); ++index) {
       if (table.at(pages[index]).is_shared()) ++owners[index];
     }
@@ -98,7 +66,7 @@ double share_of(pid_t pid, std::span<const Address> pages) {
 }
 
 std::optional<Footprint> estimate(pid_t pid, uint64_t resident_bytes) {
-  const PageTable table(ProcPath(pid, "/pagemap").text());
+  const PageTable table(proc_path(pid, "/pagemap").c_str());
   if (!table.is_open()) return std::nullopt;
   uint64_t mapped_bytes = 0;
   for_each_readable_mapping(pid, [&](Address start, Address end) { mapped_bytes += end - start; });
@@ -131,13 +99,13 @@ std::optional<Footprint> estimate(pid_t pid, uint64_t resident_bytes) {
 }  // namespace
 
 Footprint measure_footprint(pid_t pid) {
-  const KeepErrno keep;
-  const uint64_t resident_bytes = read_field({pid, "/statm"}, 1) * PageTable::page_bytes();
+  const uint64_t resident_bytes =
+      read_field(proc_path(pid, "/statm").c_str(), 1) * PageTable::page_bytes();
   std::optional<Footprint> found;
   if (resident_bytes > kLargestExactBytes) found = estimate(pid, resident_bytes);
   if (!found) found = ask_kernel(pid);
   // gVisor has neither file.
-  return found.value_or(Footprint{resident_bytes, resident_bytes});
+  return found->proportional_bytes != 0 ? *found : Footprint{resident_bytes, resident_bytes};
 }
 
 }  // namespace epochalloc

@@ -2,8 +2,7 @@
 
 #include <unistd.h>
 
-#include <array>
-
+#include "alloc/base/fixed_text.h"
 #include "alloc/base/time_share.h"
 #include "alloc/os/files.h"
 #include "alloc/os/lines.h"
@@ -15,35 +14,13 @@ constexpr uint64_t kTimeParts = 100;
 // Time that goes unused is saved up for so long, which lets a few readings follow one another.
 constexpr uint64_t kSavedNs = 10 * kSecondNs;
 
-// Empty if it does not fit.
-std::array<char, 256> path_of(std::string_view root, std::string_view name) {
-  std::array<char, 256> path{};
-  if (root.size() + name.size() < path.size()) {
-    std::ranges::copy(name, std::ranges::copy(root, path.data()).out);
-  }
-  return path;
-}
-
-// For each name, the sum of the lines such as "Name:   8 kB".
-template <size_t Count>
-std::array<uint64_t, Count> sum_fields(const char* path, const std::string_view (&names)[Count]) {
-  std::array<uint64_t, Count> bytes{};
-  char buffer[2048];
-  Lines lines(path, buffer);
-  while (auto line = lines.next()) {
-    const auto* name = std::ranges::find(names, take_field(*line, ':'));
-    if (name == std::end(names)) continue;
-    while (line->starts_with(' ')) line->remove_prefix(1);
-    bytes[name - names] += parse_count(take_field(*line, ' ')).value_or(0) * kKiB;
-  }
-  return bytes;
-}
+using Path = FixedText<256>;
 
 }  // namespace
 
 ResidentSet read_resident_set(std::string_view root) {
   char buffer[160];
-  std::string_view text = read_file(path_of(root, "/proc/self/statm").data(), buffer);
+  std::string_view text = read_file(Path(root, "/proc/self/statm").c_str(), buffer);
   const auto next_bytes = [&] {
     return parse_count(take_field(text, ' ')).value_or(0) * static_cast<size_t>(getpagesize());
   };
@@ -62,7 +39,7 @@ size_t GvisorFileBytes::get(uint64_t (*now_ns)(), std::string_view root) {
   if (start_ns >= due_ns &&
       next_reading_ns_.compare_exchange_strong(due_ns, start_ns + kSecondNs)) {
     const auto [resident, anonymous] =
-        sum_fields(path_of(root, "/proc/self/smaps").data(), {"Rss", "Anonymous"});
+        sum_fields(Path(root, "/proc/self/smaps").c_str(), {"Rss", "Anonymous"});
     bytes_.set(minus_or_zero(resident, anonymous));
     next_reading_ns_.store(std::max(due_ns, start_ns - kSavedNs) +
                            wait_after_ns(now_ns() + kSavedNs - start_ns, kTimeParts));
@@ -73,7 +50,7 @@ size_t GvisorFileBytes::get(uint64_t (*now_ns)(), std::string_view root) {
 std::optional<MemoryUse> read_gvisor_sandbox(std::string_view root) {
   if (!read_resident_set(root).is_gvisor) return std::nullopt;
   const auto [total, anonymous, shared] =
-      sum_fields(path_of(root, "/proc/meminfo").data(), {"MemTotal", "AnonPages", "Shmem"});
+      sum_fields(Path(root, "/proc/meminfo").c_str(), {"MemTotal", "AnonPages", "Shmem"});
   if (total == 0) return std::nullopt;
   return MemoryUse{total, anonymous + shared};
 }

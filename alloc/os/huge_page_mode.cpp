@@ -1,8 +1,8 @@
 #include "alloc/os/huge_page_mode.h"
 
-#include <algorithm>
 #include <optional>
 
+#include "alloc/base/fixed_text.h"
 #include "alloc/os/files.h"
 
 namespace epochalloc {
@@ -11,13 +11,8 @@ namespace {
 // `general` if the switch says "inherit", and none if there is no such switch.
 std::optional<HugePageMode> read_switch(std::string_view folder, std::string_view size,
                                         HugePageMode general = HugePageMode::kNever) {
-  char path[256] = {};
-  char* end = path;
-  for (const std::string_view part : {folder, size, std::string_view("/enabled")}) {
-    end = std::copy_n(part.data(), std::min<size_t>(part.size(), std::end(path) - 1 - end), end);
-  }
   char buffer[64];
-  const std::string_view text = read_file(path, buffer);
+  const std::string_view text = read_file(FixedText<256>(folder, size, "/enabled").c_str(), buffer);
   const auto has = [&](std::string_view word) { return text.find(word) != std::string_view::npos; };
   if (has("[always]")) return HugePageMode::kAlways;
   if (has("[madvise]")) return HugePageMode::kOnAdvice;

@@ -1,15 +1,8 @@
 #include "alloc/os/lines.h"
 
-#include <fcntl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <algorithm>
 #include <charconv>
 #include <cstring>
 #include <utility>
-
-#include "alloc/base/keep_errno.h"
 
 namespace epochalloc {
 
@@ -27,22 +20,15 @@ std::optional<uint64_t> parse_count(std::string_view text) {
   return count;
 }
 
-// libc's wrappers are cancellation points, and hosts interpose them with code that allocates.
+uint64_t parse_kib(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  return parse_count(take_field(text, ' ')).value_or(0) << 10;
+}
+
 uintptr_t parse_address(std::string_view text) {
   uintptr_t value = 0;
   std::from_chars(text.data(), text.data() + text.size(), value, 16);
   return value;
-}
-
-Lines::Lines(const char* path, std::span<char> buffer)
-    : buffer_(buffer), unread_(buffer.data(), 0) {
-  const KeepErrno keep;
-  descriptor_ = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-}
-
-Lines::~Lines() {
-  const KeepErrno keep;
-  if (descriptor_ >= 0) syscall(SYS_close, descriptor_);
 }
 
 std::optional<std::string_view> Lines::next() {
@@ -62,12 +48,10 @@ std::optional<std::string_view> Lines::next() {
 }
 
 bool Lines::read_more() {
-  const KeepErrno keep;
-  if (descriptor_ < 0) return false;
   const size_t kept = unread_.size();
   std::memmove(buffer_.data(), unread_.data(), kept);
-  const long got = syscall(SYS_read, descriptor_, buffer_.data() + kept, buffer_.size() - kept);
-  unread_ = {buffer_.data(), kept + static_cast<size_t>(std::max(got, 0L))};
+  const size_t got = file_.read(buffer_.subspan(kept));
+  unread_ = {buffer_.data(), kept + got};
   return got > 0;
 }
 

@@ -70,7 +70,7 @@ void retire_own_heap(void* /*heap*/) {
 
 [[gnu::destructor]] void verify_at_exit() {
   heap.verify_freed_blocks();
-  if (kAssertions && has_one_thread()) heap.recount();
+  if (kAssertions && read_field("/proc/self/stat", kStatThreads) == 1) heap.recount();
 }
 
 }  // namespace

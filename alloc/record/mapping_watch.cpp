@@ -19,84 +19,58 @@ constexpr std::pair<std::string_view, uint64_t> kPoolFiles[] = {
     {"/polars.abi3.so", kPolarsPool}, {"/_duckdb.", kDuckDbPool}, {"/duckdb.cpython", kDuckDbPool},
     {"/libduckdb", kDuckDbPool}};
 
-// What to call a mapping that is memory and no file; otherwise nothing. Names that a program chose
-// are left out, because they may be its users' data.
-std::string_view kind_of(std::string_view path) {
-  if (path.empty() || path.starts_with("[anon:")) return "anonymous";
-  if (path == "[heap]") return "[heap]";
-  if (path == "[stack]") return "[stack]";
-  if (path.starts_with("/dev/zero") || path.starts_with("[anon_shmem:")) return "shared anonymous";
-  if (path.starts_with("/dev/shm/")) return "/dev/shm";
-  if (path.starts_with("/SYSV")) return "System V shared memory";
-  if (path.starts_with("/memfd:") && !path.starts_with("/memfd:epochalloc")) return "memfd";
-  return {};
-}
-
-void set_name(Mapping& mapping, std::string_view name) {
-  std::ranges::fill(mapping.name, 0);
-  std::ranges::copy(name, mapping.name);
-}
+// What to call a mapping that is memory and no file, by the start of its path. Names that a program
+// chose are left out, because they may be its users' data.
+constexpr std::string_view kKindNames[] = {"anonymous",
+                                           kThreadStacks,
+                                           "[heap]",
+                                           "[stack]",
+                                           "shared anonymous",
+                                           "/dev/shm",
+                                           "System V shared memory",
+                                           "memfd"};
+constexpr size_t kAnonymous = 0;
+constexpr size_t kStacks = 1;
+constexpr std::pair<std::string_view, size_t> kKindsByPath[] = {
+    {"[anon:", kAnonymous}, {"[heap]", 2},    {"[stack]", 3}, {"/dev/zero", 4},
+    {"[anon_shmem:", 4},    {"/dev/shm/", 5}, {"/SYSV", 6},   {"/memfd:", 7}};
 
 }  // namespace
 
-void MappingWatch::Scan::add(const Mapping& mapping) {
-  if (mapping.resident_bytes == 0) return;
-  if (count < kMostMappings) {
-    mappings[count++] = mapping;
-    return;
-  }
-  Mapping& smallest = *std::ranges::min_element(mappings + kSummedEntries, std::end(mappings), {},
-                                                &Mapping::resident_bytes);
-  mappings[0].resident_bytes += std::min(smallest.resident_bytes, mapping.resident_bytes);
-  if (mapping.resident_bytes > smallest.resident_bytes) smallest = mapping;
-}
-
-// Mappings merge and split, so they are matched by address, as if each were evenly resident.
-int64_t MappingWatch::Scan::resident_within(const Mapping& mapping) const {
-  if (mapping.name == kThreadStacks) return mappings[kStacksEntry].resident_bytes;
-  double bytes = 0;
-  for (const Mapping& old : std::span(mappings, count).subspan(kSummedEntries)) {
-    const size_t shared =
-        minus_or_zero(std::min(old.end, mapping.end), std::max(old.start, mapping.start));
-    bytes += static_cast<double>(old.resident_bytes) * static_cast<double>(shared) /
-             static_cast<double>(old.end - old.start);
-  }
-  return static_cast<int64_t>(bytes);
-}
-
 void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns) {
-  current_.count = kSummedEntries;
-  current_.age_ns = age_ns;
-  current_.mappings[0] = current_.mappings[kStacksEntry] = {};
-  set_name(current_.mappings[kStacksEntry], kThreadStacks);
-  set_name(current_.mappings[0], "smaller mappings");
-  run_ = {};
-  own_block_end_ = guard_end_ = stack_count_ = 0;
-  if (const PageTable pagemap; pagemap.is_open()) {
-    read_maps(snapshot, map, pagemap);
-  } else {
-    read_smaps(snapshot, map);
+  snapshot.mapping_count = kKinds;
+  std::fill_n(snapshot.mappings, kKinds, Mapping{});
+  largest_ = {};
+  own_block_end_ = guard_end_ = snapshot.counts.thread_stacks = 0;
+  const PageTable pagemap;
+  // A line that is too long to be read names a file, which is no loss.
+  Lines lines(pagemap.is_open() ? "/proc/self/maps" : "/proc/self/smaps", line_);
+  for (Area area; const auto line = lines.next();) {
+    // In smaps, each line of maps is followed by figures such as "Rss:  8 kB".
+    std::string_view rest = *line;
+    const std::string_view name = take_field(rest, ' ');
+    if (!name.ends_with(':')) area = parse_area(*line, snapshot);
+    if (!pagemap.is_open() && name != "Rss:") continue;
+    add_area(snapshot, area, map, [&](Address start, Address end) {
+      if (pagemap.is_open()) return resident_bytes(pagemap, start, end);
+      const double share =
+          static_cast<double>(end - start) / static_cast<double>(area.end - area.start);
+      return static_cast<int64_t>(static_cast<double>(parse_kib(rest)) * share);
+    });
+    area = {};
   }
-  current_.add(run_);
-  snapshot.counts.thread_stacks = stack_count_;
 
-  if (!scanned_ || age_ns >= 2 * next_baseline_.age_ns) {
-    baseline_ = scanned_ ? next_baseline_ : current_;
-    next_baseline_ = current_;
-    scanned_ = true;
+  Sizes now;
+  std::ranges::transform(snapshot.outside_mappings(), now.begin(), &Mapping::resident_bytes);
+  if (!scanned_ || age_ns >= 2 * next_baseline_age_ns_) {
+    baseline_ = std::exchange(scanned_, true) ? next_baseline_ : now;
+    next_baseline_ = now;
+    next_baseline_age_ns_ = age_ns;
   }
-  // What cannot be matched to a mapping goes to the first entry, so that the sum is right.
-  int64_t unmatched_bytes = 0;
-  for (const Mapping& old : std::span(baseline_.mappings, baseline_.count)) {
-    unmatched_bytes += old.resident_bytes;
+  for (size_t kind = 0; kind < kKinds; ++kind) {
+    snapshot.mappings[kind].growth_bytes = now[kind] - baseline_[kind];
+    std::ranges::copy(kKindNames[kind], snapshot.mappings[kind].name);
   }
-  for (size_t index = current_.count; index-- > 0;) {
-    Mapping& mapping = snapshot.mappings[index] = current_.mappings[index];
-    const int64_t before = index > 0 ? baseline_.resident_within(mapping) : unmatched_bytes;
-    mapping.growth_bytes = mapping.resident_bytes - before;
-    unmatched_bytes -= before;
-  }
-  snapshot.mapping_count = static_cast<uint32_t>(current_.count);
 }
 
 MappingWatch::Area MappingWatch::parse_area(std::string_view line, Snapshot& snapshot) {
@@ -109,40 +83,13 @@ MappingWatch::Area MappingWatch::parse_area(std::string_view line, Snapshot& sna
   for (const auto& [file, pool] : kPoolFiles) {
     if (line.find(file) != std::string_view::npos) snapshot.pools |= pool;
   }
-  const std::string_view kind = kind_of(line);
-  const bool is_stack = kind == "anonymous" && start == guard_end_;
-  if (!readable && kind == "anonymous" && end - start <= kLargestGuardBytes) guard_end_ = end;
-  return readable ? Area{start, end, is_stack ? kThreadStacks : kind} : Area{};
-}
-
-void MappingWatch::read_maps(Snapshot& snapshot, const PageMap& map, const PageTable& pagemap) {
-  // A line that is too long to be read names a file, which is no loss.
-  Lines maps("/proc/self/maps", line_);
-  while (const auto line = maps.next()) {
-    add_area(parse_area(*line, snapshot), map,
-             [&](Address start, Address end) { return resident_bytes(pagemap, start, end); });
+  size_t kind = line.empty() ? kAnonymous : kKinds;
+  for (const auto& [path, its_kind] : kKindsByPath) {
+    if (line.starts_with(path) && !line.starts_with("/memfd:epochalloc")) kind = its_kind;
   }
-}
-
-// Each line of maps is followed here by figures such as "Rss:  8 kB".
-void MappingWatch::read_smaps(Snapshot& snapshot, const PageMap& map) {
-  Lines smaps("/proc/self/smaps", line_);
-  Area area;
-  while (const auto line = smaps.next()) {
-    std::string_view rest = *line;
-    const std::string_view name = take_field(rest, ' ');
-    if (!name.ends_with(':')) area = parse_area(*line, snapshot);
-    if (name != "Rss:") continue;
-    while (rest.starts_with(' ')) rest.remove_prefix(1);
-    const auto bytes = static_cast<double>(parse_count(take_field(rest, ' ')).value_or(0) * kKiB);
-    add_area(area, map, [&](Address start, Address end) {
-      const double share =
-          static_cast<double>(end - start) / static_cast<double>(area.end - area.start);
-      return static_cast<int64_t>(bytes * share);
-    });
-    // The next figure may be that of a mapping whose line was too long to be read.
-    area = {};
-  }
+  if (kind == kAnonymous && start == guard_end_) kind = kStacks;
+  if (kind == kAnonymous && !readable && end - start <= kLargestGuardBytes) guard_end_ = end;
+  return readable && kind != kKinds ? Area{start, end, kind} : Area{};
 }
 
 // Where the heap's memory begins or ends, after `start`. The program may have split a block's own
@@ -163,28 +110,20 @@ Address MappingWatch::next_boundary(const PageMap& map, Address start, Address e
   return stop;
 }
 
+// The kernel may have merged a part of the heap with its neighbours.
 template <typename Measure>
-void MappingWatch::add_area(const Area& area, const PageMap& map, Measure measure) {
-  auto [start, end, kind] = area;
-  if (kind.empty()) return;
-
-  // The kernel may have merged a part of the heap with its neighbours.
-  while (start < end) {
-    const Address stop = std::min(next_boundary(map, start, end), end);
-    const bool is_outside = map.region(start) == nullptr && start >= own_block_end_;
-    if (is_outside && kind == kThreadStacks) {
-      current_.mappings[kStacksEntry].resident_bytes += measure(start, stop);
-      stack_count_ += start == area.start ? 1 : 0;
-    } else if (is_outside) {
-      if (run_.end != start || run_.name != kind) {
-        current_.add(run_);
-        run_ = {start, start, 0, 0, {}};
-        set_name(run_, kind);
-      }
-      run_.end = stop;
-      run_.resident_bytes += measure(start, stop);
-    }
-    start = stop;
+void MappingWatch::add_area(Snapshot& snapshot, Area area, const PageMap& map, Measure measure) {
+  Mapping& sum = snapshot.mappings[area.kind];
+  for (Address start = area.start, stop = 0; start < area.end; start = stop) {
+    stop = std::min(next_boundary(map, start, area.end), area.end);
+    if (map.region(start) != nullptr || start < own_block_end_) continue;
+    const int64_t bytes = measure(start, stop);
+    sum.resident_bytes += bytes;
+    if (area.kind == kStacks && start == area.start) ++snapshot.counts.thread_stacks;
+    if (bytes <= largest_[area.kind]) continue;
+    largest_[area.kind] = bytes;
+    sum.start = start;
+    sum.end = stop;
   }
 }
 

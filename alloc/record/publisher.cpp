@@ -7,9 +7,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <utility>
 
+#include "alloc/base/fixed_text.h"
 #include "alloc/base/report.h"
 #include "alloc/base/settings.h"
 #include "alloc/os/files.h"
@@ -53,59 +53,25 @@ std::string_view reason_for(int error) {
   }
 }
 
-struct Identity {
-  uint64_t start_ticks = 0;
-  char program[16] = {};
-};
-
-Identity read_identity() {
-  constexpr int kFieldsFromNameToStart = 20;
-  char buffer[512];
-  std::string_view text = read_file("/proc/self/stat", buffer);
-  const size_t opening = text.find('(');
-  const size_t closing = text.rfind(')');
-  Identity identity;
-  if (closing == std::string_view::npos || opening >= closing) return identity;
-  std::memcpy(identity.program, text.data() + opening + 1,
-              std::min(closing - opening - 1, sizeof identity.program - 1));
-  text.remove_prefix(closing);
-  for (int field = 0; field < kFieldsFromNameToStart; ++field) {
-    text.remove_prefix(text.find(' ') + 1);
-  }
-  std::from_chars(text.data(), text.data() + text.size(), identity.start_ticks);
-  return identity;
-}
+uint64_t own_start_ticks() { return read_field("/proc/self/stat", kStatStartTicks); }
 
 // The start time tells apart processes that had the same PID, as those of a container all do.
-class SnapshotPath {
- public:
-  SnapshotPath(const char* directory, uint64_t pid, uint64_t start_ticks) {
-    append(directory);
-    append("/epochalloc-");
-    end_ = std::to_chars(end_, std::end(text_), pid).ptr;
-    append("-");
-    end_ = std::to_chars(end_, std::end(text_), start_ticks).ptr;
-    append(".snapshot");
-  }
-  const char* text() const { return text_; }
-  void unlink() const { syscall(SYS_unlinkat, AT_FDCWD, text_, 0); }
-
- private:
-  void append(std::string_view part) { end_ = std::ranges::copy(part, end_).out; }
-
-  char text_[sizeof(Settings::snapshot_directory) + 64] = {};
-  char* end_ = text_;
+struct SnapshotPath : FixedText<sizeof(Settings::snapshot_directory) + 64> {
+  SnapshotPath(const char* directory, uint64_t pid, uint64_t start_ticks)
+      : FixedText(directory, "/epochalloc-", pid, "-", start_ticks, ".snapshot") {}
+  void unlink() const { syscall(SYS_unlinkat, AT_FDCWD, c_str(), 0); }
 };
 
 }  // namespace
 
 void identify_process(Snapshot& snapshot) {
-  const Identity identity = read_identity();
   const auto pid = static_cast<uint64_t>(getpid());
-  // If /proc cannot be read just now, what it said before still holds.
-  if (std::exchange(snapshot.pid, pid) == pid && identity.start_ticks == 0) return;
-  snapshot.start_ticks = identity.start_ticks;
-  std::ranges::copy(identity.program, snapshot.program);
+  if (std::exchange(snapshot.pid, pid) != pid || snapshot.start_ticks == 0) {
+    snapshot.start_ticks = own_start_ticks();
+  }
+  // The file ends in a newline. If it cannot be read just now, what it said before still holds.
+  const size_t length = read_file("/proc/self/comm", snapshot.program).size();
+  if (length != 0) std::fill(snapshot.program + length - 1, std::end(snapshot.program), '\0');
 }
 
 bool SharedSlots::still_open() const {
@@ -175,7 +141,7 @@ int SnapshotFile::try_write(const char* directory, const Slot& slot) {
   if (!size_is_allowed()) return EFBIG;
   if (writes_ != 0) {
     const SnapshotPath path(directory, slot.snapshot.pid, start_ticks_.get());
-    const Descriptor file(path.text(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
+    const Descriptor file(path.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
     // An error that may pass must not cost the snapshot that is there.
     if (!file.is_open() && errno != ENOENT && errno != ELOOP && errno != ENXIO) return errno;
     if (file.is_open() && is_intact(file)) return write_slot(file, slot);
@@ -195,7 +161,7 @@ int SnapshotFile::create(const char* directory, const Slot& slot) {
   start_ticks_.set(slot.snapshot.start_ticks);
   const SnapshotPath path(directory, slot.snapshot.pid, slot.snapshot.start_ticks);
   path.unlink();
-  const Descriptor file(path.text(), O_WRONLY | O_CREAT | O_EXCL);
+  const Descriptor file(path.c_str(), O_WRONLY | O_CREAT | O_EXCL);
   if (!file.is_open()) return errno;
   struct stat status {};
   const int error =
@@ -219,7 +185,7 @@ int SnapshotFile::write_slot(const Descriptor& file, const Slot& slot) {
 void SnapshotFile::remove(const char* directory) const {
   // /proc may be out of reach by now, so it is asked only about a file from before an exec.
   const uint64_t known_ticks = start_ticks_.get();
-  const uint64_t start_ticks = known_ticks != 0 ? known_ticks : read_identity().start_ticks;
+  const uint64_t start_ticks = known_ticks != 0 ? known_ticks : own_start_ticks();
   SnapshotPath(directory, static_cast<uint64_t>(getpid()), start_ticks).unlink();
 }
 

@@ -89,7 +89,7 @@ class Survivors(Record):
 
 
 class MappedRange(Record):
-    """Neighbouring mappings of one kind that are not epochalloc's."""
+    """The mappings of one kind that are not epochalloc's, with the addresses of the largest."""
 
     kind: str
     start: int

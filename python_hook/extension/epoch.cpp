@@ -1,15 +1,12 @@
 #include "python_hook/extension/epoch.h"
 
 #include <epochalloc/epochalloc.h>
-#include <structmember.h>
 
-#include <cstddef>
 #include <utility>
 
 #include "alloc/process/context_api.h"
 #include "alloc/process/private_api.h"
 #include "python_hook/extension/marks.h"
-#include "python_hook/extension/self_method.h"
 #include "python_hook/pacer/pacer.h"
 
 // The GIL guards an Epoch that threads share. Without one, the object's own lock does.
@@ -23,13 +20,8 @@
 namespace epochalloc::extension {
 namespace {
 
-// Vectorcall is the same from 3.9 on, but the stable ABI has names for it only from 3.12.
-constexpr unsigned kHasVectorcallFlag = 1U << 11;
-constexpr size_t kVectorcallOffsetFlag = size_t{1} << 63;
-
 struct Epoch {
   PyObject base;
-  PyObject* (*vectorcall)(PyObject*, PyObject* const*, size_t, PyObject*);
   epochalloc_epoch handle;  // open while `entries` is not 0
   PyObject* mark;           // likewise; null if the label goes with the thread
   epochalloc_label label;
@@ -77,7 +69,7 @@ epochalloc_epoch begin(const Epoch& epoch) {
              : epochalloc_epoch_begin(epoch.label);
 }
 
-PyObject* enter(PyObject* self) {
+PyObject* enter(PyObject* self, PyObject* /*unused*/) {
   Epoch& epoch = as_epoch(self);
   // It may run finalisers, so the object is read only afterwards.
   pacer::begin_message();
@@ -92,7 +84,7 @@ PyObject* enter(PyObject* self) {
 }
 
 // Where blocks share the object, each one's exit ends an epoch, and the rest go on in a new one.
-PyObject* leave(PyObject* self) {
+PyObject* leave(PyObject* self, PyObject* const* /*exception*/, Py_ssize_t /*count*/) {
   Epoch& epoch = as_epoch(self);
   epochalloc_epoch handle{};
   Py_BEGIN_CRITICAL_SECTION(self);
@@ -111,29 +103,11 @@ PyObject* leave(PyObject* self) {
   return none();
 }
 
-// The object is its own __enter__ and __exit__: see self_method.h.
-PyObject* call(PyObject* self, PyObject* const* arguments, size_t count, PyObject* keywords) {
-  if (keywords == nullptr) {
-    switch (count & ~kVectorcallOffsetFlag) {
-      case 0:
-        return enter(self);
-      case 1:
-        return decorate(arguments[0], as_epoch(self).label);
-      case 3:
-        return leave(self);
-      default:
-        break;
-    }
+PyObject* call(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  if (PyTuple_Size(arguments) == 1 && keywords == nullptr) {
+    return decorate(PyTuple_GetItem(arguments, 0), as_epoch(self).label);
   }
-  PyErr_SetString(PyExc_TypeError, "an epoch is called with one function, to decorate it");
-  return nullptr;
-}
-
-PyObject* call_with_tuple(PyObject* self, PyObject* arguments, PyObject* keywords) {
-  const auto count = static_cast<size_t>(PyTuple_Size(arguments));
-  PyObject* first = count == 0 ? nullptr : PyTuple_GetItem(arguments, 0);
-  const bool has_keywords = keywords != nullptr && PyDict_Size(keywords) != 0;
-  return call(self, &first, count, has_keywords ? keywords : nullptr);
+  return PyErr_Format(PyExc_TypeError, "an epoch is called with one function, to decorate it");
 }
 
 void destroy(PyObject* self) {
@@ -171,7 +145,6 @@ PyObject* make_epoch(PyObject* module, PyObject* const* arguments, Py_ssize_t po
   }
   Epoch* epoch = PyObject_New(Epoch, state_of(module).epoch_type);
   if (epoch == nullptr) return nullptr;
-  epoch->vectorcall = call;
   epoch->handle = {};
   epoch->mark = nullptr;
   epoch->label = label;
@@ -217,26 +190,30 @@ PyObject* marks_variable(PyObject* /*module*/, PyObject* /*unused*/) {
   return variable != nullptr ? variable : none();
 }
 
-PyMemberDef members[] = {
-    {"__vectorcalloffset__", T_PYSSIZET, offsetof(Epoch, vectorcall), READONLY, nullptr},
+template <class Function>
+PyCFunction as_method(Function* function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+PyMethodDef methods[] = {
+    {"__enter__", enter, METH_NOARGS, nullptr},
+    {"__exit__", as_method(leave), METH_FASTCALL, nullptr},
     {},
 };
 
 PyType_Slot slots[] = {
     {Py_tp_doc, const_cast<char*>("What epoch() returns: a context manager and a decorator.")},
-    {Py_tp_members, members},
-    {Py_tp_call, reinterpret_cast<void*>(call_with_tuple)},
+    {Py_tp_methods, methods},
+    {Py_tp_call, reinterpret_cast<void*>(call)},
     {Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
     {},
 };
 
 PyType_Spec spec = {"epochalloc.Epoch", sizeof(Epoch), 0,
-                    Py_TPFLAGS_DEFAULT | kHasVectorcallFlag | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                    slots};
+                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
 
 PyMethodDef functions[] = {
-    {"epoch", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(make_epoch)),
-     METH_FASTCALL | METH_KEYWORDS,
+    {"epoch", as_method(make_epoch), METH_FASTCALL | METH_KEYWORDS,
      "epoch(label=None)\n--\n\n"
      "Marks one message's work, as a context manager or a decorator.\n\n"
      "Spare memory is released when the epoch ends. Every object stays valid."},
@@ -253,13 +230,9 @@ int add_epoch(PyObject* module) {
   PyObject* type = PyType_FromSpec(&spec);
   if (type == nullptr) return -1;
   state_of(module).epoch_type = reinterpret_cast<PyTypeObject*>(type);
-  PyObject* method = make_self_method();
-  const bool failed = method == nullptr || PyObject_SetAttrString(type, "__enter__", method) != 0 ||
-                      PyObject_SetAttrString(type, "__exit__", method) != 0 ||
-                      PyModule_AddType(module, state_of(module).epoch_type) != 0;
-  Py_DecRef(method);
-  if (!failed) marks::prepare();
-  return failed ? -1 : PyModule_AddFunctions(module, functions);
+  if (PyModule_AddType(module, state_of(module).epoch_type) != 0) return -1;
+  marks::prepare();
+  return PyModule_AddFunctions(module, functions);
 }
 
 }  // namespace epochalloc::extension

@@ -158,8 +158,9 @@ void find_owner(const Findings& findings, diagnosis::Place place, records::Holde
     const auto is_in_package = [&](const records::Frame& frame) {
       return diagnosis::contains(place.text(frame.file), folder);
     };
-    if (found.first > detail.objects &&
-        std::ranges::any_of(place.frames().first(place.stack().site), is_in_package)) {
+    const bool is_better =
+        found.first > detail.objects || (found.first == detail.objects && found.second < best);
+    if (is_better && std::ranges::any_of(place.frames().first(place.stack().site), is_in_package)) {
       std::tie(detail.objects, best) = found;
     }
   }

@@ -4,8 +4,8 @@
 #include <random>
 #include <vector>
 
-#include "alloc/record/history.h"
 #include "alloc/diagnosis/json.h"
+#include "alloc/record/history.h"
 
 namespace epochalloc::records {
 namespace {

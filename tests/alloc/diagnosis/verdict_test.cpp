@@ -8,8 +8,8 @@
 #include <memory>
 #include <random>
 
-#include "alloc/record/history.h"
 #include "alloc/diagnosis/wording.h"
+#include "alloc/record/history.h"
 
 namespace epochalloc::records {
 namespace {
