@@ -15,9 +15,9 @@ epochalloc_add_to(core epochalloc_host
   compat/ucx_watch.cpp)
 
 epochalloc_add_to(core epochalloc_recording
-  os/footprint.cpp format/snapshot.cpp sampling/modules.cpp sampling/native_frames.cpp
+  os/footprint.cpp sampling/modules.cpp sampling/native_frames.cpp
   sampling/sample_table.cpp sampling/sampler.cpp sampling/stack_table.cpp record/copy_watch.cpp
-  record/history.cpp record/mapping_watch.cpp record/publisher.cpp record/recorder.cpp)
+  sampling/history.cpp record/mapping_watch.cpp record/publisher.cpp record/recorder.cpp)
 # Any unwinder but libgcc's takes the loader's lock, and inside malloc that could deadlock.
 if("gcc" IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
   target_compile_definitions(epochalloc_recording PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
@@ -33,10 +33,12 @@ epochalloc_add_to(core epochalloc_process
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}"
   EPOCHALLOC_DIAGNOSIS_FILE="$<TARGET_FILE_NAME:epochalloc_diagnosis>")
 
-epochalloc_add_to(diagnosis epochalloc_judging format/snapshot.cpp
+epochalloc_add_to(diagnosis epochalloc_judging
   diagnosis/advice.cpp diagnosis/answers.cpp diagnosis/family.cpp diagnosis/for_c.cpp
   diagnosis/reading.cpp diagnosis/sites.cpp diagnosis/symbols.cpp diagnosis/text.cpp
   diagnosis/trend.cpp diagnosis/verdict.cpp diagnosis/wording.cpp)
+# It runs seldom, and compiles in half the time like this.
+target_compile_options(epochalloc_judging PRIVATE -O1)
 
 set(override_sources
   override/atfork.cpp override/malloc.cpp override/malloc_info.cpp override/namespaces.cpp

@@ -16,7 +16,7 @@ inline uint64_t next_random(uint64_t& state) {
 }
 
 // Exponentially distributed, so that no pattern of allocations can fall in step with the samples.
-inline int64_t draw_gap(uint64_t& state, uint64_t mean_bytes) {
+inline int64_t random_gap(uint64_t& state, uint64_t mean_bytes) {
   const uint64_t bits = next_random(state) | 1;
   const int halvings = std::countl_zero(bits);
   const double fraction = static_cast<double>(bits << halvings >> 11) * 0x1p-53;  // 1/2 to 1

@@ -175,8 +175,11 @@ std::string Wording::advice(const Finding& finding) const {
              advise_on_keeping(*this, finding);
     case Code::kSawtooth:
       if (const Held* held = holder_for(finding)) return advise_on_holder(*this, *held);
-      return "If these objects are in reference cycles, break the cycle, or leave the collector "
-             "on. If they are a batch, empty it sooner. Ask with --holders while memory is high.";
+      return join(
+          {"If these objects are in reference cycles, break the cycle, or leave the collector "
+           "on. If they are a batch, empty it sooner. Ask with --holders while memory is high.",
+           finding.messages == 0 ? "If each climb is one message, there is no fault." : ""},
+          " ");
     case Code::kGrowingOutside:
     case Code::kMostlyOutside:
       return advise_on_outside(*this, *finding.processes[0]);

@@ -74,7 +74,8 @@ bool is_sound(const Snapshot& snapshot) {
          all(snapshot.outside_mappings()) && all(snapshot.collected_bytes) &&
          is_sound(snapshot.copying) && ends(snapshot.settled_program) &&
          snapshot.walk_obstacle <= WalkObstacle::kNoLibrary && all(snapshot.walk.details) &&
-         all(snapshot.labels) && snapshot.walk.outcome <= WalkOutcome::kOutOfMemory &&
+         all(snapshot.labels) && is_sound(snapshot.teeth.bytes) &&
+         snapshot.walk.outcome <= WalkOutcome::kOutOfMemory &&
          snapshot.walk.holder_count <= kMostHolders && all(snapshot.walk.listed());
 }
 

@@ -36,7 +36,7 @@ class File {
     const ssize_t got = items.empty() ? 0
                                       : pread(number(), items.data(), items.size() * sizeof(T),
                                               static_cast<off_t>(offset));
-    items.resize(std::max<ssize_t>(got, 0) / sizeof(T));
+    if (got != static_cast<ssize_t>(items.size() * sizeof(T))) items.clear();
     return items;
   }
   std::string string_at(uint64_t offset) const {

@@ -145,7 +145,7 @@ std::optional<Tooth> find_tooth(const Window& window) {
                              ? 3 * std::count_if(low, high, is_rise) >= 2 * (high - low)
                              : 32 * dips <= height;
     if (falls && is_even && 4 * std::count_if(low, high, is_halfway) >= high - low) {
-      tallest = {low->low_live_bytes, high->low_live_bytes, climb};
+      tallest = {low->low_live_bytes, climb};
     }
   }
   return tallest;

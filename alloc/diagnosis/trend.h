@@ -57,7 +57,6 @@ Trend trend_of(const Window& window, Figure figure);
 // Live memory climbed through many readings, and then most of that went at once.
 struct Tooth {
   int64_t low_bytes;
-  int64_t high_bytes;
   Trend climb;
 };
 

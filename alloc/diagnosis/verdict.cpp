@@ -14,6 +14,7 @@ constexpr uint64_t kLongUnusedNs = 10 * kSecondNs;
 constexpr uint64_t kLongestLoadingNs = 60 * kSecondNs;
 constexpr int64_t kLeastOutsideBytes = 64 * kMiB;
 constexpr int64_t kLeastToothBytes = 32 * kMiB;
+constexpr uint64_t kFewestTeeth = 3;
 constexpr uint64_t kLeastCopiedBytes = 16 * kMiB;
 constexpr uint64_t kMuchCopiedBytes = 128 * kMiB;
 constexpr uint64_t kFewestCollections = 4;
@@ -173,7 +174,11 @@ class Examination {
   }
 
   void find_sawtooth(const Window& window) {
-    const std::optional<Tooth> tooth = find_tooth(window);
+    std::optional<Tooth> tooth = find_tooth(window);
+    const auto [count, bytes, climb_ns, fell_ns] = snapshot_.teeth;
+    if (!window.counts_epochs() && count >= kFewestTeeth && now_.time_ns < fell_ns + 4 * climb_ns) {
+      tooth = {window.floor(&Point::low_live_bytes, 0), {static_cast<int64_t>(bytes), 0, climb_ns}};
+    }
     if (!tooth || tooth->climb.growth_bytes < std::max(kLeastToothBytes, tooth->low_bytes / 8))
       return;
     const Sites grown = sites_by_growth(process_, window, 1);

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "alloc/base/hash.h"
 #include "alloc/base/layout.h"
 
 namespace epochalloc::records {
@@ -161,6 +162,14 @@ struct Counts {
   uint32_t unused;
 };
 
+// The latest climbs of live memory that were alike, each of which ended in a sudden fall.
+struct Teeth {
+  uint64_t count;
+  uint64_t bytes;
+  uint64_t climb_ns;
+  uint64_t fell_ns;
+};
+
 // The messages of one label. The first row is for messages that have no label.
 struct LabelRow {
   char text[64];
@@ -200,6 +209,7 @@ struct Snapshot {
   uint32_t walk_count;
   WalkObstacle walk_obstacle;
   Walk walk;
+  Teeth teeth;
   Counts counts;
   Counts marked_counts[kMarks];
   LabelRow labels[kMostLabels];
@@ -223,11 +233,13 @@ struct Slot {
   Snapshot snapshot;
 
   // Fills in everything but the snapshot.
-  void seal(uint64_t new_serial);
+  void seal(uint64_t new_serial) {
+    std::memcpy(magic, kMagic.data(), sizeof magic);
+    version = kSnapshotVersion;
+    serial = new_serial;
+    checksum = hash_bytes(&snapshot, sizeof snapshot, serial);
+  }
 };
 inline constexpr size_t kPublishedBytes = 2 * sizeof(Slot);
-
-// For finding equal contents and torn copies, not for resisting an adversary.
-uint64_t hash_bytes(const void* data, size_t size, uint64_t seed = 0);
 
 }  // namespace epochalloc::records

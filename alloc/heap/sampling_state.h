@@ -13,7 +13,7 @@ inline constexpr size_t kSizeRanges = 3;
 struct SamplingState {
   // For small blocks, ThreadHeap::bytes_until_sample holds a part of the first of these.
   int64_t bytes_left[kSizeRanges] = {};
-  uint64_t drawn_gap_bytes[kSizeRanges] = {};
+  uint64_t mean_gap_bytes[kSizeRanges] = {};
   uint64_t random = 0;
   uint64_t last_sampled_epoch = 0;  // an OpenEpochs serial number
 

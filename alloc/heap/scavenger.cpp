@@ -51,7 +51,7 @@ void Scavenger::configure(const Settings& settings) {
 
 // The most that may be cached, whatever recent messages have taken.
 size_t Scavenger::most_pages() const {
-  const size_t budget_pages = at_rest() ? 0 : fixed_pages_.get();
+  const size_t budget_pages = is_asleep() ? 0 : fixed_pages_.get();
   return std::max(std::min(budget_pages, ceiling_pages_.get()), floor_pages());
 }
 
@@ -89,7 +89,7 @@ size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
     const size_t going = waits ? pool.pages_being_released() : 0;
     released += pool.release(which, minus_or_zero(spare_pages() + going, keep_pages), waits);
     // A region remembers which of its pages were freed recently, so it stays while that matters.
-    if (at_rest() && which == Cached::kAll) pool.unmap_unused_regions(false, waits);
+    if (is_asleep() && which == Cached::kAll) pool.unmap_unused_regions(false, waits);
   }
   return released;
 }
@@ -125,7 +125,7 @@ void Scavenger::release_expired() {
 
 void Scavenger::after_free() {
   const size_t spare = spare_pages();
-  const size_t batch_pages = at_rest() || !has_timer_.get() ? 0 : kBatchPages;
+  const size_t batch_pages = is_asleep() || !has_timer_.get() ? 0 : kBatchPages;
   if (spare > kSlackPages &&
       (spare - kSlackPages > std::min(most_pages() + batch_pages, ceiling_pages_.get()) ||
        used_once_excess() > kSlackPages + batch_pages)) [[unlikely]] {
@@ -138,7 +138,7 @@ void Scavenger::after_free() {
 
 void Scavenger::after_growth(ThreadHeap* own, size_t pages) {
   grown_.set(true);
-  if (at_rest() && grown_pages_.add_shared(pages) >= kPagesToWake) wants_waking_.set(true);
+  if (is_asleep() && grown_pages_.add_shared(pages) >= kPagesToWake) wants_waking_.set(true);
   if (threads_.count() > kMostUnsweptHeaps) sweep(own);
   if (expires_inline()) release_expired();
   keep_peak();
@@ -258,7 +258,7 @@ void Scavenger::stop_watching() {
   wants_waking_.set(pages_.cached_pages() > kSlackPages);
 }
 
-void Scavenger::rest(ThreadHeap* own) {
+void Scavenger::fall_asleep(ThreadHeap* own) {
   set_awake(false);
   purge(own);
 }
@@ -271,9 +271,9 @@ bool Scavenger::tick() {
   if (quiet_ticks_ == kTicksToExpire) set_awake(false);
   const size_t holders = threads_.collect(nullptr);
   release_expired();
-  release(Cached::kAll, most_pages(), at_rest());
-  if (!at_rest()) run_cache_pages_.set(run_cache_share(holders));
-  return !at_rest();
+  release(Cached::kAll, most_pages(), is_asleep());
+  if (!is_asleep()) run_cache_pages_.set(run_cache_share(holders));
+  return !is_asleep();
 }
 
 }  // namespace epochalloc

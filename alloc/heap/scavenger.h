@@ -47,13 +47,13 @@ class Scavenger {
   void make_room(ThreadHeap* own);
 
   bool wants_waking() const { return wants_waking_.get(); }
-  bool at_rest() const { return !awake_.get(); }
+  bool is_asleep() const { return !awake_.get(); }
   void wake();
   void decline_waking() { wants_waking_.set(false); }
   // For when the ticks stop early. It takes no lock, and asks to be woken if anything is cached.
   void stop_watching();
   // The same, and purges.
-  void rest(ThreadHeap* own);
+  void fall_asleep(ThreadHeap* own);
   uint64_t tick_due_ns() const { return tick_due_ns_.get(); }
   // False once demand has been absent for the idle time, and the heap is at rest.
   bool tick();
@@ -87,7 +87,7 @@ class Scavenger {
   };
 
   bool is_fixed() const { return fixed_pages_.get() != kUnbounded; }
-  bool expires_inline() const { return !has_timer_.get() && !is_fixed() && !at_rest(); }
+  bool expires_inline() const { return !has_timer_.get() && !is_fixed() && !is_asleep(); }
   size_t spare_pages() const { return pages_.total(&PagePool::spare_pages); }
   size_t least_pages() const;
   size_t most_pages() const;

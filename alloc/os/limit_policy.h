@@ -13,14 +13,14 @@ struct MemoryUse {
 };
 
 // The cache may fill what is left below 85% of the limit. The rest is for growth between looks.
-constexpr uint64_t cache_allowance(MemoryUse use, uint64_t cached_bytes) {
+constexpr uint64_t cache_ceiling(MemoryUse use, uint64_t cached_bytes) {
   return minus_or_zero(use.limit_bytes / 100 * 85, minus_or_zero(use.used_bytes, cached_bytes));
 }
 
 // Soon enough that growth at 4 bytes a nanosecond, about as fast as pages fault in, is seen before
 // it has used up the allowance that the cache leaves spare.
-constexpr uint64_t next_look_delay_ns(uint64_t allowance_bytes, uint64_t cached_bytes) {
-  return std::clamp(minus_or_zero(allowance_bytes, cached_bytes) / 4, 10 * kMillisecondNs,
+constexpr uint64_t next_look_delay_ns(uint64_t ceiling_bytes, uint64_t cached_bytes) {
+  return std::clamp(minus_or_zero(ceiling_bytes, cached_bytes) / 4, 10 * kMillisecondNs,
                     5 * kSecondNs);
 }
 

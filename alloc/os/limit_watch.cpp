@@ -40,9 +40,9 @@ void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, HeapUse heap,
   uint64_t allowed_bytes = UINT64_MAX;
   for (const MemoryUse use : uses) {
     lowest_bytes = std::min(lowest_bytes, use.limit_bytes);
-    allowed_bytes = std::min(allowed_bytes, cache_allowance(use, heap.cached_bytes));
+    allowed_bytes = std::min(allowed_bytes, cache_ceiling(use, heap.cached_bytes));
   }
-  allowance_bytes_.set(allowed_bytes);
+  ceiling_bytes_.set(allowed_bytes);
   heap_used_bytes_.set(heap.used_bytes);
   limit_bytes_.set(uses.empty() ? 0 : lowest_bytes);
   // One slow look was probably preempted or throttled, and must not blind us to the limit.

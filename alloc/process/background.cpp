@@ -106,7 +106,7 @@ bool listen() {
       return true;
     }
     if (((asked & kStop) != 0 || is_last_thread()) && listening.exchange(false)) return false;
-    observe_at_rest();
+    observe_while_asleep();
     holders::poll();
   }
 }
@@ -131,7 +131,7 @@ bool thread_exists() {
 
 void start_with_control() {
   Scavenger& scavenger = heap.scavenger();
-  if (!scavenger.at_rest() || os.now_ns() < next_attempt_ns.get())
+  if (!scavenger.is_asleep() || os.now_ns() < next_attempt_ns.get())
     return scavenger.decline_waking();
   if (listening.exchange(false)) {
     scavenger.wake();
@@ -148,7 +148,7 @@ void start_with_control() {
   thread_id.store(kNoThread);
   ticking.store(false);
   next_attempt_ns.set(os.now_ns() + kRetryNs);
-  scavenger.rest(existing_heap());
+  scavenger.fall_asleep(existing_heap());
 }
 
 }  // namespace
@@ -192,7 +192,7 @@ void start(const void* caller) {
 
 void request_chores(const void* caller) {
   request(kChores);
-  if (heap.scavenger().at_rest() && os.now_ns() >= quiet_until_ns.get()) start(caller);
+  if (heap.scavenger().is_asleep() && os.now_ns() >= quiet_until_ns.get()) start(caller);
 }
 
 bool is_available() { return settings().idle_ns && next_attempt_ns.get() == 0; }
@@ -218,9 +218,9 @@ void forbid(bool interrupted) {
     if (!ticking.load() && !interrupted) thread_id.store(kNoThread);
   }
   Scavenger& scavenger = heap.scavenger();
-  if (scavenger.at_rest() || !settings().idle_ns) return;
+  if (scavenger.is_asleep() || !settings().idle_ns) return;
   // Nothing will watch the cache now, and a child has no use for its parent's.
-  interrupted ? scavenger.stop_watching() : scavenger.rest(existing_heap());
+  interrupted ? scavenger.stop_watching() : scavenger.fall_asleep(existing_heap());
 }
 
 void allow(bool in_forked_child) {

@@ -43,7 +43,7 @@ bool look_at_limit() {
   if (!guard) return false;
   limit.look(os, settings().limit_bytes,
              {used_bytes(), heap.pages().total(&PagePool::releasable_pages) * kPageBytes});
-  heap.scavenger().set_ceiling(limit.allowance_bytes().value_or(SIZE_MAX) / kPageBytes);
+  heap.scavenger().set_ceiling(limit.ceiling_bytes().value_or(SIZE_MAX) / kPageBytes);
   // With no ticks, only an epoch can notice that the rest of the cgroup has grown.
   if (!settings().idle_ns && limit.limit_bytes() != 0) follows_epochs.set(true);
   return true;
@@ -51,15 +51,14 @@ bool look_at_limit() {
 
 void keep_under_limit() {
   // A heap that keeps no cache has nothing to give up, so a small program reads no file.
-  if (heap.scavenger().at_rest() && !ucx.is_unbounded()) return;
+  if (heap.scavenger().is_asleep() && !ucx.is_unbounded()) return;
   if (look_at_limit()) heap.scavenger().release_over_ceiling();
 }
 
 // Its purges feed UCX's queue too, in ranges that we can neither choose nor count.
 size_t other_keeps(size_t wanted_bytes) {
   const size_t bytes = ucx.is_unbounded() ? SIZE_MAX : wanted_bytes;
-  return std::min(bytes,
-                  std::max(limit.allowance_bytes().value_or(bytes), kOtherKeepsAtLeastBytes));
+  return std::min(bytes, std::max(limit.ceiling_bytes().value_or(bytes), kOtherKeepsAtLeastBytes));
 }
 
 size_t other_keeps_while_working() {
@@ -69,7 +68,7 @@ size_t other_keeps_while_working() {
 
 // What has to wait is left to the background thread, in case no epoch follows.
 void purge_other_later() {
-  if (other.is_sizeable() && heap.scavenger().at_rest() && settings().idle_ns) {
+  if (other.is_sizeable() && heap.scavenger().is_asleep() && settings().idle_ns) {
     background::start(nullptr);
   }
 }
@@ -107,7 +106,7 @@ void before_tick() {
 
 bool settle() { return other.purge_when_idle(other_keeps(kOtherKeepsAtLeastBytes)); }
 
-size_t headroom_bytes() { return limit.allowance_bytes().value_or(SIZE_MAX); }
+size_t headroom_bytes() { return limit.ceiling_bytes().value_or(SIZE_MAX); }
 
 size_t least_headroom_bytes() { return limit.least_headroom_bytes(used_bytes()); }
 

@@ -139,6 +139,9 @@ void look_at_allocation(ThreadHeap& thread, NewBlock made) {
   if (enough_epochs || (recorder.is_due(now_ns) && recorder.has_subject(heap))) {
     record(occasion_of_work(thread, made.caller));
   }
+  if (thread.epochs_ended.get() == 0 && recorder.is_published()) {
+    recorder.follow_teeth(sampler, heap.rough_live_bytes(&thread), now_ns);
+  }
   if (recorder.has_new_peak(heap)) record(Occasion::kSwing);
   if (recorder.has_chores() || background::lacks_listener())
     background::request_chores(made.caller);
@@ -158,12 +161,12 @@ void observe_release() {
 void observe_in_background(bool is_last) {
   // A busy program takes its own readings.
   if (is_last || recorder.has_chores() || recorder.is_due(coarse_now_ns())) {
-    record(is_last ? Occasion::kResting : Occasion::kIdle);
+    record(is_last ? Occasion::kFallingAsleep : Occasion::kIdle);
   }
 }
 
-void observe_at_rest() {
-  if (recorder.has_unseen_copies()) record(Occasion::kResting);
+void observe_while_asleep() {
+  if (recorder.has_unseen_copies()) record(Occasion::kFallingAsleep);
 }
 
 void observe_rename(Attribution epoch) {

@@ -36,7 +36,7 @@ void forget_sample(const void* block);
 void observe_release();
 void observe_in_background(bool is_last);
 // For the background thread, while it only listens.
-void observe_at_rest();
+void observe_while_asleep();
 // After an open epoch has taken a new label, so that its samples take it too.
 void observe_rename(Attribution epoch);
 

@@ -6,8 +6,8 @@
 #include "alloc/base/wait.h"
 #include "alloc/os/clocks.h"
 #include "alloc/os/files.h"
-#include "alloc/record/history.h"
 #include "alloc/record/labels.h"
+#include "alloc/sampling/history.h"
 
 namespace epochalloc::records {
 namespace {
@@ -73,7 +73,7 @@ bool Recorder::has_new_peak(Heap& heap) const {
 }
 
 bool Recorder::has_shrunk(Heap& heap) const {
-  return heap.scavenger().at_rest() &&
+  return heap.scavenger().is_asleep() &&
          2 * used_pages(heap) + kLeastSwingPages < published_used_pages_.get();
 }
 
@@ -90,6 +90,13 @@ void Recorder::try_record(const Subject& subject, Occasion occasion) {
     return;
   }
   record(subject, occasion);
+  lock_.unlock();
+}
+
+void Recorder::follow_teeth(Sampler& sampler, int64_t live_bytes, uint64_t now_ns) {
+  if (now_ns < next_tooth_ns_.get() || !lock_.try_lock()) return;
+  next_tooth_ns_.set(now_ns + ToothWatch::kPeriodNs);
+  life_.teeth.follow(sampler.snapshot().teeth, std::max<int64_t>(live_bytes, 1), now_ns);
   lock_.unlock();
 }
 
@@ -111,7 +118,7 @@ void Recorder::record(const Subject& subject, Occasion occasion) {
   subject.sampler.pass_time(point.time_ns);
   mark(subject, point);
   const uint64_t wait_ns = (subject.os.now_ns() - point.time_ns) * kWaitPerCost;
-  if (occasion != Occasion::kIdle && occasion != Occasion::kResting) {
+  if (occasion != Occasion::kIdle && occasion != Occasion::kFallingAsleep) {
     const uint64_t least_ns = period_ns(age_ns(point.time_ns));
     next_reading_ns_.set(point.time_ns + std::clamp(wait_ns, least_ns, 2 * least_ns));
   }
@@ -199,7 +206,7 @@ void Recorder::scan(const Subject& subject, Occasion occasion) {
 }
 
 bool Recorder::scan_copies(const Subject& subject, const Point& point, Occasion occasion) {
-  const bool is_last_chance = occasion == Occasion::kAsked || occasion == Occasion::kResting;
+  const bool is_last_chance = occasion == Occasion::kAsked || occasion == Occasion::kFallingAsleep;
   if (point.kernel_bytes < kBytesToPublish || !copies_.is_due(point.time_ns, is_last_chance) ||
       put_off(subject, occasion)) {
     return false;
@@ -210,7 +217,7 @@ bool Recorder::scan_copies(const Subject& subject, const Point& point, Occasion 
 }
 
 bool Recorder::should_publish(const Point& point, Occasion occasion) const {
-  return occasion == Occasion::kSwing || occasion == Occasion::kResting ||
+  return occasion == Occasion::kSwing || occasion == Occasion::kFallingAsleep ||
          occasion == Occasion::kAsked || point.time_ns >= life_.next_publication_ns ||
          point.epochs >= life_.published.epochs * 5 / 4 + kEpochsBetweenPublications;
 }
@@ -297,6 +304,7 @@ void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended, pid_t p
   Snapshot& snapshot = sampler.snapshot();
   snapshot.point_count = 0;
   snapshot.mapping_count = 0;
+  snapshot.teeth = {};
   if (std::exchange(snapshot.walk_count, 0) != 0) snapshot.walk = {};
   std::ranges::fill(snapshot.mark_ns, 0);
   started_ns_.set(0);

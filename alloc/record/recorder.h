@@ -9,6 +9,7 @@
 #include "alloc/record/copy_watch.h"
 #include "alloc/record/mapping_watch.h"
 #include "alloc/record/publisher.h"
+#include "alloc/record/tooth_watch.h"
 #include "alloc/sampling/sampler.h"
 
 namespace epochalloc::records {
@@ -27,12 +28,12 @@ struct Subject {
 };
 
 enum class Occasion : uint8_t {
-  kWorking,    // the program is allocating
-  kImporting,  // so is it here, but that says nothing about its work
-  kSwing,      // the heap's size has jumped; what follows may be a kill or a long sleep
-  kIdle,       // a tick of the background thread
-  kResting,    // its last
-  kAsked,      // diagnose()
+  kWorking,        // the program is allocating
+  kImporting,      // so is it here, but that says nothing about its work
+  kSwing,          // the heap's size has jumped; what follows may be a kill or a long sleep
+  kIdle,           // a tick of the background thread
+  kFallingAsleep,  // its last
+  kAsked,          // diagnose()
 };
 
 // All zeros when new.
@@ -50,6 +51,8 @@ class Recorder {
 
   // For a thread that allocates, it does nothing if another is at it.
   void try_record(const Subject& subject, Occasion occasion);
+  // For a program that marks no epochs, as often as it likes.
+  void follow_teeth(Sampler& sampler, int64_t live_bytes, uint64_t now_ns);
   // Takes a reading and copies the result.
   void record_into(const Subject& subject, Snapshot& copy);
   bool is_published() const { return shared_.exists(); }
@@ -87,6 +90,7 @@ class Recorder {
   // without it, to decide whether to take it.
   Lock lock_;
   Relaxed<uint64_t> next_reading_ns_;
+  Relaxed<uint64_t> next_tooth_ns_;
   Relaxed<uint64_t> started_ns_;
   Relaxed<size_t> peak_used_pages_;
   Relaxed<size_t> published_used_pages_;
@@ -109,6 +113,7 @@ class Recorder {
     int64_t scanned_outside_bytes = 0;  // lowered as the estimate falls
     int64_t peak_outside_bytes = 0;
     uint64_t serial = 0;
+    ToothWatch teeth;
     bool has_settled = false;
   } life_;
   SharedSlots shared_;

@@ -33,11 +33,11 @@ inline uint64_t weigh(ThreadHeap& thread, size_t size, uint64_t gap_bytes) {
   const size_t range = size_range_of(size);
   int64_t& left = state.bytes_left[range];
   left += range == 0 ? std::exchange(thread.bytes_until_sample, 0) : -static_cast<int64_t>(size);
-  if (std::exchange(state.drawn_gap_bytes[range], gap_bytes) != gap_bytes) {
-    left = draw_gap(state.random, gap_bytes) - static_cast<int64_t>(size);
+  if (std::exchange(state.mean_gap_bytes[range], gap_bytes) != gap_bytes) {
+    left = random_gap(state.random, gap_bytes) - static_cast<int64_t>(size);
   }
   const bool sampled = left < 0;
-  if (sampled) left = draw_gap(state.random, gap_bytes);
+  if (sampled) left = random_gap(state.random, gap_bytes);
   if (range == 0) {
     thread.bytes_until_sample = std::min(left, state.stride_bytes);
     left -= thread.bytes_until_sample;

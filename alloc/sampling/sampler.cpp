@@ -1,7 +1,7 @@
 #include "alloc/sampling/sampler.h"
 
-#include "alloc/record/history.h"
 #include "alloc/sampling/countdown.h"
+#include "alloc/sampling/history.h"
 
 namespace epochalloc::records {
 namespace {

@@ -20,6 +20,7 @@ from bench.soak.trend import QUARTERS, Trend
 Round = dict[str, float]
 
 # A round takes seconds, so a worker that is silent for this long has hung.
+SETTLED_SECONDS = 60
 HANG_SECONDS = 600
 
 
@@ -101,7 +102,9 @@ def report(rounds: list[Round]) -> None:
     print(f"{', '.join(counts)} in {rounds[-1]['seconds'] / 60:.1f} minutes.")
     pause_ms = max(each["longest_pause_ns"] for each in rounds) / 1e6
     print(f"The longest release in one call, forks included, took {pause_ms:.1f} ms.")
-    if rising := [title for title, trend in trends.items() if trend.rises]:
+    if rounds[-1]["seconds"] < SETTLED_SECONDS:
+        print("The worker has not settled in so short a run, so there is no verdict.")
+    elif rising := [title for title, trend in trends.items() if trend.rises]:
         raise BenchError(f"rising from the second quarter to the last: {'; '.join(rising)}")
 
 

@@ -80,7 +80,7 @@ GroupId Groups::place_root(NodeId node) {
   Address sort = root.code + static_cast<Address>(root.kind);
   if (root.kind == Root::Kind::kGarbage) {
     const Cycle cycle = cycle_of(forest_, root);
-    sort = records::hash_bytes(cycle.types, sizeof cycle.types);
+    sort = hash_bytes(cycle.types, sizeof cycle.types);
   }
   return find_or_add(kNoGroup, {.name = root.name}, sort, node);
 }

@@ -146,22 +146,24 @@ void count_items(const Findings& findings, const Group& items, records::HolderDe
 // object. The application's objects from the package that allocated it are then the best lead.
 void find_owner(const Findings& findings, diagnosis::Place place, records::HolderDetail& detail) {
   Forest& forest = findings.forest;
-  std::map<Address, std::pair<uint64_t, NodeId>> by_type;
+  std::map<Address, std::vector<NodeId>> by_type;
   for (const NodeId owner : forest.native_owners.items()) {
-    if (owner >= forest.application_nodes) break;
-    ++by_type.try_emplace(type_of(forest.nodes[owner].object), 0, owner).first->second.first;
+    if (owner < forest.application_nodes)
+      by_type[type_of(forest.nodes[owner].object)].push_back(owner);
   }
   NodeId best = kNoNode;
-  for (const auto& [type, found] : by_type) {
+  for (const auto& [type, owners] : by_type) {
     const std::string_view name = name_of(type);
     const std::string folder = diagnosis::say("/{}/", {name.substr(0, name.find('.'))});
     const auto is_in_package = [&](const records::Frame& frame) {
       return diagnosis::contains(place.text(frame.file), folder);
     };
-    const bool is_better =
-        found.first > detail.objects || (found.first == detail.objects && found.second < best);
-    if (is_better && std::ranges::any_of(place.frames().first(place.stack().site), is_in_package)) {
-      std::tie(detail.objects, best) = found;
+    // Of two types that are as common, the one nearer to a root is the one that the program knows.
+    const NodeId typical = owners[owners.size() / 2];
+    if (std::pair(owners.size(), best) > std::pair(detail.objects, typical) &&
+        std::ranges::any_of(place.frames().first(place.stack().site), is_in_package)) {
+      detail.objects = owners.size();
+      best = typical;
     }
   }
   const GroupId group = best != kNoNode ? findings.groups.group_of(best) : kNoGroup;

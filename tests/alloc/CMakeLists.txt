@@ -37,13 +37,13 @@ target_include_directories(test_process PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_process PUBLIC epochalloc::core GTest::gmock GTest::gtest_main)
 
 add_executable(process_test
-  api/api_test.cpp api/faults_test.cpp api/from_c.c api/idle_test.cpp
-  api/misuse_test.cpp api/threads_test.cpp)
-set_source_files_properties(api/from_c.c PROPERTIES COMPILE_OPTIONS "-std=c99;-pedantic")
+  abi/api_test.cpp abi/faults_test.cpp abi/from_c.c abi/idle_test.cpp
+  abi/misuse_test.cpp abi/threads_test.cpp)
+set_source_files_properties(abi/from_c.c PROPERTIES COMPILE_OPTIONS "-std=c99;-pedantic")
 target_link_libraries(process_test PRIVATE test_process)
 add_test(NAME process COMMAND process_test --gtest_brief=1)
 
 add_subdirectory(override)
 add_subdirectory(compat)
-add_subdirectory(profile)
+add_subdirectory(diagnosis)
 add_subdirectory(hazards)

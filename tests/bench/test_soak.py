@@ -45,9 +45,8 @@ def test_a_creep_fails_and_is_named(figure):
 def test_a_short_soak_runs_to_its_count(tmp_path):
     sizes = ["--minutes=0.001", "--messages=900", "--round-messages=200", "--spike-mib=64"]
     output = tmp_path / "soak.json"
-    done = run_bench("soak", *sizes, "--output", output, check=False)
-    # So short a run has not settled, and may get either verdict.
-    assert done.returncode == 0 or "error: rising" in done.stderr, done.stderr
+    done = run_bench("soak", *sizes, "--output", output)
+    assert "there is no verdict" in done.stdout
     readings = json.loads(output.read_text())["rounds"]
     served = [each["messages"] for each in readings]
     assert sum(served[:-1]) < 900 <= sum(served)

@@ -4,7 +4,7 @@ foreach(name operations published settings)
   target_link_libraries(${name}_target PRIVATE test_heap)
   if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
     add_executable(${name}_fuzzer $<TARGET_OBJECTS:${name}_target>
-      $<TARGET_OBJECTS:epochalloc_host> $<TARGET_OBJECTS:epochalloc_diagnosis>)
+      $<TARGET_OBJECTS:epochalloc_host> $<TARGET_OBJECTS:epochalloc_judging>)
     target_link_libraries(${name}_fuzzer PRIVATE test_heap ${CMAKE_DL_LIBS} -fsanitize=fuzzer)
   endif()
 endforeach()

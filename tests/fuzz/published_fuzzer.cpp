@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "alloc/diagnosis/json.h"
+#include "alloc/diagnosis/reading.h"
+#include "alloc/format/library.h"
 #include "tests/fuzz/input.h"
 
 namespace epochalloc::test {
@@ -61,15 +62,19 @@ void overwrite(std::span<std::byte> part, Input& input) {
               static_cast<std::byte>(input.choose(256)));
 }
 
-void explain(const Snapshot& snapshot, uint64_t silent_ns) {
-  static std::vector<char> buffer(kLongestJsonBytes);
-  Text json(buffer);
-  write_json(json, snapshot, judge(snapshot, silent_ns));
-  const std::string_view text = buffer.data();
-  require(json.wanted_bytes() > buffer.size() || (text.starts_with('{') && text.ends_with('}')),
-          "the JSON is whole, or is known not to be");
-  require(std::ranges::none_of(text, [](unsigned char c) { return c < ' '; }),
-          "control characters are escaped");
+// As a family of two, the second of which has looked for holders.
+void explain(const std::vector<char>& file, uint64_t unix_ns) {
+  const epochalloc_diagnosis_input one{file.data(), file.size(), 1, unix_ns, kMiB, "", false};
+  epochalloc_diagnosis_input inputs[] = {one, one};
+  inputs[1].with_holders = true;
+  const auto check_json = [](const char* json) {
+    const std::string_view text = json;
+    require(text.starts_with('{') && text.ends_with('}'), "the JSON is whole");
+    require(std::ranges::none_of(text, [](unsigned char c) { return c < ' '; }),
+            "control characters are escaped");
+  };
+  for (const size_t count : {1, 2})
+    epochalloc_diagnosis_answer("verdict", inputs, count, 0, check_json);
 }
 
 void check(Input input) {
@@ -97,7 +102,7 @@ void check(Input input) {
   if (read_published(file, *read) != Fault::kNone) {
     return require(torn_slot == 0 || file_bytes < sizeof(Slot), "a sound first slot is found");
   }
-  explain(read->snapshot, silent_ns);
+  explain(file, silent_ns);
 }
 
 }  // namespace

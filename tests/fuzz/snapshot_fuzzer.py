@@ -19,6 +19,7 @@ import atheris
 
 with atheris.instrument_imports(include=["epochalloc"]):
     from epochalloc._reader import UnreadableError, page, pprof, recording
+    from epochalloc._reader.snapshot import judge
     from epochalloc._reader.workers import MEMFD_LINK, read_snapshot_file
     from epochalloc.cli import _target
 
@@ -26,7 +27,7 @@ from tests.python_hook.diagnosis.running import running
 from tests.support.processes import ROOT
 
 # It is kept, so that a failing input fails again.
-ORIGINAL = ROOT / "build" / "fuzz" / "original.snapshot"
+ORIGINAL = ROOT / "build" / "fuzz" / "original-3.snapshot"
 CHECKSUM_OFFSET, SERIAL_OFFSET, SNAPSHOT_OFFSET = 24, 32, 40
 QUESTION_BYTES = 8  # after the slots
 WORD_MASK = 2**64 - 1
@@ -72,9 +73,9 @@ def recording_of(snapshot):
     file = io.BytesIO()
     writer = recording.Writer(file, snapshot.pid, snapshot.program)
     for point in snapshot.history[-3:]:
-        writer.add_point(point)
-    writer.add_diagnosis(snapshot.diagnosis())
-    writer.end("the duration was over")
+        writer.write(point=point._asdict())
+    writer.write(diagnosis=judge([snapshot]).as_dict())
+    writer.write(end="the duration was over")
     return file.getvalue()
 
 
@@ -121,10 +122,10 @@ def show_recording(path):
 def show_snapshot(path):
     """As `epochalloc diagnose` and `epochalloc stats` do."""
     snapshot = read_snapshot_file(path)
-    diagnosis = snapshot.diagnosis()
-    assert b"\x1b" not in f"{_target.heading(snapshot, None)}{diagnosis}".encode()
+    diagnosis = judge([snapshot])
+    assert b"\x1b" not in f"{_target.heading(_target.read_family(path))}{diagnosis}".encode()
     json.dumps([diagnosis.as_dict(), snapshot.stats.as_dict()], allow_nan=False)
-    pprof.encode(snapshot)
+    pprof.encode([snapshot])
 
 
 def main():

@@ -83,6 +83,7 @@ def check_search_paths(wheel, folder):
     assert found == {
         "_native": ["$ORIGIN/lib"],
         "libepochalloc": ["libepochalloc.so.1"],
+        "libepochalloc_diagnosis-0": [],
         "libepochalloc_preload": ["libepochalloc.so.1"],
     }, found
 

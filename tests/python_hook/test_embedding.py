@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import _epochalloc_startup
 import epochalloc
 from tests.python_hook.pymem import FREE_THREADED
 from tests.support.conda import conda_prefix
@@ -33,6 +34,7 @@ class Host:
         link = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", f"-lpython{version}"]
         run("cc", source, f"-I{include}", "-o", self.program, *link)
         (folder / "epochalloc").symlink_to(Path(epochalloc.__file__).parent)
+        (folder / "_epochalloc_startup.py").symlink_to(_epochalloc_startup.__file__)
 
     def why_off_in_each_run(self, first="", **env):
         env["PYTHONPATH"] = self.program.parent

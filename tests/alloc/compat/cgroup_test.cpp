@@ -165,7 +165,7 @@ TEST_F(CgroupTest, TheWatchFollowsTheTightestGroupAsItChanges) {
     EXPECT_TRUE(watch.is_due(os.now_ns()));
     watch.look(os, own_limit, {.cached_bytes = 100}, root);
     EXPECT_FALSE(watch.is_due(os.now_ns()));
-    return std::pair(watch.limit_bytes(), watch.allowance_bytes());
+    return std::pair(watch.limit_bytes(), watch.ceiling_bytes());
   };
   using testing::Pair;
   EXPECT_THAT(look({}), Pair(0, std::nullopt));
@@ -216,7 +216,7 @@ TEST_F(CgroupTest, UnderGvisorTheLimitIsTheSandboxsMemory) {
   const auto look = [&] {
     os.advance(60 * kSecondNs);
     watch.look(os, {}, {}, root);
-    return std::pair(watch.limit_bytes() / kKiB, watch.allowance_bytes().value_or(0) / kKiB);
+    return std::pair(watch.limit_bytes() / kKiB, watch.ceiling_bytes().value_or(0) / kKiB);
   };
   write("/proc/meminfo", "MemTotal:  1000 kB\nCached: 500 kB\nAnonPages:  200 kB\nShmem: 50 kB\n");
   write("/proc/self/statm", "900 300 0 1 0 80 0\n");

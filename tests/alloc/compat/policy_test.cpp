@@ -8,18 +8,18 @@ namespace epochalloc {
 namespace {
 
 TEST(CacheAllowance, IsWhatOtherUseLeavesBelowTheMark) {
-  EXPECT_EQ(cache_allowance({1000, 0}, 0), 850U);
-  EXPECT_EQ(cache_allowance({1000, 800}, 0), 50U);
-  EXPECT_EQ(cache_allowance({1000, 850}, 0), 0U);
-  EXPECT_EQ(cache_allowance({1000, 5000}, 100), 0U);
+  EXPECT_EQ(cache_ceiling({1000, 0}, 0), 850U);
+  EXPECT_EQ(cache_ceiling({1000, 800}, 0), 50U);
+  EXPECT_EQ(cache_ceiling({1000, 850}, 0), 0U);
+  EXPECT_EQ(cache_ceiling({1000, 5000}, 100), 0U);
 }
 
 TEST(CacheAllowance, DoesNotChangeAsTheCacheItselfComesAndGoes) {
   for (const uint64_t cached : {0, 100, 700}) {
-    EXPECT_EQ(cache_allowance({1000, 600 + cached}, cached), 250U);
+    EXPECT_EQ(cache_ceiling({1000, 600 + cached}, cached), 250U);
   }
   // The ledger counts pages that were never touched, and the kernel does not.
-  EXPECT_EQ(cache_allowance({1000, 10}, 500), 850U);
+  EXPECT_EQ(cache_ceiling({1000, 10}, 500), 850U);
 }
 
 TEST(NextLook, ComesSoonerNearTheLimit) {

@@ -40,7 +40,7 @@ TEST(NativeWorker, ALeakIsTracedPastOperatorNewToItsFunction) {
   EXPECT_STREQ(site.function, "keep_reply");
   EXPECT_STREQ(site.label, "reply\n");
   EXPECT_NEAR(site.domain_bytes[EPOCHALLOC_DOMAIN_MALLOC], site.growth_bytes, 1);
-  EXPECT_NE(std::string(diagnosis.text).find("in keep_reply, label reply?\n"), std::string::npos);
+  EXPECT_NE(std::string(diagnosis.text).find(R"(each "reply\x0a" message)"), std::string::npos);
 
   const epochalloc::Diagnosis after = epochalloc::diagnose();
   EXPECT_NE(after.verdict, EPOCHALLOC_VERDICT_LEAK);

@@ -4,8 +4,9 @@
 #include <random>
 #include <vector>
 
-#include "alloc/diagnosis/json.h"
-#include "alloc/record/history.h"
+#include "alloc/diagnosis/reading.h"
+#include "alloc/format/library.h"
+#include "alloc/sampling/history.h"
 
 namespace epochalloc::records {
 namespace {
@@ -54,7 +55,7 @@ TEST_F(Published, EachFaultIsToldApart) {
 
 TEST_F(Published, WhateverPassesTheChecksumIsRefusedOrSafeToJudge) {
   std::mt19937_64 random(1);
-  std::vector<char> text(kLongestJsonBytes);
+  static int answers = 0;
   int refused = 0;
   for (int round = 0; round < 500; ++round) {
     slots[0] = slots[1];
@@ -66,17 +67,20 @@ TEST_F(Published, WhateverPassesTheChecksumIsRefusedOrSafeToJudge) {
       ++refused;
       continue;
     }
-    Text json(text);
-    write_json(json, result->snapshot, judge(result->snapshot, 0));
-    EXPECT_EQ(text[json.wanted_bytes() - 2], '}');
+    const epochalloc_diagnosis_input input{
+        reinterpret_cast<const char*>(slots.data()), sizeof(Slot), 0, 0, 0, "", true};
+    epochalloc_diagnosis_answer("verdict", &input, 1, 0, [](const char* json) {
+      answers += std::string_view(json).starts_with(R"({"verdict")") ? 1 : 0;
+    });
   }
+  EXPECT_EQ(answers + refused, 500);
   EXPECT_GT(refused, 50);
   EXPECT_LT(refused, 450);
 }
 
 // A change here needs a new version.
 TEST(Format, IsThatOfItsVersion) {
-  EXPECT_EQ(std::pair(kSnapshotVersion, kPublishedBytes), std::pair(2U, size_t{276'352}));
+  EXPECT_EQ(std::pair(kSnapshotVersion, kPublishedBytes), std::pair(3U, size_t{325'744}));
 }
 
 }  // namespace

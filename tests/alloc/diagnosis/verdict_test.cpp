@@ -1,6 +1,4 @@
 // Histories of days, which no real test can wait for.
-#include "alloc/diagnosis/verdict.h"
-
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -9,9 +7,9 @@
 #include <random>
 
 #include "alloc/diagnosis/wording.h"
-#include "alloc/record/history.h"
+#include "alloc/sampling/history.h"
 
-namespace epochalloc::records {
+namespace epochalloc::diagnosis {
 namespace {
 
 constexpr int kHour = 60;
@@ -21,6 +19,7 @@ constexpr int kDay = 24 * kHour;
 std::unique_ptr<Snapshot> live_for(int minutes, const std::function<int(int)>& live_mib,
                                    uint64_t epochs_per_minute = 100) {
   auto snapshot = std::make_unique<Snapshot>();
+  snapshot->pid = 1;
   for (int minute = 0; minute < minutes; ++minute) {
     Point point{};
     point.work_ns = point.time_ns = 60 * kSecondNs * minute;
@@ -37,22 +36,25 @@ std::unique_ptr<Snapshot> live_for(int minutes, const std::function<int(int)>& l
   return snapshot;
 }
 
-epochalloc_verdict verdict_of(int minutes, const std::function<int(int)>& live_mib) {
-  return judge(*live_for(minutes, live_mib), 0).verdict;
+Code code_of(const Snapshot& snapshot, uint64_t silent_ns) {
+  return examine({snapshot, 1, silent_ns})[0].code;
+}
+
+Code verdict_of(int minutes, const std::function<int(int)>& live_mib) {
+  return code_of(*live_for(minutes, live_mib), 0);
 }
 
 std::string advice_on(const Snapshot& snapshot) {
-  char words[2048];
-  Text text(words);
-  write_advice(text, snapshot, judge(snapshot, 0));
-  return words;
+  const Process process{snapshot};
+  Symbols symbols(Symbols::Depth::kNone);
+  return Wording{diagnose({&process, 1}), symbols, std::nullopt}.text();
 }
 
 // Gives every sample one stack, of one Python frame.
 void allocate_all_at(Snapshot& snapshot, std::string_view file, Domain domain) {
   std::ranges::copy(file, snapshot.texts + kTextCellBytes);
   snapshot.stacks[kFirstRealStack].depth = 1;
-  snapshot.stacks[kFirstRealStack].frames[0] = {1, 0, 7};
+  snapshot.stacks[kFirstRealStack].frames[0] = {1, 1, 7};
   for (Sample& sample : snapshot.samples) {
     sample.stack = kFirstRealStack;
     sample.domain = static_cast<uint8_t>(domain);
@@ -64,59 +66,59 @@ int daily_load(int minute) { return 500 + std::abs(minute % kDay - kDay / 2); }
 TEST(Verdict, ASlowLeakShowsThroughBurstsAtItsTrueRate) {
   const auto snapshot = live_for(
       7 * kDay, [](int minute) { return 500 + minute / 20 + (minute % 50 < 20 ? 900 : 0); });
-  const Finding finding = judge(*snapshot, 0);
-  EXPECT_EQ(finding.verdict, EPOCHALLOC_VERDICT_LEAK);
-  EXPECT_NEAR(finding.bytes_per_minute() / kMiB, 0.05, 0.005);
-  EXPECT_NEAR(finding.bytes_per_message() * 100, finding.bytes_per_minute(), 1);
+  const Finding finding = examine({*snapshot})[0];
+  EXPECT_EQ(finding.code, Code::kLeak);
+  EXPECT_NEAR(finding.bytes_per_minute / kMiB, 0.05, 0.005);
+  EXPECT_NEAR(finding.bytes_per_message() * 100, finding.bytes_per_minute, 1);
 }
 
 TEST(Verdict, ALeakThatBeganLateInALongLifeIsFound) {
   const auto live_mib = [](int minute) { return 500 + 2 * std::max(minute - 9 * kDay, 0); };
-  EXPECT_EQ(verdict_of(9 * kDay + 8 * kHour, live_mib), EPOCHALLOC_VERDICT_LEAK);
+  EXPECT_EQ(verdict_of(9 * kDay + 8 * kHour, live_mib), Code::kLeak);
 }
 
 TEST(Verdict, ADailyCycleIsSteadyAtEveryHour) {
   for (int hour = 0; hour < 24; ++hour) {
-    EXPECT_EQ(verdict_of(3 * kDay + hour * kHour, daily_load), EPOCHALLOC_VERDICT_STEADY) << hour;
+    EXPECT_EQ(verdict_of(3 * kDay + hour * kHour, daily_load), Code::kSteady) << hour;
   }
 }
 
 TEST(Verdict, ACacheIsALeakUntilSoonAfterItIsFull) {
   const auto live_mib = [](int minute) { return std::min(minute, 1000); };
-  EXPECT_EQ(verdict_of(900, live_mib), EPOCHALLOC_VERDICT_LEAK);
-  EXPECT_EQ(verdict_of(1200, live_mib), EPOCHALLOC_VERDICT_STEADY);
+  EXPECT_EQ(verdict_of(900, live_mib), Code::kLeak);
+  EXPECT_EQ(verdict_of(1200, live_mib), Code::kSteady);
 }
 
 TEST(Verdict, GrowthThatSlowsIsToldFromALeakAfterWarmingUp) {
   const auto saturating = [](int minute) {
     return 1000 - static_cast<int>(900 * std::exp(-minute / 300.0));
   };
-  EXPECT_EQ(verdict_of(600, saturating), EPOCHALLOC_VERDICT_FILLING);
+  EXPECT_EQ(verdict_of(600, saturating), Code::kSlowing);
   const auto warmed_up = [](int minute) { return 3 * std::min(minute, 250) + minute / 2; };
-  EXPECT_EQ(verdict_of(800, warmed_up), EPOCHALLOC_VERDICT_LEAK);
+  EXPECT_EQ(verdict_of(800, warmed_up), Code::kLeak);
 }
 
 TEST(Verdict, AKnownCacheIsNamedWithItsBoundButKeptTensorsAreALeak) {
   const auto snapshot = live_for(300, [](int minute) { return 100 + minute; });
   allocate_all_at(*snapshot, "torch/nn/modules/linear.py", Domain::kMalloc);
-  EXPECT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_FILLING);
+  EXPECT_EQ(code_of(*snapshot, 0), Code::kFillingKnownCache);
   EXPECT_NE(advice_on(*snapshot).find("ONEDNN_PRIMITIVE_CACHE_CAPACITY"), std::string::npos);
   allocate_all_at(*snapshot, "torch/nn/modules/linear.py", Domain::kTorch);
-  EXPECT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_LEAK);
+  EXPECT_EQ(code_of(*snapshot, 0), Code::kLeak);
 }
 
 TEST(Verdict, ASawtoothIsNeverSteady) {
   for (int minutes = 130; minutes < 400; ++minutes) {
     const auto snapshot = live_for(minutes, [](int minute) { return 325 + 3 * (minute % 60); });
-    ASSERT_EQ(judge(*snapshot, 0).verdict, EPOCHALLOC_VERDICT_SAWTOOTH) << minutes;
+    ASSERT_EQ(code_of(*snapshot, 0), Code::kSawtooth) << minutes;
   }
 }
 
-TEST(Verdict, HighLevelMemoryPointsToItsSiteAndItsHolders) {
+TEST(Verdict, HighLevelMemoryPointsToItsSiteAndItsLibrary) {
   const auto snapshot = live_for(300, [](int /*minute*/) { return 400; });
   allocate_all_at(*snapshot, "onnxruntime/session.py", Domain::kMalloc);
   const std::string advice = advice_on(*snapshot);
-  for (const char* words : {"session.py:7", "--holders", "enable_cpu_mem_arena"}) {
+  for (const char* words : {"session.py:7", "enable_cpu_mem_arena"}) {
     EXPECT_NE(advice.find(words), std::string::npos) << advice;
   }
 }
@@ -134,16 +136,16 @@ TEST(Verdict, NoiseRaisesNoAlarm) {
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
     const auto live_mib = [&](int /*minute*/) { return static_cast<int>(100 + random() % 400); };
-    ASSERT_EQ(verdict_of(40 + round % 100, live_mib), EPOCHALLOC_VERDICT_STEADY) << round;
+    ASSERT_EQ(verdict_of(40 + round % 100, live_mib), Code::kSteady) << round;
   }
 }
 
 TEST(Verdict, UnmarkedGrowthThatStoppedLongAgoWasLoading) {
   const auto snapshot = live_for(
       kHour, [](int minute) { return 10 * minute; }, 0);
-  EXPECT_EQ(judge(*snapshot, kSecondNs).verdict, EPOCHALLOC_VERDICT_LEAK);
-  EXPECT_EQ(judge(*snapshot, 7200 * kSecondNs).verdict, EPOCHALLOC_VERDICT_STEADY);
+  EXPECT_EQ(code_of(*snapshot, kSecondNs), Code::kLeak);
+  EXPECT_EQ(code_of(*snapshot, 7200 * kSecondNs), Code::kSteady);
 }
 
 }  // namespace
-}  // namespace epochalloc::records
+}  // namespace epochalloc::diagnosis

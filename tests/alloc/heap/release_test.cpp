@@ -204,7 +204,7 @@ TEST_P(Idle, TheCacheGoesAfterTheIdleTimeAndNotBefore) {
   heap.wait(4 * kSecondNs);
   EXPECT_LE(heap.os.resident_bytes(), heap.ledger().metadata_bytes);
   heap.wait(10 * kSecondNs);
-  EXPECT_TRUE(heap.heap.scavenger().at_rest());
+  EXPECT_TRUE(heap.heap.scavenger().is_asleep());
 }
 
 enum class Afterwards : uint8_t { kWaits, kWorks, kWorksUnmarked, kWorksInOneEpoch };
@@ -275,7 +275,7 @@ TEST_P(Idle, AProgramThatOnlyPollsComesToRest) {
     heap.free(heap.make(100).data);
     heap.wait(600 * kMillisecondNs);
   }
-  EXPECT_TRUE(heap.heap.scavenger().at_rest());
+  EXPECT_TRUE(heap.heap.scavenger().is_asleep());
 }
 
 TEST_P(Idle, SleepersGiveUpTheirPagesWhileOthersWork) {
@@ -289,7 +289,7 @@ TEST_P(Idle, SleepersGiveUpTheirPagesWhileOthersWork) {
     heap.free(heap.make(200'000).data);
     heap.wait(40 * kMillisecondNs);
   }
-  EXPECT_FALSE(heap.heap.scavenger().at_rest());
+  EXPECT_FALSE(heap.heap.scavenger().is_asleep());
   EXPECT_LE(heap.os.resident_bytes(), kLittle);
 }
 

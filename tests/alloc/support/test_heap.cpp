@@ -58,7 +58,7 @@ ThreadHeap& TestHeap::become(ThreadHeap* thread) {
 
 void TestHeap::wake() {
   const std::unique_lock guard(ticker_, std::try_to_lock);
-  if (!guard || !heap.scavenger().at_rest()) return;
+  if (!guard || !heap.scavenger().is_asleep()) return;
   heap.scavenger().wake();
 }
 
@@ -144,7 +144,7 @@ void TestHeap::wait(uint64_t duration_ns) {
   Scavenger& scavenger = heap.scavenger();
   const uint64_t end_ns = os.now_ns() + duration_ns;
   const auto move_to = [&](uint64_t time_ns) { os.advance(minus_or_zero(time_ns, os.now_ns())); };
-  while (ticks_ && !scavenger.at_rest() && scavenger.tick_due_ns() <= end_ns) {
+  while (ticks_ && !scavenger.is_asleep() && scavenger.tick_due_ns() <= end_ns) {
     move_to(scavenger.tick_due_ns());
     scavenger.tick();
   }

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import epochalloc
-from epochalloc import _native
+from epochalloc.cli._environment import FOR_LIBRARIES
 from tests.support.processes import (
     COMMAND,
     LAUNCHER,
@@ -80,7 +80,7 @@ def test_the_environment_is_the_callers(ctype):
         set(run(*prefix, "env", "-0", env=env, errors="surrogateescape").stdout.split("\0"))
         for prefix in ((), LAUNCHER)
     )
-    for_libraries = {f"{name}={value}" for _, _, name, value in _native.libraries() if name}
+    for_libraries = {f"{name}={value}" for name, value in FOR_LIBRARIES.values()}
     ours = {f"LD_PRELOAD={preload_library()}", "UCX_RCACHE_MAX_UNRELEASED=1024"}
     assert plain ^ launched == ours | for_libraries
 

@@ -35,7 +35,7 @@ def publish(times=1):
     for _ in range(times):
         with epochalloc.epoch():
             pass
-        epochalloc._native.explain()
+        epochalloc._native.take_snapshot()
         # A process that has grown this much gets its file at once.
         if not _ballast:
             _ballast.append(b"b" * (80 << 20))

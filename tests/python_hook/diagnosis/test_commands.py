@@ -9,9 +9,9 @@ import signal
 import subprocess
 
 import pytest
-from epochalloc._text import size
 from google.protobuf import empty_pb2, unknown_fields
 
+from epochalloc._printable import size
 from epochalloc._reader import workers
 from epochalloc.cli import top
 from tests.python_hook.diagnosis.running import HOSTILE, command, refusal, running
@@ -41,7 +41,7 @@ def test_diagnose_names_the_line_and_keeps_labels_text(hung):
     text = command("diagnose", hung.pid).stdout
     assert "leak: Live memory grows by 29" in text
     assert "kept.append(b'<b>' * size)" in text
-    assert "\\x1b[31m\\n" in text
+    assert "\\x1b[31m\\x0a" in text
     assert "\x1b" not in text
 
 
@@ -153,4 +153,7 @@ def test_a_file_that_is_no_snapshot_is_refused(tmp_path):
     assert "gzip" in refusal("stats", tmp_path / "packed")
     assert "is not an epochalloc snapshot" in refusal("stats", tmp_path / "notes")
     assert "is not a regular file" in refusal("stats", tmp_path / "pipe")
+    (tmp_path / "huge").write_bytes(b"epochalloc-snap\n")
+    os.truncate(tmp_path / "huge", 1 << 36)
+    assert "larger than 1 MiB" in refusal("stats", tmp_path / "huge")
     assert "No such file" in refusal("diagnose", tmp_path / "missing")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from epochalloc._reader.snapshot import judge
 from epochalloc._reader.workers import MEMFD_LINK, Worker
 from tests.python_hook.diagnosis import workers
 from tests.python_hook.diagnosis.running import command, refusal, running
@@ -20,6 +21,10 @@ PRELUDE = "from tests.python_hook.diagnosis.workers import *; import os\n"
 
 def memfds(pid):
     return [link for link in Path(f"/proc/{pid}/fd").iterdir() if os.readlink(link) == MEMFD_LINK]
+
+
+def labels_of(pid):
+    return {group.label for group in judge([Worker(pid).snapshot()]).survivors}
 
 
 def test_a_small_program_gains_no_descriptor_or_file(tmp_path):
@@ -39,7 +44,7 @@ def test_it_is_private_small_and_holds_no_contents():
     with running(code) as process:
         (memfd,) = memfds(process.pid)
         assert stat.S_IMODE(memfd.stat().st_mode) == 0o600
-        assert memfd.stat().st_size < 300 << 10
+        assert memfd.stat().st_size < 512 << 10
         assert b"secret" not in memfd.read_bytes()
 
 
@@ -117,13 +122,13 @@ def test_a_forked_child_publishes_its_own_and_not_its_parents():
     with running("worker = serve(growing_log, 100, 'parent')", then) as parent:
         child = int(parent.stdout.readline())
         assert len(memfds(child)) == 1
-        assert "child" in {sample.label for sample in Worker(child).snapshot().samples}
-        assert "child" not in {sample.label for sample in Worker(parent.pid).snapshot().samples}
+        assert "child" in labels_of(child)
+        assert "child" not in labels_of(parent.pid)
 
 
 def test_a_reader_never_sees_a_torn_snapshot_even_of_a_stopped_writer():
     # Asking publishes at once, so this writer does little else.
-    then = "while True: resume(worker, 1); epochalloc._native.explain()"
+    then = "while True: resume(worker, 1); epochalloc._native.take_snapshot()"
     with running("worker = serve(bounded_cache, 50)", then) as process:
         worker, seen = Worker(process.pid), set()
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import resource
 import signal
@@ -80,9 +81,13 @@ def test_other_files_are_refused_and_none_is_overwritten(hung, recorded, tmp_pat
         (gzip.compress(before), "gzip"),
         (before.decode().encode("utf-16"), "UTF-16"),
         (before.replace(b'"version": 1', b'"version": 7'), "is in version 7"),
+        (before + b"[" * 33 + b"]" * 33, "nested more than 32 deep"),
+        (before + b"x" * (17 << 20), "16 MiB or more"),
     ]:
         file.write_bytes(contents)
         assert words in refusal("report", file)
+    os.truncate(file, 5 << 30)
+    assert "larger than 4 GiB" in refusal("report", file)
     assert "exists already" in refusal("record", hung.pid, "-o", recorded)
     assert "is the file being read" in refusal("report", recorded, "-o", recorded)
     assert "epochalloc report" in refusal("diagnose", recorded)

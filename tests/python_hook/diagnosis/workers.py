@@ -13,7 +13,7 @@ import json
 import mmap
 import pickle
 import random
-import time
+import time  # noqa: F401
 
 import epochalloc
 
@@ -33,8 +33,6 @@ def resume(steps, messages, label="handle", marked=True):
     for _ in range(messages):
         with epochalloc.epoch(label) if marked else contextlib.nullcontext():
             next(steps)
-        # At full speed the samples would thin out, and leave the order of sites to chance.
-        time.sleep(0.002)
 
 
 def site_line(worker):
@@ -100,27 +98,6 @@ def growing_log():
         log += entry  # the site
 
 
-def leak_beside_a_busy_cache():
-    """The cache is the larger, and all of it is recent, but it does not grow."""
-    cache = collections.deque((b"c" * MIB for _ in range(100)), maxlen=100)
-    leaked = []
-    for number in itertools.count():
-        yield
-        if number % 2 or number < 100:
-            cache.append(b"c" * MIB)
-        leaked.append(b"l" * (128 * KIB + number))  # the site
-
-
-def backlog():
-    """Ten requests arrive for every nine that are served, so none of them grows old."""
-    queue = collections.deque()
-    for number in itertools.count():
-        yield
-        queue.append(b"q" * (MIB + number))  # the site
-        if number % 10:
-            queue.popleft()
-
-
 def scattered_survivors():
     """One row in 30 of a single huge message stays."""
     kept = []
@@ -131,7 +108,6 @@ def scattered_survivors():
         rows = []
         for _ in range(800 if number == 2 else 1):
             rows += json.loads(document)  # the site
-            time.sleep(0.002)  # or no sample might fall on a row that stays
         kept += rows[::30]
         del rows
 
@@ -191,16 +167,6 @@ def buffer_touched_slowly():
     for number in range(401):
         yield
         ctypes.memset(buffer + number * 256 * KIB, 1, 256 * KIB)
-
-
-def cycles_collected_rarely():
-    gc.disable()
-    for number in itertools.count():
-        yield
-        job = {"frame": b"f" * MIB}  # the site
-        job["self"] = job
-        if number % 150 == 149:
-            gc.collect()
 
 
 def one_large_message():

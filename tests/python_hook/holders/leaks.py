@@ -265,6 +265,13 @@ def task():
 
 
 @leak
+def loop_iterable():
+    for _ in payloads():
+        return first()
+    return None
+
+
+@leak
 def weakly_named():
     owners = list(map(Box, payloads()))
     return keep(weakref.WeakValueDictionary(enumerate(owners)))

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from epochalloc._reader.snapshot import judge
 from epochalloc._reader.workers import Worker, read_snapshot_file
 from tests.python_hook.diagnosis.running import command, refusal, running
 from tests.support.child import wait_until
@@ -40,7 +41,7 @@ def test_busy_workers_answer_after_a_fork():
         churn()
     """
     with running(FILL, then) as process:
-        assert Worker(process.pid).ask_for_holders(60).diagnosis().holders[0].path == PATH
+        assert judge([Worker(process.pid).ask_for_holders(60)]).holders[0].path == PATH
 
 
 def test_holders_reach_a_recording_and_its_page_as_text(tmp_path):
@@ -48,9 +49,9 @@ def test_holders_reach_a_recording_and_its_page_as_text(tmp_path):
     with running(code, READ) as process:
         shown = json.loads(command("diagnose", process.pid, "--holders", "--json").stdout)
         command("record", process.pid, "-o", tmp_path / "recording", "--duration", "0.01")
-    assert shown["holders"][0]["path"] == "__main__.kept -> <b>?"
+    assert shown["holders"][0]["path"] == "__main__.kept -> <b>\\x1b"
     command("report", tmp_path / "recording")
-    assert "__main__.kept -&gt; &lt;b&gt;?" in (tmp_path / "recording.html").read_text()
+    assert "__main__.kept -&gt; &lt;b&gt;\\x1b" in (tmp_path / "recording.html").read_text()
 
 
 def test_a_worker_that_keeps_the_gil_is_said_to():
@@ -82,7 +83,7 @@ def test_the_listening_thread_does_not_keep_a_process_alive():
 def test_a_killed_workers_snapshot_names_the_holder(tmp_path, code, env):
     def walked():
         files = [str(file) for file in tmp_path.iterdir() if file.stat().st_size > 1 << 18]
-        return files and read_snapshot_file(files[0]).walk.walks and files[0]
+        return files and read_snapshot_file(files[0]).walks and files[0]
 
     env = env | {"EPOCHALLOC_HOLDERS": "auto", "EPOCHALLOC_SNAPSHOT_DIR": tmp_path}
     with running(f"kept = []; epochalloc.diagnose(); time.sleep(1)\n{code}", READ, env):

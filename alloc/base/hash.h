@@ -1,17 +1,16 @@
-#include "alloc/format/snapshot.h"
+#pragma once
 
 #include <bit>
+#include <cstdint>
+#include <cstring>
 
-namespace epochalloc::records {
-namespace {
+namespace epochalloc {
 
-uint64_t mix(uint64_t state, uint64_t word) {
-  return std::rotl((state ^ word) * 0x9e3779b97f4a7c15, 29);
-}
-
-}  // namespace
-
-uint64_t hash_bytes(const void* data, size_t size, uint64_t seed) {
+// For finding equal contents and torn copies, not for resisting an adversary.
+inline uint64_t hash_bytes(const void* data, size_t size, uint64_t seed = 0) {
+  const auto mix = [](uint64_t state, uint64_t word) {
+    return std::rotl((state ^ word) * 0x9e3779b97f4a7c15, 29);
+  };
   const auto* bytes = static_cast<const char*>(data);
   // Independent lanes keep the multiplier busy.
   uint64_t lanes[4] = {mix(seed, size), 1, 2, 3};
@@ -25,11 +24,4 @@ uint64_t hash_bytes(const void* data, size_t size, uint64_t seed) {
   return mix(mix(mix(mix(0, lanes[0]), lanes[1]), lanes[2]), lanes[3]);
 }
 
-void Slot::seal(uint64_t new_serial) {
-  std::memcpy(magic, kMagic.data(), sizeof magic);
-  version = kSnapshotVersion;
-  serial = new_serial;
-  checksum = hash_bytes(&snapshot, sizeof snapshot, serial);
-}
-
-}  // namespace epochalloc::records
+}  // namespace epochalloc

@@ -1,4 +1,4 @@
-#include "alloc/record/history.h"
+#include "alloc/sampling/history.h"
 
 #include <algorithm>
 

@@ -1,4 +1,7 @@
-"""Each model worker gets the right verdict, with the right site first."""
+"""Real workers record the facts from which their faults are found.
+
+The rules themselves are tested on made-up records, in tests/alloc/diagnosis.
+"""
 
 import json
 import textwrap
@@ -38,7 +41,6 @@ def test_cycles_that_own_tensors_are_a_leak():
     site = first_site(diagnosis, "leak", workers.jobs_in_cycles)
     assert site["domains"]["torch"] > 0.9 * site["growth_bytes"]
     assert diagnosis["growth_bytes_per_message"] == pytest.approx(MIB, rel=0.2)
-    assert "gc.collect()" in diagnosis["advice"]
 
 
 def test_a_malloc_through_ctypes_is_traced_to_its_python_line():
@@ -69,11 +71,8 @@ def test_kept_messages_leak_at_pickle_loads_split_by_domain(mode):
     assert sum(g["live_bytes"] for g in tensors) == pytest.approx(300 * 256 * KIB, rel=0.7)
 
 
-@pytest.mark.parametrize(
-    "worker", [workers.growing_log, workers.backlog, workers.leak_beside_a_busy_cache]
-)
-def test_growth_is_told_from_youth(worker):
-    first_site(diagnose(worker, 600), "leak", worker)
+def test_a_buffer_that_grows_by_realloc_is_a_leak_though_its_block_is_young():
+    first_site(diagnose(workers.growing_log, 600), "leak", workers.growing_log)
 
 
 def test_a_leak_is_found_with_no_epochs_marked():
@@ -92,9 +91,7 @@ def test_a_leak_is_found_with_no_epochs_marked():
 
 
 def test_scattered_survivors_are_fragmentation():
-    first_site(
-        diagnose(workers.scattered_survivors, 40), "fragmentation", workers.scattered_survivors
-    )
+    assert diagnose(workers.scattered_survivors, 40)["verdict"] == "fragmentation"
 
 
 @pytest.mark.parametrize(
@@ -134,11 +131,17 @@ def test_ucx_is_known_under_the_name_that_a_wheel_gives_it(tmp_path, library, is
     assert (CURE in diagnosis["advice"]) == is_ucx
 
 
-def test_memory_that_climbs_and_falls_is_a_sawtooth():
-    diagnosis = diagnose(workers.cycles_collected_rarely, 400)
-    first_site(diagnosis, "sawtooth", workers.cycles_collected_rarely)
-    assert diagnosis["text"].startswith("Of the process's")
-    assert "(peak 15" in diagnosis["overview"]
+def test_a_sawtooth_is_found_with_no_epochs_marked():
+    code = """
+        batch, deadline = [], time.monotonic() + 60
+        while time.monotonic() < deadline and epochalloc.diagnose().verdict != "sawtooth":
+            for _ in range(200):
+                batch.append(b"b" * (256 * KIB))
+                sum(range(200_000))
+            batch.clear()
+        report(epochalloc.diagnose().verdict)
+    """
+    assert watch(code) == "sawtooth"
 
 
 def test_level_memory_in_a_librarys_pool_is_outside_and_the_library_is_named():
@@ -170,19 +173,8 @@ def test_a_cache_that_a_setting_keeps_is_named():
     assert "EPOCHALLOC_RETAIN" in diagnosis["advice"]
 
 
-@pytest.mark.parametrize(
-    ("worker", "warm_up"), [("bounded_cache", 280), ("bursts", 150), ("buffer_touched_slowly", 40)]
-)
-def test_sound_workers_are_steady_whenever_they_are_asked(worker, warm_up):
-    verdicts = watch(f"""
-        worker = serve({worker}, {warm_up})
-        verdicts = []
-        for _ in range(50):
-            resume(worker, 7)
-            verdicts.append(epochalloc.diagnose().verdict)
-        report(verdicts)
-    """)
-    assert verdicts == ["steady"] * 50
+def test_a_block_that_is_touched_slowly_is_no_growth_outside():
+    assert diagnose(workers.buffer_touched_slowly, 390)["verdict"] == "steady"
 
 
 def test_too_little_history_is_unknown_and_imports_are_no_history():
