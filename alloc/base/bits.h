@@ -1,4 +1,3 @@
-// Bitmaps held in 64-bit words.
 #pragma once
 
 #include <algorithm>

@@ -5,13 +5,13 @@
 
 namespace epochalloc {
 
-// For a scope that a handler must not interrupt, since the handler may fork.
+// Blocks signals for a scope that a signal handler must not interrupt, because it may fork.
 class BlockSignals {
  public:
   BlockSignals() {
     sigset_t all;
     sigfillset(&all);
-    // A blocked fault kills, where a sandbox or a debugger would have handled it.
+    // A fault signal that is blocked kills the process, even if a sandbox or debugger handles it.
     for (const int fault : {SIGSEGV, SIGBUS, SIGSYS, SIGTRAP}) sigdelset(&all, fault);
     pthread_sigmask(SIG_BLOCK, &all, &before_);
   }

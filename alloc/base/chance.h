@@ -7,7 +7,7 @@
 
 namespace epochalloc {
 
-// SplitMix64, for which any state will do.
+// SplitMix64. Any value of `state` is a valid seed, including 0.
 inline uint64_t next_random(uint64_t& state) {
   uint64_t bits = state += 0x9e3779b97f4a7c15;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
@@ -15,7 +15,7 @@ inline uint64_t next_random(uint64_t& state) {
   return bits ^ bits >> 31;
 }
 
-// Exponentially distributed, so that no pattern of allocations can fall in step with the samples.
+// Bytes until the next sample. Exponential, so no allocation pattern can line up with the samples.
 inline int64_t random_gap(uint64_t& state, uint64_t mean_bytes) {
   const uint64_t bits = next_random(state) | 1;
   const int halvings = std::countl_zero(bits);
@@ -25,7 +25,7 @@ inline int64_t random_gap(uint64_t& state, uint64_t mean_bytes) {
   return static_cast<int64_t>(minus_log * static_cast<double>(mean_bytes));
 }
 
-// The block's size over its chance of being sampled, which makes sums of weights unbiased.
+// The block's size divided by its chance of being sampled, so that sums of weights are unbiased.
 inline uint64_t weight_of(uint64_t size, uint64_t mean_bytes) {
   const double gaps =
       static_cast<double>(std::max<uint64_t>(size, 1)) / static_cast<double>(mean_bytes);

@@ -6,13 +6,13 @@
 
 namespace epochalloc {
 
-// For finding equal contents and torn copies, not for resisting an adversary.
+// Not cryptographic. It is for finding equal contents and detecting partly written copies.
 inline uint64_t hash_bytes(const void* data, size_t size, uint64_t seed = 0) {
   const auto mix = [](uint64_t state, uint64_t word) {
     return std::rotl((state ^ word) * 0x9e3779b97f4a7c15, 29);
   };
   const auto* bytes = static_cast<const char*>(data);
-  // Independent lanes keep the multiplier busy.
+  // Four independent lanes let the CPU overlap the multiplications.
   uint64_t lanes[4] = {mix(seed, size), 1, 2, 3};
   const auto absorb = [&](size_t count) {
     uint64_t words[4] = {};

@@ -1,4 +1,3 @@
-// The units that every layer shares.
 #pragma once
 
 #include <cstddef>
@@ -34,7 +33,7 @@ inline constexpr unsigned kAddressBits = 48;
 #endif
 inline constexpr size_t kMaxBlockBytes = size_t{1} << (kAddressBits - 2);
 
-// Who asked for a block. It belongs to the page, so any function may free any block.
+// Who asked for a block. It is recorded in the page's tag, so any free function accepts any block.
 enum class Domain : uint8_t { kMalloc, kPython, kTorch };
 inline constexpr size_t kDomainCount = 3;
 

@@ -8,7 +8,7 @@
 
 namespace epochalloc {
 
-// An address in six bytes, for a record that is short of room.
+// An address stored in six bytes, for structs that must fit a fixed size.
 class PackedAddress {
  public:
   PackedAddress& operator=(Address address) {
@@ -32,7 +32,7 @@ class List {
   bool empty() const { return first_.get() == 0; }
   T* front() const { return pointer_to<T>(first_.get()); }
 
-  // Forgets the items, and writes to none of them.
+  // Empties the list without writing to any of its items.
   void clear() { first_.set(0); }
 
   void push_front(T* item) {

@@ -31,11 +31,11 @@ class Lock {
       futex_wake_one(state_);
   }
 
-  // For a signal handler that forks, and so may have interrupted the holder.
+  // A signal handler that forks uses this to tell whether it has interrupted the lock's holder.
   bool is_held_by_caller() const {
     return (state_.load(std::memory_order_relaxed) & ~kWaitedFor) == own_id();
   }
-  // For a forked child.
+  // In a forked child, unlocks it if the holder was another thread, which no longer exists.
   void free_from_lost_thread() {
     if (!is_held_by_caller()) state_.store(kFree);
   }
@@ -60,8 +60,8 @@ class Lock {
 
 using Guard = std::lock_guard<Lock>;
 
-// The lock of a pool that all threads draw on. Its holder makes no system call: that would stall
-// the others, and a library that hooks the call may allocate.
+// The lock of a pool that all threads share. Its holder must make no system call: that would stall
+// the other threads, and a library that hooks the call may allocate.
 class PoolLock {
  public:
   void lock() {
@@ -76,7 +76,7 @@ class PoolLock {
 
   bool is_held_by_caller() const { return lock_.is_held_by_caller(); }
   uint64_t acquisitions() const { return acquisitions_.get(); }
-  // By this thread. Counted only under assertions.
+  // How many pool locks this thread holds. Counted only when assertions are compiled in.
   static int& held_count() {
     [[gnu::tls_model("initial-exec")]] static constinit thread_local int count = 0;
     return count;

@@ -1,4 +1,4 @@
-// Writing to pages that may not be resident, without making them so for nothing.
+// Helpers that avoid writing to untouched pages, since a write would make them resident.
 #pragma once
 
 #include <cstring>
@@ -11,10 +11,10 @@ inline bool is_filled(const char* start, size_t bytes, char value) {
   return bytes == 0 || (*start == value && std::memcmp(start, start + 1, bytes - 1) == 0);
 }
 
-// Reading a page that is not resident leaves it so.
+// Whether a page is all zeros. Reading a page that is not resident does not make it resident.
 inline bool is_blank(const char* start) { return is_filled(start, kPageBytes, 0); }
 
-// Like memcpy, but it skips each 4 KiB that is blank in both places.
+// Like memcpy, but skips each 4 KiB that is all zeros in both the source and the target.
 inline void copy_sparsely(void* target, const void* source, size_t bytes) {
   auto* to = static_cast<char*>(target);
   const auto* from = static_cast<const char*>(source);

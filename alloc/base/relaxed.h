@@ -1,4 +1,4 @@
-// Values that other threads may read at any time, and that order nothing else.
+// Atomics with relaxed ordering: any thread may read them, but they synchronise no other data.
 #pragma once
 
 #include <atomic>
@@ -34,7 +34,6 @@ class Relaxed {
   T add_shared(T amount) { return value_.fetch_add(amount, std::memory_order_relaxed) + amount; }
 
   T exchange(T value) { return value_.exchange(value, std::memory_order_relaxed); }
-  // Does nothing unless the value is `expected`.
   void replace(T expected, T value) {
     value_.compare_exchange_strong(expected, value, std::memory_order_relaxed);
   }

@@ -30,7 +30,7 @@ void write_without_signal(std::string_view line) {
   pthread_sigmask(SIG_BLOCK, &signals, &before);
   sigpending(&pending);
   if (syscall(SYS_write, STDERR_FILENO, line.data(), line.size()) < 0) {
-    // One that was pending already is the program's own.
+    // Discard the signal that the write raised, but not one that was already pending.
     for (const int signal : {SIGPIPE, SIGXFSZ}) {
       if (sigismember(&pending, signal) == 1) sigdelset(&signals, signal);
     }

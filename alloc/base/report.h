@@ -13,15 +13,14 @@ using TextParts = std::initializer_list<std::string_view>;
 // characters become '?', so that a user's text cannot drive a terminal.
 size_t format_line(TextParts parts, char* line, size_t capacity);
 
-// One line, prefixed "epochalloc: ".
+// Writes one line, with the prefix "epochalloc: ".
 void warn(TextParts parts);
 
 // Stops the process over a misused pointer, since going on would corrupt the heap.
 [[noreturn, gnu::cold]] void stop_on_misuse(std::string_view what, const void* block);
 [[noreturn, gnu::cold]] void stop_on_broken_invariant(const char* what, const char* file, int line);
-// For a thread that has waited long for a lock. If the process is stopping, the lock's holder may
-// be in a SIGABRT handler that allocates, and will never let go; so this ends it without the
-// handler.
+// Called after a long wait for a lock. If the process is aborting, the lock's holder may be stuck
+// in a SIGABRT handler that allocates, so this aborts again with the handler removed.
 void finish_stopping();
 
 }  // namespace epochalloc

@@ -1,4 +1,4 @@
-// Holds a recurring chore to a fixed share of elapsed time. Pure arithmetic.
+// A time budget: limits a recurring task to a fixed share of elapsed time.
 #pragma once
 
 #include <algorithm>
@@ -7,15 +7,15 @@
 
 namespace epochalloc {
 
-// What seems to have cost more than a minute's wait was probably done while the process was
-// stopped.
+// The delay that keeps a task to one part in `parts` of the time. It is capped at a minute, because
+// a larger cost probably includes time during which the process was suspended.
 constexpr uint64_t wait_after_ns(uint64_t cost_ns, uint64_t parts) {
   return std::min(cost_ns * parts, 60 * kSecondNs);
 }
 
 class TimeShare {
  public:
-  // One part in `parts`. Time that goes unused is saved up, for at most `memory_ns`.
+  // The task gets one part in `parts`. Budget unused in the last `memory_ns` can be spent later.
   constexpr TimeShare(uint64_t parts, uint64_t memory_ns) : parts_(parts), memory_ns_(memory_ns) {}
 
   uint64_t next_ns() const { return next_ns_; }

@@ -52,7 +52,7 @@ bool is_one_of(std::string_view text, std::string_view names) {
   }
 }
 
-// Reads digits with at most one point off the front of `text`. strtod would follow the locale.
+// Removes a decimal number from the front of `text`. strtod is avoided as it depends on the locale.
 std::optional<double> take_number(std::string_view& text) {
   double digits = 0;
   double divisor = 1;

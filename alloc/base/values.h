@@ -18,7 +18,6 @@ std::optional<uint64_t> parse_bytes(std::string_view text);
 // "500ms", "1.5 s", "2min". A bare number is seconds.
 std::optional<uint64_t> parse_nanoseconds(std::string_view text);
 
-// 1, true, yes, on; 0, false, no, off.
 std::optional<bool> parse_switch(std::string_view text);
 
 }  // namespace epochalloc

@@ -6,8 +6,8 @@ namespace epochalloc {
 
 inline constexpr uint64_t kPollNs = 20'000;
 
-// Polls until done() holds, and says whether it did within `longest_ns`. No wait here is endless,
-// since what it waits for may be stuck in a hook or a signal handler of the program's.
+// Polls until done() is true, or returns false after `longest_ns`. Every wait has a timeout,
+// because the awaited thread may be stuck in one of the program's hooks or signal handlers.
 template <class Clock, class Done>
 bool wait_until(Clock& clock, uint64_t longest_ns, Done done) {
   if (done()) return true;

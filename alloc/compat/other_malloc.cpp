@@ -10,10 +10,10 @@
 namespace epochalloc {
 namespace {
 
-// The library that serves malloc. Others may be loaded too, and must not answer for it.
+// The library that serves malloc. find() ignores symbols of any other allocator that is loaded.
 class Owner {
  public:
-  // Not by malloc itself: a program that takes a function's address appears to define it.
+  // Not found through malloc, since a program that takes malloc's address appears to define it.
   Owner() : base_(base_of(dlsym(RTLD_DEFAULT, "malloc_usable_size"))) {}
 
   template <class Function>
@@ -46,7 +46,7 @@ class Glibc final : public OtherMalloc {
   void purge() override { trim_(0); }
 
  private:
-  // Before glibc 2.33 there is only the narrow one, which wraps at 4 GiB.
+  // struct mallinfo2, or before glibc 2.33 struct mallinfo, whose 32-bit fields wrap at 4 GiB.
   template <class Number>
   struct Info {
     Number arena, ordblks, smblks, hblks, hblkhd, usmblks, fsmblks, uordblks, fordblks, keepcost;
@@ -62,7 +62,7 @@ class Glibc final : public OtherMalloc {
   Info<unsigned> (*narrow_info_)() = nullptr;
 };
 
-// Arena 4096 stands for all of them.
+// In the names below, arena 4096 is MALLCTL_ARENAS_ALL.
 class Jemalloc final : public OtherMalloc {
  public:
   bool bind(const Owner& owner) { return owner.find(control_, "mallctl"); }
@@ -109,8 +109,8 @@ class Tcmalloc final : public OtherMalloc {
   void (*release_)() = nullptr;
 };
 
-// Its release builds keep no count of live bytes, and a thread may walk only its own heap. So the
-// figure is of one heap: the largest among the threads that have asked.
+// mimalloc's release builds do not count live bytes, and a thread may walk only its own heap. So
+// the live figure covers one heap: the largest among those of the threads that called figures().
 class Mimalloc final : public OtherMalloc {
  public:
   bool bind(const Owner& owner) {
@@ -173,7 +173,7 @@ OtherMalloc* bind_to(const Owner& owner) {
 
 OtherMalloc* find_other_malloc() {
   OtherMalloc* found = bind_to(Owner());
-  dlerror();  // names that were not found are no error of the program's
+  dlerror();  // clear the error from failed lookups, so that the program does not see it
   return found;
 }
 

@@ -1,4 +1,4 @@
-// The allocator that serves malloc where epochalloc does not: its figures, and its way to purge.
+// Reads the statistics of, and purges, the allocator that serves malloc when epochalloc does not.
 #pragma once
 
 #include <cstddef>

@@ -15,7 +15,7 @@ constexpr uint64_t kLongestForkWaitNs = 2 * kSecondNs;
 
 }  // namespace
 
-// It gives up, because a call may be waiting for a lock that the allocator's own handler has taken.
+// The wait times out: the holder may be blocked on a lock that the allocator's fork handler took.
 void OtherMallocWatch::lock_for_fork(bool may_wait) {
   locked_for_fork_ =
       wait_until(os_, may_wait ? kLongestForkWaitNs : 0, [this] { return lock_.try_lock(); });
@@ -61,7 +61,7 @@ std::optional<size_t> OtherMallocWatch::purge_within(TimeShare& share, size_t ke
 
   const OtherFigures figures = other()->figures();
   if (figures.live_bytes + figures.free_bytes >= kSizeableBytes) sizeable_.set(true);
-  // Asking the kernel is a system call, which an epoch with nothing to release must not make.
+  // cached_bytes() may read /proc, which an epoch with nothing to release must not pay for.
   const size_t held_bytes =
       figures.free_bytes > keep_bytes || figures.free_includes == FreeIncludes::kNothingElse
           ? cached_bytes(figures)
@@ -82,7 +82,7 @@ std::optional<size_t> OtherMallocWatch::purge_within(TimeShare& share, size_t ke
   return released_bytes;
 }
 
-// A figure that counts more than resident pages is held against the kernel's.
+// If the allocator's free figure includes non-resident pages, the kernel's RSS is used to cap it.
 size_t OtherMallocWatch::cached_bytes(OtherFigures figures) {
   if (figures.free_includes == FreeIncludes::kNothingElse) return figures.free_bytes;
   const size_t resident_bytes = anonymous_resident_bytes();
@@ -97,7 +97,7 @@ size_t OtherMallocWatch::cached_bytes(OtherFigures figures) {
   return std::min(figures.free_bytes, static_cast<size_t>(excess_bytes - *baseline_bytes_));
 }
 
-// Negative where blocks have not been touched.
+// RSS that is neither our pages nor the other's live blocks. Negative if blocks are untouched.
 int64_t OtherMallocWatch::unexplained_bytes(size_t resident_bytes, OtherFigures figures) const {
   const size_t explained_bytes = pages_.dirty_pages() * kPageBytes + figures.live_bytes;
   return static_cast<int64_t>(resident_bytes) - static_cast<int64_t>(explained_bytes);

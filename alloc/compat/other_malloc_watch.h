@@ -1,5 +1,5 @@
-// Counts and purges another allocator's cache. Its calls can take any time and stop its threads, so
-// each reason for making them has a fixed share of elapsed time.
+// Measures and purges another allocator's cache. Calls into that allocator can be slow and can
+// block the program's threads, so each kind of call has its own time budget.
 #pragma once
 
 #include "alloc/base/lock.h"
@@ -23,23 +23,22 @@ class OtherMallocWatch {
   void attach(OtherMalloc* other) { other_.store(other, std::memory_order_release); }
   bool is_attached() const { return other() != nullptr; }
 
-  // Not every allocator guards its own locks across fork, so no call of ours may be under way.
+  // Some allocators' locks are not safe across fork, so fork waits for our calls into them to end.
   void lock_for_fork(bool may_wait);
   void unlock_after_fork(bool in_child);
 
   void measure();
-  // As last measured. This one may be called from anywhere.
+  // The figures as last measured. Unlike the other methods, it is safe inside an allocator.
   OtherLedger ledger() const { return {live_bytes_.get(), cached_bytes_.get()}; }
 
   bool is_due(uint64_t now_ns) const { return now_ns >= due_ns_.get(); }
-  // Whether the allocator has ever held enough to be worth a thread's watching.
+  // Whether the allocator has ever held enough memory for the background thread to watch it.
   bool is_sizeable() const { return sizeable_.get(); }
 
-  // While the program works.
   void purge_if_due(size_t keep_bytes);
-  // False if it is too soon, and should be tried again.
+  // False if the time budget is spent, in which case the caller should try again later.
   bool purge_when_idle(size_t keep_bytes);
-  // Returns the bytes released, or none if it is too soon.
+  // Returns the bytes released, or nullopt if the time budget is spent.
   std::optional<size_t> purge_on_request(size_t keep_bytes);
 
  private:
@@ -59,7 +58,7 @@ class OtherMallocWatch {
 
   Lock lock_;                     // guards calls to the allocator, and what follows
   bool locked_for_fork_ = false;  // for the one thread that is forking
-  // What was resident after the last purge, and was neither our pages nor its live blocks.
+  // unexplained_bytes() after the last purge. Only growth beyond it counts as cache.
   std::optional<int64_t> baseline_bytes_;
   TimeShare measuring_{50, 5 * kSecondNs};
   TimeShare working_{50, 1 * kSecondNs};

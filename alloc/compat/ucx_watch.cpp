@@ -13,11 +13,11 @@
 namespace epochalloc {
 namespace {
 
-// A program that hardly releases never pays for reading its maps.
+// Checks are this many release calls apart, so a program that rarely releases never reads its maps.
 constexpr uint64_t kCallsBetweenLooks = 16;
 
-// UCX either rewrites the first instructions of madvise or redirects the slots that lead to it.
-// Both change this number.
+// A hash of madvise's address and first instructions. UCX hooks madvise by patching its code or by
+// redirecting the GOT slots that point to it, and either changes the hash.
 uint64_t mark_of_madvise() {
   const auto* code = reinterpret_cast<const volatile unsigned char*>(&madvise);
   auto mark = reinterpret_cast<uint64_t>(code);
@@ -25,7 +25,7 @@ uint64_t mark_of_madvise() {
   return mark;
 }
 
-// The live environment, since programs set these just before they load UCX.
+// Reads the current environment, because programs often set these just before they load UCX.
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
@@ -37,13 +37,13 @@ bool hooks_are_off() {
          equals_ignoring_case(events, "n") || !parse_switch(events).value_or(true);
 }
 
-// The variable overrides what NIXL sets.
+// The environment variable overrides the bound that NIXL sets.
 bool queue_has_bound(bool by_nixl) {
   const std::string_view bound = variable("UCX_RCACHE_MAX_UNRELEASED");
   return bound.empty() ? by_nixl : parse_bytes(bound).has_value();
 }
 
-// NIXL sets the bound through UCX's API, but only some of its releases do. Their plugin names it.
+// Only some NIXL releases set the bound. Their UCX plugin contains the option's name as a string.
 bool maps_nixl_with_bound(std::string_view line) {
   char path[1024] = {};
   char buffer[4096];
@@ -85,7 +85,7 @@ bool UcxWatch::queue_grows(uint64_t madvise_mark) {
     nixl_has_bound = nixl_has_bound || maps_nixl_with_bound(*line);
   }
   if (!loaded_ || hooks_are_off()) return false;
-  // The bound is kept by a thread of UCX's, which a forked child does not have.
+  // A UCX thread enforces the bound, so a forked child that inherited the hooks has no bound.
   if (queue_has_bound(nixl_has_bound)) return madvise_mark == inherited_mark_;
   warn(
       {"UCX is loaded, and keeps a record of each release of memory without bound, so epochalloc "

@@ -1,8 +1,7 @@
-// UCX hooks madvise, and by default queues every call without bound. This notices that it has been
-// loaded, and warns once.
-//
-// It may run inside malloc, so it cannot ask the loader: the loader's lock may be held by a thread
-// that waits for ours. It reads /proc/self/maps instead, and only after madvise has changed.
+// UCX hooks madvise, and by default records every call in a queue that grows without bound.
+// UcxWatch detects that and warns once. It may run inside malloc, so it cannot ask the dynamic
+// loader, whose lock may be held by a thread that is waiting for ours. It reads /proc/self/maps
+// instead, and only after madvise has been patched.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +12,9 @@
 
 namespace epochalloc {
 
-// Each release costs UCX memory for good, so fewer releases would only slow its growth. Instead,
-// what is never released doubles as the calls add up, until it holds the whole working set and the
-// calls stop. One call in ten seconds is forgiven, which is about a megabyte a day.
+// The cache's floor under UCX. Each release leaks memory in UCX, so releasing less often would only
+// slow the leak. Instead, the floor doubles as the calls add up, until it covers the working set
+// and the calls stop. One call per ten seconds is not counted, as it leaks only about 1 MB a day.
 constexpr uint64_t never_released_bytes(uint64_t calls, uint64_t elapsed_ns) {
   constexpr uint64_t kCallsPerDoubling = 512;
   constexpr uint64_t kMostDoublings = 20;
@@ -27,18 +26,17 @@ constexpr uint64_t never_released_bytes(uint64_t calls, uint64_t elapsed_ns) {
 // Whether a line of /proc/self/maps is of UCX's hook library, under its own name or a wheel's.
 bool maps_ucx_hooks(std::string_view line);
 
-// For one thread at a time, but for is_due() and is_unbounded(). `calls` is the count of the heap's
-// releases so far.
+// Only is_due() and is_unbounded() are thread-safe. `calls` counts the heap's releases so far.
 class UcxWatch {
  public:
   bool is_due(uint64_t calls) const;
-  // False, with nothing done, if it would have to read the maps and may not.
+  // Checks for UCX and updates the floor. False if it must read the maps and `may_scan` is off.
   bool look(uint64_t calls, uint64_t now_ns, bool may_scan);
   void after_fork_in_child();
 
-  // Whether releases feed a queue that nothing drains.
+  // Whether each release adds to a queue in UCX that is never drained.
   bool is_unbounded() const { return unbounded_.get(); }
-  // While it is: how much of the cache is not to be released at all.
+  // How much of the cache must never be released. It is 0 unless is_unbounded().
   uint64_t floor_bytes() const { return floor_bytes_; }
 
  private:

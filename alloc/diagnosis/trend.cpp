@@ -8,7 +8,7 @@ namespace {
 constexpr size_t kLeastPoints = 16;
 constexpr uint64_t kLeastEpochs = 24;
 constexpr uint64_t kLeastWorkNs = 500 * kMillisecondNs;
-// A process that has marked a few epochs will probably mark more, so they are waited for.
+// A process that has ended a few epochs will probably end more, so wait this long for enough.
 constexpr uint64_t kWaitForEpochsNs = 60 * kSecondNs;
 constexpr uint64_t kShortestNarrowWindowNs = 300 * kSecondNs;
 constexpr double kSlowingEnd = 0.9;
@@ -23,7 +23,7 @@ std::optional<Window> Window::widest(std::span<const Point> history) {
   if (history.size() < kLeastPoints) return std::nullopt;
   const Point& now = history.back();
   const Window by_epochs(history, &Point::epochs, now.epochs / 4);
-  // Epochs measure nothing once the program has stopped ending them, and works on.
+  // Epochs are a useless axis if the program has stopped ending them but is still working.
   const uint64_t work_since_ns = now.work_ns - by_epochs.at(1).work_ns;
   if (now.epochs >= kLeastEpochs && work_since_ns < std::max(now.work_ns / 2, kWaitForEpochsNs)) {
     return by_epochs;
@@ -86,7 +86,7 @@ Trend trend_of(const Window& window, Figure figure) {
   const auto rises = [&](double from, double to, int64_t share) {
     return (window.floor(figure, to) - window.floor(figure, from)) * share > trend.growth_bytes;
   };
-  // A cache that has just filled has stopped. A buffer that grows in steps may only have paused.
+  // Require recent growth: a cache that has filled stops, but a stepwise buffer may only pause.
   const bool goes_on =
       rises(kSettled, (kSettled + 1) / 2, 16 * kSteps) || rises(kSettled, 1, 2 * kSteps);
   const bool is_noise = window.floor(figure, kSettled) <= window.typical(figure, kSettled / kSteps);
@@ -115,7 +115,7 @@ std::optional<Tooth> find_tooth(const Window& window) {
   const std::span points = window.points();
   std::optional<Tooth> tallest;
   for (const Point* high = points.data(); high < &points.back(); ++high) {
-    // A reading may catch a message in flight, so a climb may dip, but not for long.
+    // A reading may include a message in progress, so a climb may dip for a few readings.
     const Point* low = high;
     for (const Point* earlier = high; earlier > points.data() && low - earlier <= kLongestDip;) {
       if ((--earlier)->low_live_bytes < low->low_live_bytes) low = earlier;
@@ -126,14 +126,14 @@ std::optional<Tooth> find_tooth(const Window& window) {
                          (window.counts_epochs() ? climb.epochs >= kFewestToothEpochs
                                                  : climb.duration_ns >= kShortestToothNs);
     if (!is_long || (tallest && height <= tallest->climb.growth_bytes)) continue;
-    // One large message has no readings halfway up.
+    // Require readings halfway up the climb, which the jump from one large message does not have.
     const auto is_halfway = [&](const Point& point) {
       const int64_t rise = point.low_live_bytes - low->low_live_bytes;
       return 4 * rise > height && 4 * rise < 3 * height;
     };
     const bool falls = 2 * (high[1].low_live_bytes - low->low_live_bytes) < height &&
                        4 * (high[1].epochs - high->epochs) <= climb.epochs;
-    // Noise also climbs now and then, but it goes down as far as it goes up on the way.
+    // Reject noise, which can also climb but falls about as often as it rises on the way.
     int64_t dips = 0;
     for (const Point* point = low; point < high; ++point) {
       dips += std::max<int64_t>(point[0].low_live_bytes - point[1].low_live_bytes, 0);

@@ -14,9 +14,9 @@ using Figure = int64_t Point::*;
 // The latest part of a history, measured in epochs if there are enough, and otherwise in time.
 class Window {
  public:
-  // The last three quarters: the first is taken for warming up. None if the history is too short.
+  // The last three quarters of the history, skipping warm-up. None if the history is too short.
   static std::optional<Window> widest(std::span<const Point> history);
-  // The later half of this one, if that is still too long for a burst to fill.
+  // The later half of this window. None if that is so short that one burst could fill it.
   std::optional<Window> narrower() const;
 
   bool counts_epochs() const { return axis_ == &Point::epochs; }
@@ -25,7 +25,7 @@ class Window {
   int64_t floor(Figure figure, double fraction) const;
   // The rise of the floor, for each epoch or nanosecond.
   double rate(Figure figure, double from, double to) const;
-  // The median over the points up to there.
+  // The median over the points from the window's start up to `fraction`.
   int64_t typical(Figure figure, double fraction) const;
   // The most live memory that was seen before the window.
   int64_t earlier_peak_bytes() const;
@@ -40,7 +40,7 @@ class Window {
   uint64_t start_;
 };
 
-// Growth is measured up to this fraction of a window. The rest shows whether the memory stayed.
+// Growth is measured up to this fraction of a window. The remainder shows if the memory stayed.
 inline constexpr double kSettled = 0.8;
 
 struct Trend {
@@ -48,19 +48,19 @@ struct Trend {
   uint64_t epochs = 0;
   uint64_t duration_ns = 0;
   bool persistent = false;  // it rose in every part of the window, the last included
-  bool steep = false;       // evenly too, and by a quarter or more
-  bool slowing = false;     // by less in each third, and in the last by half of the first's or less
+  bool steep = false;       // it rose evenly, and by at least a quarter of its first value
+  bool slowing = false;  // each third rose more slowly, the last at most half as fast as the first
 };
 
 Trend trend_of(const Window& window, Figure figure);
 
-// Live memory climbed through many readings, and then most of that went at once.
+// One tooth of a sawtooth: live memory climbed over many readings, and then mostly fell at once.
 struct Tooth {
   int64_t low_bytes;
   Trend climb;
 };
 
-// The tallest in the window.
+// The tallest tooth in the window, if there is one.
 std::optional<Tooth> find_tooth(const Window& window);
 
 }  // namespace epochalloc::diagnosis

@@ -5,7 +5,7 @@ namespace epochalloc {
 
 void Heap::hold_back(ThreadHeap* thread, void* block, BlockInfo info) {
   if (info.usable_bytes > Quarantine::kLargestBlock) {
-    // Holding its start keeps the address from reuse, at a bounded cost.
+    // Only the start of a huge block is kept, which stops reuse of its address at a bounded cost.
     resize_in_place(thread, block, info, Quarantine::kLargestBlock);
     info.usable_bytes = Quarantine::kLargestBlock;
   }

@@ -1,21 +1,21 @@
-// Allocation and free within the pages that a thread owns. Each declines whatever it cannot finish
-// at once, errors included, and Heap then does the whole job again.
+// The fast paths: allocation and free within the slabs that a thread owns. On anything unusual,
+// including an error, they change nothing and fail, and Heap then handles the whole call.
 #pragma once
 
 #include "alloc/heap/thread_heap.h"
 
 namespace epochalloc {
 
-// The caller has entered the heap for the first two. They leave the ledger to it.
+// take_block() and free_in_slab() need thread.enter() first, and leave live_bytes to the caller.
 
-// Null if the bin's word is full.
+// Takes the lowest free slot in the bin's current bitmap word. Null if that word is full.
 EPOCHALLOC_INLINE void* take_block(Bin& bin) {
   const uint64_t free = opaque(*bin.word ^ bin.usable);
   if (free == 0) [[unlikely]] {
     return nullptr;
   }
   const Address block = bin.base + static_cast<uint32_t>(lowest_bit(free) * bin.bytes);
-  // The next allocation waits for this store, so the store does not wait for the count above.
+  // The next allocation depends on this store, so it avoids the latency of lowest_bit() above.
   *bin.word = bin.usable ^ (free & (free - 1));
   if (block == 0) __builtin_unreachable();
   return pointer_to(block);
@@ -61,13 +61,13 @@ EPOCHALLOC_INLINE void* try_allocate(ThreadHeap& thread, Domain domain, size_t s
   return nullptr;
 }
 
-// One test for the kind, the sample and the top bits of the bin, which are its domain.
+// Tests the kind, the sampled bit and the domain (the bin's top bits) with one comparison.
 EPOCHALLOC_INLINE bool is_unsampled_slab(Tag tag, Domain domain) {
   static_assert(std::has_single_bit(kClassCount));
   return tag.is_unsampled(Tag::Kind::kSlab, bin_for(domain, 0), UINT8_MAX & ~(kClassCount - 1));
 }
 
-// It declines a block of any domain but `likely`.
+// Fails for a block of any domain other than `likely`.
 EPOCHALLOC_INLINE bool try_free(ThreadHeap& thread, Domain likely, Tag tag, void* pointer) {
   if (!is_unsampled_slab(tag, likely)) [[unlikely]] {
     return false;

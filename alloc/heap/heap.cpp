@@ -98,7 +98,8 @@ bool Heap::try_pass_on(ThreadHeap& thread, Tag tag, void* block) {
 
 void* Heap::allocate(ThreadHeap& thread, BlockRequest request) {
   if (request.size > kMaxBlockBytes || request.alignment > kMaxBlockBytes) return nullptr;
-  // Slabs start on a page, and the class of a multiple of a power of two is itself such a multiple.
+  // Rounding the size up aligns the block: slabs start on a page, and the size class of a multiple
+  // of a power of two is itself such a multiple.
   const size_t size = round_up(std::max<size_t>(request.size, 1), request.alignment);
   void* block = nullptr;
   if (size <= kLargestSlabBlock && request.alignment <= kPageBytes) {
@@ -112,10 +113,11 @@ void* Heap::allocate(ThreadHeap& thread, BlockRequest request) {
   return block;
 }
 
-// Pages are fetched from outside the thread's heap, because fetching them may call the kernel.
+// Pages are fetched outside the HeapVisit, since a thread must not be busy during a system call.
 void* Heap::allocate_small(ThreadHeap& thread, size_t bin) {
   Grant fetched;
-  // A slab and its record take two fetches. With memory exhausted, each could undo the other.
+  // A new slab may need a fetch for its pages and one for its record. When memory is exhausted,
+  // each fetch can flush what the other got, so the retries are bounded.
   constexpr int kMostFetches = 6;
   for (int fetches = 0;; ++fetches) {
     SmallBlocks::Refill refill{};
@@ -177,8 +179,8 @@ void* Heap::reallocate(ThreadHeap& thread, void* block, size_t size) {
   return moved;
 }
 
-// The forking thread's slabs are handed over first, so that the child does not go on filling them.
-// The holder of a pool's lock waits for nothing, so even a signal handler can take the other ones.
+// The forking thread gives up its slabs first, since filling them in the child would copy pages. A
+// pool lock's holder never blocks, so even a signal handler can wait for the locks that it lacks.
 void Heap::lock_for_fork(ThreadHeap* own, Fork fork) {
   if (fork != Fork::kInterrupting) scavenger_.flush_own(own);
   if (fork == Fork::kAlone) return;
@@ -205,7 +207,7 @@ void Heap::unlock_after_fork(ThreadHeap* own, Fork fork, bool in_child) {
              : threads_.unlock_in_parent();
   }
   if (!in_child || fork == Fork::kInterrupting) return;
-  // Another library's handler may have allocated since, and no slab may be owned at this point.
+  // Another library's fork handler may have allocated, and forget_inherited() needs no slab owned.
   scavenger_.flush_own(own);
   slabs_.forget_inherited();
 }

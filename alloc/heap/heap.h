@@ -49,13 +49,13 @@ struct BlockInfo {
   bool is_small() const { return kind == Tag::Kind::kSlab; }
 };
 
-// What a run is given when it has to move in order to grow. Moving for each of many small steps
-// would take quadratic time.
+// The size that a run gets when realloc must move it. The extra eighth keeps a series of small
+// growths from taking quadratic time.
 constexpr size_t size_to_grow_into(size_t old_bytes, size_t size) {
   return std::max(size, round_up(old_bytes + old_bytes / 8, kPageBytes));
 }
 
-// Whether a small block that is resized to `size` may as well stay as it is.
+// Whether realloc to `size` can leave a small block in place: it fits and wastes under a quarter.
 constexpr bool fits_snugly(size_t size, size_t usable_bytes) {
   return size <= usable_bytes && 4 * (size + kGranuleBytes) > 3 * usable_bytes;
 }
@@ -88,7 +88,7 @@ struct Ledger {
   uint64_t epochs_ended;
 };
 
-// These are the slow paths. A thread heap that is passed in is the caller's own.
+// The slow paths. A ThreadHeap argument must be the calling thread's own.
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the shared counts have a cache line
 class Heap {
  public:
@@ -102,7 +102,7 @@ class Heap {
 
   void configure(const Settings& settings);
 
-  // Like the fast path, these take no lock, and decline what they cannot finish.
+  // Like the fast paths, these take no lock, and return null or false if they cannot finish.
   void* try_refill(ThreadHeap& thread, Domain domain, size_t size, size_t alignment);
   bool try_pass_on(ThreadHeap& thread, Tag tag, void* block);
 
@@ -113,18 +113,18 @@ class Heap {
   // The block is in this heap, and keeps its domain. On failure it is left as it was.
   void* reallocate(ThreadHeap& thread, void* block, size_t size);
 
-  // Programs also ask about a small block that they have just freed, as `id(bytes(9))` does.
+  // `or_dead` also accepts a small block that was just freed, as `id(bytes(9))` would pass.
   std::optional<BlockInfo> describe(const void* block, bool or_dead = false) const {
     return epochalloc::describe(pages_.map().tag(address_of(block)), address_of(block), or_dead);
   }
 
-  // Under EPOCHALLOC_CHECK=1, when callers must leave the fast path alone.
+  // True under EPOCHALLOC_CHECK=1, in which case callers must not use the fast paths.
   bool checking() const { return checking_.get(); }
   // Stops the process if a block in quarantine has been written to.
   void verify_freed_blocks();
   void empty_quarantine();
 
-  // Exact while other threads rest.
+  // Exact only while no other thread is allocating or freeing.
   Ledger ledger();
   // Off by what threads other than `own` have not yet reported.
   int64_t rough_live_bytes(const ThreadHeap* own) const {
@@ -139,8 +139,8 @@ class Heap {
 
   enum class Fork : uint8_t {
     kAmongThreads,
-    kAlone,        // as in glibc, a lone thread leaves the heap unlocked
-    kInterrupting  // from a signal handler, in the middle of a call that will go on afterwards
+    kAlone,        // the only thread: as in glibc, the heap is not locked
+    kInterrupting  // from a signal handler that interrupted a heap call, which will resume
   };
   void lock_for_fork(ThreadHeap* own, Fork fork);
   void unlock_after_fork(ThreadHeap* own, Fork fork, bool in_child);
@@ -180,7 +180,7 @@ class Heap {
   Relaxed<bool> checking_;
   Relaxed<size_t> peak_resident_bytes_;
 
-  // Each thread heap counts its own live bytes, and reports them in steps, for the peak's sake.
+  // Each thread heap counts its own live bytes, and adds them here in steps so the peak is known.
   alignas(kCacheLineBytes) Relaxed<int64_t> reported_live_bytes_;
   Relaxed<int64_t> peak_live_bytes_;
   Relaxed<int64_t> heapless_live_bytes_[kDomainCount];

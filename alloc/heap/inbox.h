@@ -1,4 +1,4 @@
-// Small blocks that other threads have freed, for the owner of their slabs to take in.
+// Small blocks freed by other threads, queued until the owner of their slabs frees them properly.
 #pragma once
 
 #include <atomic>
@@ -23,7 +23,7 @@ class Inbox {
   // Blocks that one thread has linked, to post them all with one atomic operation.
   class Batch;
 
-  // Any heap's will do: one that does not own the block passes it on.
+  // Any thread heap's inbox will do, since a heap forwards the blocks that it does not own.
   void push(void* block) { post(mark(block), static_cast<Queued*>(block)); }
 
   template <class Visit>
@@ -39,7 +39,7 @@ class Inbox {
  private:
   struct [[gnu::may_alias]] Queued {
     Queued* next;
-    uint64_t mark;  // its slab still counts the block as live, so this is what shows a second free
+    uint64_t mark;  // detects a double free, since the slab still counts a queued block as live
   };
   static_assert(sizeof(Queued) <= kGranuleBytes);
 

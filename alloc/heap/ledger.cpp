@@ -1,4 +1,3 @@
-// Where every resident byte of a heap is.
 #include <algorithm>
 
 #include "alloc/heap/heap.h"

@@ -6,7 +6,7 @@
 namespace epochalloc {
 namespace {
 
-// As a pointer, it is no address that a program could have.
+// Read as a pointer, this pattern is an invalid address, so a use after free faults.
 constexpr char kPattern = '\xdf';
 
 struct [[gnu::may_alias]] Head {

@@ -16,11 +16,11 @@ class Quarantine {
  public:
   static constexpr size_t kLargestBlock = 16 * kMiB;
 
-  // A freed block bears a mark until it is handed out again, so also after it has left here.
+  // A freed block keeps its mark until it is allocated again, even after it leaves the quarantine.
   static bool is_marked_free(const void* block);
   static void clear_mark(void* block);
 
-  // Fills the block and keeps it. Returns an older one that has made way for it, or null.
+  // Fills the block with the pattern and holds it. Returns the block that it evicts, or null.
   void* admit(void* block, size_t bytes);
   // Stops the process if the block has been written to since it was admitted.
   static void verify(const void* block, size_t bytes);

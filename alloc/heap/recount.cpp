@@ -1,4 +1,4 @@
-// A walk over every used page, which holds the bitmaps against the counters.
+// A consistency check: walks every used page, and compares the bitmaps with the counters.
 #include "alloc/heap/heap.h"
 
 namespace epochalloc {
@@ -7,7 +7,7 @@ namespace {
 struct Found {
   size_t live_bytes = 0;
   size_t owned_slabs = 0;
-  size_t other_pages = 0;  // under no live block's tag: records, and runs in threads' caches
+  size_t other_pages = 0;  // pages of metadata, and free runs in the threads' run caches
 };
 
 void count_slab(const Slab& slab, size_t page, Found& found) {

@@ -1,5 +1,5 @@
-// Free runs of pages that one thread keeps, by length, newest first. They are linked through their
-// tags, so that none is touched.
+// One thread's cache of free page runs, with a LIFO list for each length. The links are stored in
+// the pages' tags, so the pages themselves are never touched.
 #pragma once
 
 #include "alloc/pages/page_heap.h"
@@ -21,7 +21,7 @@ class RunCache {
     pages_.add(pages);
   }
 
-  // It has one. The caller sets the run's tag.
+  // Requires has(pages). The caller sets the run's tag.
   Address pop(const PageMap& map, size_t pages) {
     const Address run = first_[pages - 1];
     EPOCHALLOC_ASSERT(map.tag(run).kind() == Tag::Kind::kFreeRun);
@@ -43,8 +43,7 @@ class RunCache {
     missed_pages_ = 0;
   }
 
-  // For a request that it could not serve. How many runs to fetch: more each time that the same
-  // length is missed again.
+  // Records a miss and returns how many runs to fetch. Repeated misses of one length fetch more.
   size_t note_miss(size_t pages, size_t most_pages) {
     constexpr size_t kFirstBatchPages = 8;
     batch_pages_ = std::exchange(missed_pages_, pages) == pages

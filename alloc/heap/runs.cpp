@@ -5,9 +5,9 @@
 namespace epochalloc {
 namespace {
 
-// A cache that misses keeps no more than this: its runs are better joined with their neighbours.
+// On a miss, a run cache larger than this is flushed, so that its runs can merge in the pool.
 constexpr size_t kMostPagesKeptOnMiss = pages_for(256 * kKiB);
-// calloc reads this many blank bytes in a row before it takes a block to be sparse.
+// After reading this many zero bytes in a row, calloc treats the block as sparse.
 constexpr size_t kBlankBytesToDiscard = 512 * kKiB;
 
 }  // namespace
@@ -18,7 +18,7 @@ Grant Heap::take_pages(ThreadHeap& thread, size_t pool, PageRequest request) {
   return grant;
 }
 
-// After a miss in the run cache. It returns one run, and puts any others that it gets in the cache.
+// Handles a miss in the run cache. Returns one run, and caches any extra runs that it fetched.
 Grant Heap::take_for_cache(ThreadHeap& thread, PageRequest request) {
   {
     const HeapVisit visit(threads_, thread);
@@ -39,7 +39,7 @@ Grant Heap::take_for_cache(ThreadHeap& thread, PageRequest request) {
   return grant;
 }
 
-// Under a limit on address space, what is cached or reserved elsewhere may be just what is missing.
+// The last resort. Under an address-space limit, freeing what is cached or reserved may make room.
 Grant Heap::take_from_any_pool(ThreadHeap& thread, PageRequest request) {
   empty_quarantine();
   scavenger_.make_room(&thread);
@@ -90,9 +90,8 @@ void* Heap::hand_out(ThreadHeap& thread, Domain domain, Extent block, Tag::Kind 
   return pointer_to(block.start);
 }
 
-// The last owner may never have touched these pages, and writing to one would make it resident. So
-// only a page that holds data is cleared. A long blank stretch is released rather than read
-// through.
+// Zeroes pages for calloc. Writing to a page that was never touched would make it resident, so only
+// pages that hold data are cleared. A long stretch of zeros is released rather than read.
 void Heap::zero(Extent pages) {
   size_t blank_bytes = 0;
   for (Address page = pages.start; page < pages.end();) {
@@ -110,7 +109,7 @@ void Heap::zero(Extent pages) {
 void Heap::free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind) {
   const size_t pages = run.bytes / kPageBytes;
   if (kind == Tag::Kind::kMapping) {
-    // The tag goes first: once the block is unmapped, another may take its place.
+    // Clear the tag first: once the block is unmapped, another thread may map the same address.
     pages_.map().set_tag(run.start, {});
     return scavenger_.pause([&] { pages_.mappings().free(run); });
   }
@@ -133,7 +132,7 @@ void* Heap::resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t
   const Extent old{address_of(block), info.usable_bytes};
   const size_t bytes = round_up(size, kPageBytes);
   if (info.kind == Tag::Kind::kMapping) return resize_in_place(&thread, block, info, bytes);
-  // It keeps the room that it was given to grow into.
+  // A run within an eighth of the new size keeps its spare room, which it may grow into.
   if (bytes <= old.bytes && size_to_grow_into(bytes, bytes) >= old.bytes) return block;
   if (bytes <= old.bytes) return resize_in_place(&thread, block, info, bytes);
   if (pages_.mappings().suit(bytes)) return nullptr;
@@ -152,7 +151,7 @@ void* Heap::resize_in_place(ThreadHeap* thread, void* block, BlockInfo info, siz
   const Extent old{address_of(block), info.usable_bytes};
   if (bytes == old.bytes) return block;
   Address start = old.start;
-  // The tag goes first: once a mapping has moved, another may take its place.
+  // Clear the tag first: once a mapping has moved, another thread may map the old address.
   pages_.map().set_tag(old.start, {});
   if (info.kind == Tag::Kind::kRun) {
     pages_.give({old.start + bytes, old.bytes - bytes});

@@ -5,29 +5,30 @@
 namespace epochalloc {
 namespace {
 
-// Less than this is not worth a system call before it expires.
+// An excess smaller than this is left to expire, since it is not worth a system call.
 constexpr size_t kSlackPages = pages_for(512 * kKiB);
 // The end of a message leaves this much in each pool, however little recent messages needed.
 constexpr size_t kLeastBudgetPages = pages_for(1 * kMiB);
 // Up to this much, a pool also keeps four times what was needed, and whatever is in repeated use.
 constexpr size_t kRoomyBudgetPages = pages_for(22 * kMiB);
-// Within a message, this much may wait for its end. It also bounds what one free has to release.
+// During a message, the cache may exceed its budget by this much before free() releases pages.
 constexpr size_t kBatchPages = pages_for(16 * kMiB);
 
-// Small programs never fault in this much, and so never gain a thread.
+// The heap wakes after faulting in this much, so small programs never get a background thread.
 constexpr size_t kPagesToWake = pages_for(4 * kMiB);
-// A program that only polls takes less than this from the pools in a tick.
+// A tick is quiet if less than this was taken from the pools, as in a program that only polls.
 constexpr size_t kQuietPages = pages_for(128 * kKiB);
 
-// With more heaps than this, growth sweeps them, after each MiB taken and in a share of the time.
+// With more thread heaps than this, growth triggers sweep(): at most once per MiB taken from the
+// pools, and within a time budget of one part in kSweepParts.
 constexpr size_t kMostUnsweptHeaps = 4;
 constexpr size_t kPagesPerSweep = pages_for(1 * kMiB);
 constexpr uint64_t kSweepParts = 16;
 constexpr uint64_t kSweepGapNs = 10 * kMillisecondNs;  // at most
-// With no budget at all, every thread's heap is flushed after a large message, and regularly.
+// With EPOCHALLOC_RETAIN=0, epochs flush all thread heaps this often, and after a large message.
 constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
 
-// Cached pages may add this much to the peak of used ones, and a 16th of that peak.
+// Cached pages may exceed the high-water mark of used pages by this much plus a 16th of that mark.
 constexpr size_t kPeakAllowancePages = pages_for(4 * kMiB);
 constexpr size_t kPeakAllowanceDivisor = 16;
 
@@ -36,7 +37,7 @@ constexpr size_t run_cache_share(size_t threads) {
   return std::max(pages_for(4 * kMiB) / std::max<size_t>(threads, 2), pages_for(64 * kKiB));
 }
 
-// Half a tick of the idle time is left for the timer to be late, and for the release itself.
+// The idle time is 4.5 ticks: pages expire after 4, and the half tick covers a late timer.
 constexpr uint64_t tick_ns(uint64_t idle_ns) {
   return std::max(idle_ns / (2 * kTicksToExpire + 1) * 2, kMillisecondNs);
 }
@@ -49,16 +50,17 @@ void Scavenger::configure(const Settings& settings) {
   has_timer_.set(settings.idle_ns.has_value());
 }
 
-// The most that may be cached, whatever recent messages have taken.
+// The upper bound on the cache, however much recent messages needed.
 size_t Scavenger::most_pages() const {
   const size_t budget_pages = is_asleep() ? 0 : fixed_pages_.get();
   return std::max(std::min(budget_pages, ceiling_pages_.get()), floor_pages());
 }
 
-// What may be cached however it has been used.
+// The lower bound on the cache's budget, however little recent messages needed.
 size_t Scavenger::least_pages() const { return is_fixed() ? most_pages() : floor_pages(); }
 
-// A message with sparse blocks needed far fewer pages than it took, so its budget says nothing.
+// The used-once pages beyond the budget. Sparse blocks take far more pages than they touch, which
+// inflates the budget, so while there are such blocks only its lower bound applies.
 size_t Scavenger::used_once_excess() const {
   const size_t pages = pages_.total(&PagePool::used_once_pages);
   if (pages <= kSlackPages) return 0;
@@ -80,7 +82,7 @@ size_t Scavenger::budget_pages() const {
   return std::clamp(pages, least_pages(), most_pages());
 }
 
-// Large pages go first, because they are the cheaper to release and to fault in again.
+// The large pool is released first, because its pages are cheaper to release and fault in again.
 size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
   size_t released = 0;
   for (const size_t index : {kLargePool, kSmallPool}) {
@@ -88,17 +90,17 @@ size_t Scavenger::release(Cached which, size_t keep_pages, bool waits) {
     if (which == Cached::kUsedOnce && pool.used_once_pages() == 0) continue;
     const size_t going = waits ? pool.pages_being_released() : 0;
     released += pool.release(which, minus_or_zero(spare_pages() + going, keep_pages), waits);
-    // A region remembers which of its pages were freed recently, so it stays while that matters.
+    // A region records which pages were freed recently, so it is unmapped only while asleep.
     if (is_asleep() && which == Cached::kAll) pool.unmap_unused_regions(false, waits);
   }
   return released;
 }
 
-// Releases up to `used_once_pages` of those, and then any that are over `keep_pages`.
+// Releases up to `used_once_pages` used-once pages, and then any cached pages over `keep_pages`.
 void Scavenger::release_excess(size_t used_once_pages, size_t keep_pages) {
   pause([&] {
     release(Cached::kUsedOnce, minus_or_zero(spare_pages(), used_once_pages));
-    // A budget that was set by hand is a promise.
+    // EPOCHALLOC_RETAIN is a guarantee, so wait for any other thread's release instead of skipping.
     release(Cached::kAll, keep_pages, is_fixed());
   });
 }
@@ -144,8 +146,7 @@ void Scavenger::after_growth(ThreadHeap* own, size_t pages) {
   keep_peak();
 }
 
-// Many threads can take on much between two ticks. So rather than grow further, the heap takes back
-// what they hold.
+// Many threads can hoard many pages between two ticks, so a growing heap takes those pages back.
 void Scavenger::sweep(ThreadHeap* own) {
   const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
   if (taken_pages < taken_pages_at_sweep_.get() + kPagesPerSweep) return;
@@ -156,7 +157,7 @@ void Scavenger::sweep(ThreadHeap* own) {
   next_sweep_ns_.set(start_ns + std::min(kSweepParts * (os_.now_ns() - start_ns), kSweepGapNs));
 }
 
-// Cached pages that could not serve a request would otherwise add to the peak.
+// Releases cached pages as the heap grows, so that they add little to its high-water mark.
 void Scavenger::keep_peak() {
   const size_t used_pages = pages_.used_pages();
   peak_used_pages_.raise_to(used_pages);
@@ -186,7 +187,7 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
     overflows = std::exchange(own.overflows, 0);
   }
   if (!keeps_nothing || !own.holds_pages.get()) return;
-  // Taking its current slabs up again after a flush may be enough for one overflow.
+  // One overflow does not prove a large message: re-adopting slabs after a flush can cause one.
   const uint64_t now_ns = os_.now_ns();
   if (overflows < 2 && now_ns < next_flush_ns_.get()) return;
   flush_own(&own);
@@ -230,8 +231,7 @@ size_t Scavenger::purge(ThreadHeap* own) {
   return released * kPageBytes;
 }
 
-// The kernel refuses by what is mapped, and not by what is resident, so the rest of the cache
-// stays.
+// Address-space limits count mapped pages, not resident ones, so this does not purge the cache.
 void Scavenger::make_room(ThreadHeap* own) {
   gather(own);
   for (PagePool& pool : pages_.pools()) pause([&] { pool.unmap_unused_regions(true); });
@@ -246,7 +246,7 @@ void Scavenger::set_awake(bool awake) {
 }
 
 void Scavenger::wake() {
-  // The clock has stood still, so nothing that was freed at rest counts as recent.
+  // No ticks happened while the heap was asleep, so expire whatever was freed in that time.
   age(kTicksToExpire);
   tick_due_ns_.set(os_.now_ns() + tick_ns(idle_ns_.get()));
   quiet_ticks_ = 0;

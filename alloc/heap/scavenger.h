@@ -1,11 +1,11 @@
 // The release rule: which cached pages go back to the kernel, and when.
 //
-// When a message ends, free pages go back, except about as many as the second-largest message of
-// the idle time needed. Those go too once they have been free for that time, a quarter of a second.
-// Pages that were used only once in it also go whenever 16 MiB more than that have gathered.
-//
-// The cache also gives way rather than raise the heap's peak, and three things bound it from
-// outside: a fixed budget, the ceiling near a memory limit, and the floor for UCX.
+// When a message ends, free pages are released down to a budget: about what the second-largest
+// message needed within the idle time (by default the last quarter second). A cached page is also
+// released once it has been free for the idle time. Pages that were used only once in that time are
+// released mid-message if the cache is 16 MiB over budget. The cache also shrinks rather than raise
+// the heap's high-water mark. Three things override the budget: EPOCHALLOC_RETAIN, the ceiling near
+// a memory limit, and the floor for UCX.
 #pragma once
 
 #include "alloc/base/settings.h"
@@ -13,9 +13,9 @@
 
 namespace epochalloc {
 
-// The heap starts *at rest*: it keeps no cache, so it needs no timer. Once it has faulted in a few
-// MiB it asks to be woken. Whoever wakes it must then call tick() at tick_due_ns(), until that says
-// it is at rest again, unless the timer is turned off.
+// The heap starts *asleep*: it keeps no cache, so it needs no timer. Once it has faulted in a few
+// MiB, wants_waking() becomes true. Unless the timer is turned off, whoever calls wake() must then
+// call tick() at each tick_due_ns(), until tick() returns false.
 //
 // Every method is called with no lock held, from outside any thread heap. `own` may be null.
 class Scavenger {
@@ -24,17 +24,16 @@ class Scavenger {
       : os_(os), pages_(pages), blocks_(blocks), threads_(threads) {}
 
   void configure(const Settings& settings);
-  // The most that may be cached, as a memory limit nears. It overrides all else.
+  // The most that may be cached near a memory limit. It overrides the budget and the floor.
   void set_ceiling(size_t pages) { ceiling_pages_.set(std::min(pages, kUnbounded)); }
-  // What stays cached even when it expires or is purged, where releases do harm.
+  // How much stays cached even on expiry or purge. It is set when releases leak memory in UCX.
   void set_floor(size_t pages) { floor_pages_.set(pages); }
   void release_over_ceiling() { release(Cached::kAll, ceiling_pages_.get()); }
   size_t floor_pages() const { return std::min(floor_pages_.get(), ceiling_pages_.get()); }
 
   void after_free();
-  // After the heap has handed out this many clean pages, or fewer.
+  // Called after the heap has handed out `pages` pages, of which some or all were clean.
   void after_growth(ThreadHeap* own, size_t pages);
-  // Whether after_growth() has been called since forget_growth().
   bool has_grown() const { return grown_.get(); }
   void forget_growth() { grown_.set(false); }
   // Makes no system call, and takes no lock, if the message kept to the pages that its thread owns.
@@ -50,22 +49,22 @@ class Scavenger {
   bool is_asleep() const { return !awake_.get(); }
   void wake();
   void decline_waking() { wants_waking_.set(false); }
-  // For when the ticks stop early. It takes no lock, and asks to be woken if anything is cached.
+  // Goes to sleep without locking or purging, and asks to be woken again if much is cached.
   void stop_watching();
-  // The same, and purges.
+  // Goes to sleep and purges the cache.
   void fall_asleep(ThreadHeap* own);
   uint64_t tick_due_ns() const { return tick_due_ns_.get(); }
-  // False once demand has been absent for the idle time, and the heap is at rest.
+  // Returns false once the heap has been quiet for the idle time and has gone to sleep.
   bool tick();
 
   // The most that one thread's run cache may hold.
   size_t run_cache_pages() const { return run_cache_pages_.get(); }
-  // What stays cached between messages, however it has been used.
+  // How much may stay cached between messages, even if it was used only once.
   size_t budget_pages() const;
   size_t peak_resident_pages() const { return peak_dirty_pages_.get(); }
   uint64_t longest_pause_ns() const { return longest_pause_ns_.get(); }
 
-  // Times work that one of the program's calls does to give memory back.
+  // Runs `work`, which releases memory within a call by the program, and records the longest pause.
   template <class Work>
   void pause(Work work) {
     const uint64_t start_ns = os_.now_ns();
@@ -119,7 +118,7 @@ class Scavenger {
   Relaxed<bool> awake_;
   Relaxed<bool> wants_waking_;
   Relaxed<bool> grown_;
-  Relaxed<size_t> grown_pages_;  // since the heap last woke or came to rest
+  Relaxed<size_t> grown_pages_;  // since the heap last woke or fell asleep
   Needs needs_[kPoolCount][kTicksToExpire];
   Relaxed<uint64_t> taken_pages_at_sweep_;
   Relaxed<uint64_t> next_sweep_ns_;

@@ -1,4 +1,4 @@
-// The block sizes that slabs serve, and each one's slab.
+// The block sizes that slabs serve, and the layout of a slab for each size.
 #pragma once
 
 #include <algorithm>
@@ -20,14 +20,14 @@ struct alignas(16) SizeClass {
   uint16_t slots;
   uint8_t pages;
 
-  // A slab may be cut short to fit between survivors, if it then wastes under an eighth of itself.
+  // The shortest a slab may be cut to fit a gap of cached pages. It then wastes under an eighth.
   constexpr size_t least_pages() const {
     return std::min<size_t>(pages_for(size_t{8} * bytes), pages);
   }
   constexpr size_t slot_at(uint32_t offset) const { return uint64_t{offset} * reciprocal >> 32; }
 };
 
-// Whether `offset`, under 2^16, is a multiple of the size with this reciprocal. Never, for zero.
+// Whether `offset` (below 2^16) is a multiple of the size with this reciprocal. False if that is 0.
 constexpr bool divides(uint32_t reciprocal, uint32_t offset) {
   return offset * reciprocal < reciprocal;
 }
@@ -45,8 +45,8 @@ constexpr SizeClass make_size_class(size_t bytes) {
           static_cast<uint16_t>(pages * kPageBytes / bytes), static_cast<uint8_t>(pages)};
 }
 
-// Every granule up to 256 bytes, then eight sizes to each doubling. 15 KiB makes way for 18, or a
-// buffer of 16 KiB with a header would take a quarter more in whole pages.
+// Every multiple of 16 up to 256 bytes, then eight sizes per doubling. The 15 KiB class is dropped
+// to make room for 18 KiB, or a 16 KiB buffer with a header would be rounded up to 20 KiB.
 inline constexpr auto kSizeClasses = [] {
   std::array<SizeClass, kClassCount> classes{};
   size_t bytes = 0;

@@ -3,7 +3,7 @@
 namespace epochalloc {
 namespace {
 
-// The bits of one word that are below `end`.
+// The mask of the bits in word number `word` of a bitmap whose indices are below `end`.
 uint64_t bits_below(size_t end, size_t word) {
   const size_t count = std::min(minus_or_zero(end, word * kWordBits), kWordBits);
   return count == 0 ? 0 : low_bits(count);

@@ -1,5 +1,5 @@
-// A few pages cut into slots of one size. Its record lies outside them, so that neither allocating
-// nor freeing touches a block, and each page can leave on its own once no block is on it.
+// A slab is a few pages cut into slots of one size. Its metadata (its *record*) is stored apart, so
+// malloc and free never touch a block, and each page can be returned once no block lies on it.
 #pragma once
 
 #include "alloc/base/bits.h"
@@ -11,10 +11,10 @@ namespace epochalloc {
 
 using SlotMap = Bitmap<kMostSlabSlots>;
 
-// Only a slab's owner changes it. One that has no owner goes to the first thread that frees into it
-// or takes it from the pool.
+// Only a slab's owner changes it. An unowned slab is adopted by the first thread that frees one of
+// its blocks or takes it from the pool.
 struct alignas(kCacheLineBytes) Slab {
-  // Not 0, which is the identity of a thread heap that is closed.
+  // Not 0, because a closed thread heap has the identity 0 and must match no slab's owner.
   static constexpr Address kNoOwner = 1;
 
   static Slab* of(Tag tag) { return pointer_to<Slab>(tag.slab_record()); }
@@ -25,7 +25,7 @@ struct alignas(kCacheLineBytes) Slab {
   // Tags the pages of `run`, which the caller has taken.
   Slab(Address first_owner, uint8_t first_generation, Extent run, size_t slab_bin, PageMap& map);
 
-  // It also publishes the owner, to whose inbox others will post.
+  // The release ordering publishes the new owner, whose inbox other threads will then write to.
   bool try_adopt(Address new_owner) {
     Address none = kNoOwner;
     return owner.compare_exchange_strong(none, new_owner, std::memory_order_acq_rel);
@@ -40,18 +40,18 @@ struct alignas(kCacheLineBytes) Slab {
   // The slots in one word of `live` that lie on pages which the slab still holds.
   uint64_t usable_slots(size_t word) const;
 
-  // It is passed over until this many of its blocks have been freed.
+  // Allocation skips the slab until `frees` of its blocks have been freed.
   void set_full(size_t frees) { frees_until_room = static_cast<uint8_t>(frees); }
   bool is_full() const { return frees_until_room != 0; }
-  // Gives up every page that no block is on. Their slots are gone for good.
+  // Returns each page that has no live block. The slab never uses the slots on it again.
   void release_vacant_pages(PageMap& map, PageReturns& returns);
 
   std::atomic<Address> owner;  // a ThreadHeap
-  // The pool's lock guards these three. A slab that is adopted stays listed, and is passed over.
+  // The pool's lock guards these three. A slab adopted by a free stays listed; take() skips it.
   PackedAddress prev;
   PackedAddress next;
   bool is_listed = false;
-  uint8_t generation;  // SlabPool's, when it was last owned
+  uint8_t generation;  // SlabPool::generation() when it was last owned
   uint8_t frees_until_room = 0;
   const uint8_t bin;
   SlotMap live;

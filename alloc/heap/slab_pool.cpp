@@ -10,7 +10,7 @@ Slab* SlabPool::take(size_t bin, const ThreadHeap& thread) {
     lists_[bin].remove(slab);
     slab->is_listed = false;
     if (!slab->try_adopt(address_of(&thread))) continue;
-    // The next take writes to the two slabs that follow, and the first of those is in cache by now.
+    // The next take() writes to the next two slabs. The previous call prefetched the first of them.
     if (const Slab* next = lists_[bin].front()) __builtin_prefetch(pointer_to(next->next), 1);
     return slab;
   }
@@ -51,7 +51,7 @@ void* SlabPool::take_record(RunCache& runs, PageMap& map) {
 }
 
 void SlabPool::forget_inherited() {
-  // Were it to wrap round, a slab could seem to be on a list that has been forgotten.
+  // If the counter wrapped, an old slab could look current, and so seem to be on a cleared list.
   if (generation() == UINT8_MAX) return;
   generation_.add(1);
   for (List<Slab>& list : lists_) list.clear();

@@ -1,4 +1,4 @@
-// Slabs that have survivors and room, and that any thread may refill; and the records of all slabs.
+// Partly used slabs that no thread owns and any may adopt. It also allocates all slabs' records.
 #pragma once
 
 #include "alloc/heap/slab_records.h"
@@ -9,17 +9,17 @@ namespace epochalloc {
 class alignas(kCacheLineBytes) SlabPool {
  public:
   bool may_have(size_t bin) const { return !lists_[bin].empty(); }
-  // The slab that was handed over last, now owned by `thread`; or null.
+  // The most recently pooled slab of this bin, now owned by `thread`. Null if there is none.
   Slab* take(size_t bin, const ThreadHeap& thread);
-  // Takes over slabs from their owner. Those that hold no page any more are deleted.
+  // Takes slabs from their owner, and deletes those that have no pages left.
   void put(std::span<const OwnedSlab> slabs, PageReturns& returns);
 
-  // Room for a slab's record. Null if that takes a page, and `runs` has none.
+  // Allocates memory for a Slab. Null if that needs a new page and `runs` has none.
   void* take_record(RunCache& runs, PageMap& map);
   size_t record_pages() const { return records_.page_count(); }
 
-  // Rises in a forked child. Filling a hole in a page that it has inherited would copy the page, so
-  // it forgets the lists, and a slab from an earlier generation is on none.
+  // Incremented in a forked child, which clears the lists because filling a hole in an inherited
+  // page would copy the page. A slab of an earlier generation is on no list, despite `is_listed`.
   uint8_t generation() const { return generation_.get(); }
   void forget_inherited();
 

@@ -1,4 +1,4 @@
-// Room for slabs' records, in pages of the page heap, so that it too is released.
+// Allocates Slab records from pages of the page heap, so that their memory can be released too.
 #pragma once
 
 #include <new>
@@ -19,7 +19,7 @@ class SlabRecords {
     page_count_.add(1);
   }
 
-  // There is room.
+  // Requires has_room().
   void* take() {
     Header* header = with_room_.front();
     const size_t index = lowest_bit(header->free);

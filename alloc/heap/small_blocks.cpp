@@ -8,8 +8,7 @@
 namespace epochalloc {
 namespace {
 
-// A slab that filled is used again once this share of it is free, so that a visit yields several
-// blocks.
+// A full slab is reused only once a 32nd of it is free, so that each reuse yields several blocks.
 constexpr size_t kRoomDivisor = 32;
 
 // Points the bin at the first word of the slab that has a free slot.
@@ -25,7 +24,7 @@ bool select_word(Bin& bin, Slab& slab) {
     bin.base = slab.start() + word * kWordBits * bin.bytes;
     return true;
   }
-  // One that has given up pages may hold fewer blocks than that.
+  // A slab that has returned some pages holds fewer blocks than `slots`, so count its live ones.
   const bool is_whole = slab.pages_held == low_bits(slab.size_class().pages);
   slab.set_full(std::max<size_t>((is_whole ? slots : slab.live.count()) / kRoomDivisor, 1));
   bin.drop_slab();
@@ -97,7 +96,7 @@ void SmallBlocks::take_in(ThreadHeap& thread) {
 void SmallBlocks::own(ThreadHeap& thread, Slab& slab) {
   EPOCHALLOC_ASSERT(thread.owned_count < ThreadHeap::kMostOwned);
   if (std::exchange(slab.generation, pool_.generation()) != pool_.generation()) {
-    // Until half its blocks have been freed, most of its pages are still shared with the parent.
+    // In a forked child, filling an inherited slab copies its pages, so wait until it is half free.
     slab.is_listed = false;
     slab.set_full((slab.live.count() + 1) / 2);
   }
@@ -109,7 +108,7 @@ void SmallBlocks::own(ThreadHeap& thread, Slab& slab) {
 }
 
 void SmallBlocks::make_room(ThreadHeap& thread) {
-  // What threads hold unwatched stays with them, so they may then hold less.
+  // While the heap is asleep no timer collects threads' slabs, so each may hold only a quarter.
   const size_t share = watched_.get() ? 1 : 4;
   if (thread.acquired_pages * share < ThreadHeap::kMostAcquiredPages) return;
   ++thread.overflows;
@@ -125,7 +124,6 @@ void SmallBlocks::flush(ThreadHeap& thread, bool keeps_current) {
 
 void SmallBlocks::hand_over(ThreadHeap& thread, bool keeps_current) {
   PageReturns returns(pages_);
-  // The slabs that it keeps move to the front of the table.
   size_t kept_end = 1;
   for (size_t index = 1; index < thread.owned_count; ++index) {
     Slab& slab = *thread.owned[index].get();

@@ -5,8 +5,7 @@
 
 namespace epochalloc {
 
-// Nothing here makes a system call. Callers have entered the heap that they pass, and keep the
-// ledger.
+// Nothing here makes a system call. Callers must have entered `thread`, and count the live bytes.
 class SmallBlocks {
  public:
   constexpr SmallBlocks(PageHeap& pages, SlabPool& pool) : pages_(pages), pool_(pool) {}
@@ -16,17 +15,16 @@ class SmallBlocks {
 
   struct Refill {
     void* block;
-    PageRequest missing;  // without a block: the run that its run cache must first have
+    PageRequest missing;  // if `block` is null, the run to add to the run cache before retrying
   };
   Refill allocate(ThreadHeap& thread, size_t bin);
-  // Frees a live block: in place if its slab is the thread's or nobody's, else in the owner's
-  // inbox.
+  // Frees the block in place if its slab is ours or unowned, or else posts it to the owner's inbox.
   void free(ThreadHeap& thread, void* block);
 
   // Hands over all its runs and slabs, or all but the slabs that it is allocating from.
   void flush(ThreadHeap& thread, bool keeps_current = false);
 
-  // Whether a timer will come to collect what threads hold.
+  // Tells whether the heap is awake, in which case the timer collects the pages that threads hold.
   void set_watched(bool watched) { watched_.set(watched); }
 
  private:

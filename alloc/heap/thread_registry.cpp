@@ -7,12 +7,12 @@
 namespace epochalloc {
 namespace {
 
-// In this time every running thread takes a timer interrupt, which is as good as a barrier.
+// The fallback for membarrier: within this time every running thread takes a timer interrupt.
 constexpr uint64_t kBarrierBySleepingNs = 10 * kMillisecondNs;
 // A thread stays in its heap for microseconds, unless a signal handler has stopped it there.
 constexpr uint64_t kLongestForkWaitNs = kSecondNs;
 
-// Heaps start on a page, which leaves 28 bits for the count.
+// `spares_` holds a heap's page number in its low bits, which leaves 28 bits for the ABA counter.
 constexpr unsigned kSpareBits = 36;
 static_assert(kPageBytes << kSpareBits >= uint64_t{1} << kAddressBits);
 
@@ -102,7 +102,7 @@ size_t ThreadRegistry::collect(const ThreadHeap* own, bool may_wait) {
   const bool synchronised = synchronise(may_wait);
   for_each([&](ThreadHeap& thread) {
     if (!is_closed(thread)) return;
-    // With a call under way, a signal handler may have stopped it while it holds a pool's lock.
+    // Skip a thread on a slow path: a signal handler may have stopped it holding a pool's lock.
     if (synchronised && !is_busy(thread) && thread.calls.get() == 0) blocks_.flush(thread);
     open(thread);
   });
@@ -139,8 +139,7 @@ void ThreadRegistry::unlock_in_child(ThreadHeap* own, bool interrupted) {
   for_each([&](ThreadHeap& thread) {
     if (&thread == own) return open(thread);
     thread.epochs.clear();
-    // One that may be half way through a change is never used again, and its slabs stay as they
-    // are.
+    // A heap that may have been in mid-update at the fork is abandoned, along with its slabs.
     if (!is_locked_for_fork_ || !thread.whole_at_fork) thread.is_lost.set(true);
     if (thread.is_lost.get()) return;
     thread.calls.set(0);

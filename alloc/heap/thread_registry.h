@@ -1,12 +1,12 @@
-// Every thread's heap, and the other side of the handshake in ThreadHeap.
+// The list of all thread heaps. It closes and flushes them by the protocol described at ThreadHeap.
 #pragma once
 
 #include "alloc/heap/small_blocks.h"
 
 namespace epochalloc {
 
-// Heaps are reused and never unmapped, so their list can be read without the lock. One that no
-// thread has is *spare*, and to everything but acquire() it looks like that of a sleeping thread.
+// Heaps are reused and never unmapped, so their list can be read without the lock. A heap that no
+// thread has is *spare*. Except in acquire(), it is treated like the heap of an idle thread.
 class ThreadRegistry {
  public:
   static constexpr size_t kHeapPages = pages_for(sizeof(ThreadHeap));
@@ -18,15 +18,15 @@ class ThreadRegistry {
   ThreadHeap* acquire();
   // Makes a heap spare, with the pages that it holds. It takes no lock.
   void put_back(ThreadHeap& thread);
-  // For a thread that is exiting. It never waits, since a fork handler may be joining that thread.
-  // So if another has the heap closed, the pages stay until they are collected, and this is false.
+  // Flushes an exiting thread's heap and makes it spare. It never waits, because a fork handler may
+  // be joining this thread. So if another thread has the heap closed, this returns false and leaves
+  // the pages for a later collect().
   bool retire(ThreadHeap& thread);
 
-  // For a heap that another thread has closed.
   void wait_until_open() { const Guard wait(lock_); }
 
   // Takes the pages of heaps other than `own` whose threads are not in the allocator right now.
-  // Returns how many heaps held any. It may have to wait for the lock, or for want of a barrier.
+  // Returns how many held pages. With `may_wait` it blocks for the lock, and if membarrier fails.
   size_t collect(const ThreadHeap* own, bool may_wait = true);
 
   template <class Visit>
@@ -40,7 +40,7 @@ class ThreadRegistry {
     for_each([&](const ThreadHeap& thread) { sum += thread.epochs_ended.get(); });
     return sum;
   }
-  // For a block freed by a thread that has no heap. There is one, since there is a block.
+  // A heap whose inbox takes the frees of threads that have none. One exists if any block does.
   ThreadHeap& postbox() const {
     ThreadHeap* thread = first_.load(std::memory_order_acquire);
     while (thread->is_lost.get() && thread->next != nullptr) thread = thread->next;
@@ -50,12 +50,12 @@ class ThreadRegistry {
   size_t count() const { return count_.get(); }
   size_t metadata_bytes() const { return count() * kHeapPages * kPageBytes; }
 
-  // Closes the other threads' heaps, and waits for those threads to leave them. It does not if the
-  // caller has interrupted the holder of a lock that they may be waiting for.
+  // Closes the other threads' heaps, and waits for those threads to leave them. It does nothing if
+  // the caller is a signal handler that interrupted the holder of a lock that they may need.
   void lock_for_fork(const ThreadHeap* own, bool holds_pool_lock);
   void unlock_in_parent();
-  // The heaps of the lost threads become spare, unless the caller has interrupted a call, which
-  // may be just taking one or putting one back.
+  // Makes the heaps of the parent's other threads spare. It skips that if a signal handler forked
+  // in the middle of a heap call, because that call may be changing the list of spares.
   void unlock_in_child(ThreadHeap* own, bool interrupted);
 
  private:
@@ -67,13 +67,12 @@ class ThreadRegistry {
   Lock lock_;  // held for as long as any heap is closed, and to add one
   bool is_locked_for_fork_ = false;
   std::atomic<ThreadHeap*> first_{nullptr};
-  // The address of the first spare, and above it a count of changes, so that a thread which was
-  // overtaken cannot mistake a heap that has come back for one that never left.
+  // A lock-free stack of spare heaps: the top's page number, and above it a counter against ABA.
   std::atomic<uint64_t> spares_{0};
   Relaxed<size_t> count_;
 };
 
-// The owner's use of its heap, on the slow path. It waits while another thread has the heap closed.
+// A scope in which the owner uses its heap on a slow path. It first waits until the heap is open.
 class HeapVisit {
  public:
   HeapVisit(ThreadRegistry& registry, ThreadHeap& thread) : thread_(thread) {

@@ -8,7 +8,7 @@ namespace {
 // Version 1 writes "no limit" as a huge number.
 constexpr uint64_t kNoLimit = uint64_t{1} << 60;
 
-// Shared memory is on the anonymous lists, so it is rightly not among these.
+// Page cache and slab that the kernel can drop. Shared memory is not counted in these fields.
 constexpr std::string_view kReclaimable1[] = {"total_active_file", "total_inactive_file"};
 constexpr std::string_view kReclaimable2[] = {"active_file", "inactive_file", "slab_reclaimable"};
 constexpr std::string_view kInheritedLimit1[] = {"hierarchical_memory_limit"};
@@ -63,7 +63,7 @@ void Cgroup::locate(std::string_view root) {
   while (const auto line = mounts.next()) consider_mount(root, *line);
 }
 
-// Lines are "id:controllers:path". Where both versions are in use, version 1 has what it lists.
+// Lines are "id:controllers:path". If both versions are mounted, a version 1 memory line wins.
 bool Cgroup::find_group(std::string_view root) {
   bool found = false;
   Lines groups(file(root, "proc/self/cgroup"), line_);
@@ -115,7 +115,7 @@ std::span<const MemoryUse> Cgroup::read() {
     }
     if (folder.size() <= mount_length_) break;
   }
-  // Version 1 also tells of a limit above the mount, though not how much of it is in use.
+  // Version 1 also reports a limit set above the mount. Our own usage stands in for that group's.
   const uint64_t hidden = version_1_ ? sum_of_stats(folder_.view(), kInheritedLimit1) : 0;
   if (hidden != 0 && hidden < lowest) uses_[count++] = {hidden, use_of(folder_.view())};
   return {uses_, count};

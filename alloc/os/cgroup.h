@@ -23,7 +23,7 @@ class Cgroup {
   static constexpr size_t kPathBytes = 1024;
   static constexpr size_t kMostLimits = 8;
 
-  // Always terminated. One that has overflowed names no file.
+  // Always null-terminated. After an overflow c_str() is empty, so that opening it fails.
   class Path {
    public:
     const char* c_str() const { return overflowed_ ? "" : text_; }

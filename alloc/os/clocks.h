@@ -1,4 +1,4 @@
-// The system's clocks. What a test must be able to control goes through Os::now_ns() instead.
+// The system's clocks. Code whose time a test must control uses Os::now_ns() instead.
 #pragma once
 
 #include <ctime>

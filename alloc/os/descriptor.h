@@ -12,8 +12,8 @@
 
 namespace epochalloc {
 
-// A file that is open for a moment. It is used through system calls, because
-// libc's wrappers are cancellation points, and hosts interpose them with code that allocates.
+// A short-lived file descriptor. It uses raw system calls, because libc's wrappers are cancellation
+// points, and programs may interpose them with code that allocates.
 class Descriptor {
  public:
   explicit Descriptor(long number) : number_(number) {}
@@ -33,7 +33,7 @@ class Descriptor {
   }
 
  private:
-  KeepErrno keep_;  // until it is closed
+  KeepErrno keep_;  // restores errno after the file is closed
   long number_;
 };
 

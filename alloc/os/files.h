@@ -10,7 +10,7 @@ namespace epochalloc {
 // As much of the file as fits in `buffer`. Empty if it cannot be read.
 std::string_view read_file(const char* path, std::span<char> buffer);
 
-// Whether a file of any length has `text` in it, which is far shorter than `buffer`.
+// Whether a file of any length contains `text`, which must be much shorter than `buffer`.
 bool file_contains(const char* path, std::string_view text, std::span<char> buffer);
 
 // A number in a file such as /proc/PID/stat, counted from 0 after the program's name if it has one.

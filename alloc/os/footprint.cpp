@@ -35,8 +35,7 @@ void for_each_readable_mapping(pid_t pid, Visit visit) {
   }
 }
 
-// Forked processes, of any generation, have their stacks at one address. `pid` itself is among
-// them.
+// Visits `pid` and the processes related to it by fork, which all have the same stack address.
 template <class Visit>
 void for_each_relative(pid_t pid, Visit visit) {
   const uint64_t stack = read_field(proc_path(pid, "/stat").c_str(), kStatStack);
@@ -48,8 +47,8 @@ void for_each_relative(pid_t pid, Visit visit) {
   });
 }
 
-// The mean part of these shared pages that falls to one process. One that no relative has, such as
-// a file's, is taken to have two owners.
+// The mean fraction of these shared pages that is charged to one process. A page that no forked
+// relative shares, such as a page of a library, is assumed to have two owners.
 double share_of(pid_t pid, std::span<const Address> pages) {
   if (pages.empty()) return 0;
   uint16_t owners[kSharedProbes] = {};
@@ -78,7 +77,7 @@ std::optional<Footprint> estimate(pid_t pid, uint64_t resident_bytes) {
   size_t shareds = 0;
   Address shared_pages[kSharedProbes];
   for_each_readable_mapping(pid, [&](Address start, Address end) {
-    // Gaps vary, so that they cannot fall in step with the program's data.
+    // The stride is randomised, so that it cannot line up with a pattern in the program's data.
     for (start += skipped; start < end; start += stride / 2 + next_random(random) % stride) {
       const PageEntry entry = table.at(start);
       privates += entry.is_private() ? 1 : 0;
@@ -104,7 +103,7 @@ Footprint measure_footprint(pid_t pid) {
   std::optional<Footprint> found;
   if (resident_bytes > kLargestExactBytes) found = estimate(pid, resident_bytes);
   if (!found) found = ask_kernel(pid);
-  // gVisor has neither file.
+  // gVisor has neither pagemap nor smaps_rollup, so there all resident memory counts as private.
   return found->proportional_bytes != 0 ? *found : Footprint{resident_bytes, resident_bytes};
 }
 

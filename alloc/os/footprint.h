@@ -14,8 +14,8 @@ struct Footprint {
 
 // Of this process if `pid` is 0. All zeros if it cannot be read. It allocates nothing.
 //
-// The kernel's own figures cost 10 ms for each GiB, during which the process can map nothing. So
-// those of a large one are estimated from a bounded number of its pages.
+// The kernel's exact figures take 10 ms per GiB to compute, and block the process's mmap calls
+// meanwhile. So for a large process they are estimated from a sample of its pages.
 Footprint measure_footprint(pid_t pid);
 
 }  // namespace epochalloc

@@ -11,7 +11,7 @@ namespace epochalloc {
 namespace {
 
 constexpr uint64_t kTimeParts = 100;
-// Time that goes unused is saved up for so long, which lets a few readings follow one another.
+// Up to this much unused time counts toward the budget, which allows a few readings in a row.
 constexpr uint64_t kSavedNs = 10 * kSecondNs;
 
 using Path = FixedText<256>;
@@ -26,16 +26,16 @@ ResidentSet read_resident_set(std::string_view root) {
   };
   next_bytes();
   ResidentSet set{next_bytes(), next_bytes()};
-  // The size of the program's code comes next, and on Linux is never 0.
+  // The next field is the size of the program's code, which is never 0 on real Linux.
   set.is_gvisor = set.bytes != 0 && set.file_bytes == 0 && next_bytes() == 0;
   return set;
 }
 
 size_t GvisorFileBytes::get(uint64_t (*now_ns)(), std::string_view root) {
-  // A sandbox's clock starts at 0, with nothing saved up yet.
+  // gVisor's clock starts at 0, so it is shifted to let the first readings have a full budget.
   const uint64_t start_ns = now_ns() + kSavedNs;
   uint64_t due_ns = next_reading_ns_.load();
-  // The claim expires by itself, so that a fork in mid-reading does not stop the child's readings.
+  // Claim the reading for a second only, so that a fork during it does not block the child forever.
   if (start_ns >= due_ns &&
       next_reading_ns_.compare_exchange_strong(due_ns, start_ns + kSecondNs)) {
     const auto [resident, anonymous] =

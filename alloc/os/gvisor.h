@@ -1,5 +1,5 @@
-// gVisor's /proc leaves out much of what Linux's has, so there the same figures come from
-// elsewhere. `root` is put before every path. Nothing here allocates or changes errno.
+// Fallbacks for gVisor, whose /proc lacks many of the figures that Linux gives. `root` is put
+// before every path. Nothing here allocates or changes errno.
 #pragma once
 
 #include <optional>
@@ -19,11 +19,11 @@ struct ResidentSet {
 };
 ResidentSet read_resident_set(std::string_view root = {});
 
-// The part of gVisor's resident set that is not anonymous. Only smaps has it, which takes
-// milliseconds to read, so a figure is repeated while reading has had a hundredth of the time.
+// The part of gVisor's resident set that is not anonymous. Only smaps has it, and reading that
+// takes milliseconds, so the last value is reused to keep the reading within 1% of the time.
 class GvisorFileBytes {
  public:
-  // For any thread.
+  // Thread-safe.
   size_t get(uint64_t (*now_ns)(), std::string_view root = {});
 
  private:
@@ -31,8 +31,7 @@ class GvisorFileBytes {
   Relaxed<size_t> bytes_;
 };
 
-// The host holds the whole sandbox to the container's limit, which shows inside as the size of its
-// memory. None outside gVisor.
+// Inside gVisor, the container's memory limit shows as MemTotal. Returns none outside gVisor.
 std::optional<MemoryUse> read_gvisor_sandbox(std::string_view root = {});
 
 }  // namespace epochalloc

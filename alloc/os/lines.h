@@ -12,19 +12,19 @@
 
 namespace epochalloc {
 
-// Removes the text up to the first `separator`, and that too, and returns the text.
+// Returns the text before the first `separator`, and removes both from the front of `text`.
 std::string_view take_field(std::string_view& text, char separator);
 
 // Decimal digits and nothing else.
 std::optional<uint64_t> parse_count(std::string_view text);
 
-// The bytes in a figure such as "    8 kB". 0 if it is none.
+// Converts a figure such as "    8 kB" to bytes. 0 if it is malformed.
 uint64_t parse_kib(std::string_view text);
 
 // Hexadecimal, as in /proc/PID/maps. 0 if it is not.
 uintptr_t parse_address(std::string_view text);
 
-// A file of any length, a line at a time. One that cannot be read has no lines.
+// Reads a file of any length a line at a time. An unreadable file yields no lines.
 class Lines {
  public:
   Lines(const char* path, std::span<char> buffer)

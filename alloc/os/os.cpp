@@ -18,7 +18,6 @@
 namespace epochalloc {
 namespace {
 
-// Older C libraries lack this name.
 constexpr int kMadviseCold = 20;
 
 bool advise(Extent extent, int advice) {
@@ -29,8 +28,8 @@ bool advise(Extent extent, int advice) {
 Address map_anonymous(size_t bytes, size_t alignment, int protection) {
   const KeepErrno keep;
   const size_t padding = minus_or_zero(alignment, static_cast<size_t>(getpagesize()));
-  // Not through libc: a tracer that hooks mmap would book the span as the program's, and may wait
-  // for a thread that needs the heap's lock.
+  // This bypasses libc: a tracer that hooks mmap would record the range as the program's, and might
+  // wait for a thread that needs the heap's lock.
   const long padded = syscall(SYS_mmap, 0L, bytes + padding, long{protection},
                               long{MAP_PRIVATE | MAP_ANONYMOUS}, -1L, 0L);
   if (padded == -1) return 0;
@@ -41,7 +40,7 @@ Address map_anonymous(size_t bytes, size_t alignment, int protection) {
   return start;
 }
 
-// Hosts that run huge pages as "always" would otherwise fill sparse ranges and undo releases.
+// With huge pages set to "always", the kernel would make sparse or released ranges resident.
 Address without_huge_pages(Extent extent) {
   if (extent.start != 0) advise(extent, MADV_NOHUGEPAGE);
   return extent.start;
@@ -90,7 +89,7 @@ void Os::unmap(Extent extent) {
   munmap(pointer_to(extent.start), extent.bytes);
 }
 
-// Never to a fixed address: a call that then failed would leave a hole there.
+// MREMAP_FIXED is never used, because a call that failed would leave its target range unmapped.
 Address Os::remap(Extent extent, size_t bytes) {
   const KeepErrno keep;
   void* moved = mremap(pointer_to(extent.start), extent.bytes, bytes, MREMAP_MAYMOVE, nullptr);
@@ -111,8 +110,8 @@ bool Os::release(Extent extent) { return advise(extent, MADV_DONTNEED); }
 
 void Os::touch(Address page) { *pointer_to<volatile char>(page) = 0; }
 
-// The program may have protected the page, so the kernel does the reading. A requeue of no waiters
-// only compares a word, and futex is a call that no sandbox forbids.
+// The program may have protected the page, so the kernel does the reading. FUTEX_CMP_REQUEUE with
+// no waiters only compares a word with 0, and every sandbox allows futex.
 Content Os::probe(Address page) {
   const KeepErrno keep;
   // An odd number of words, so that the samples fall on each field of any small record in turn.
@@ -130,7 +129,7 @@ Content Os::probe(Address page) {
 HugePageMode Os::huge_page_mode() {
   const KeepErrno keep;
   if (host_mode_.get() == kUnread) {
-    // With larger base pages, a huge page is larger than a chunk. A process inherits its refusal.
+    // With larger base pages, a huge page exceeds a chunk. A parent process may have disabled them.
     const bool usable = page_bytes() == kPageBytes && prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) != 1;
     host_mode_.set(
         static_cast<uint8_t>(usable ? read_huge_page_mode("/sys/kernel/mm/transparent_hugepage")

@@ -9,11 +9,11 @@ namespace epochalloc {
 // When the kernel gives transparent huge pages.
 enum class HugePageMode : uint8_t { kNever, kOnAdvice, kAlways };
 
-// What a page is found to hold. One that was untouched is blank the next time.
+// What probe() found in a page. Probing maps an untouched page, so next time it is kBlank.
 enum class Content : uint8_t { kUntouched, kBlank, kData };
 
-// Memory calls go through libc, never round it: UCX and others hook them there to keep pinned
-// buffers valid. No method changes errno.
+// Unmapping, remapping and releasing go through libc, where UCX and others hook them to keep pinned
+// buffers valid. New mappings use a raw system call. No method changes errno.
 class Os {
  public:
   virtual size_t page_bytes();
@@ -26,7 +26,7 @@ class Os {
   virtual bool commit(Extent extent);
   // Zeroed memory for records, with huge pages off. 0 on failure.
   virtual Address map(size_t bytes);
-  // Zeroed memory for one block, with huge pages as the host has them. 0 on failure.
+  // Zeroed memory for one block, with the host's default for huge pages. 0 on failure.
   virtual Address map_block(size_t bytes, size_t alignment);
   virtual void unmap(Extent extent);
   // Resizes a mapping, wherever there is room. 0 on failure.
@@ -45,7 +45,7 @@ class Os {
   virtual void advise_huge(Extent extent, bool wanted);
   // Splits the huge page that holds `page`, so that releasing part of it really frees that part.
   virtual void split_huge(Address page);
-  // For pages that are to leave other than through a pool, which knows where its huge pages are.
+  // Turns off and splits the huge pages of a range that is released without the pool's bookkeeping.
   void end_huge_pages(Extent extent);
 
   // Runs a memory barrier on every thread of the process. False if the kernel refuses.

@@ -1,4 +1,4 @@
-// Reads /proc/PID/pagemap. Unlike smaps, it holds the process's memory map only for a moment.
+// Reads /proc/PID/pagemap. Unlike reading smaps, this holds the process's mmap lock only briefly.
 #pragma once
 
 #include <span>
@@ -24,7 +24,7 @@ class PageTable {
   static size_t page_bytes() { return static_cast<size_t>(getpagesize()); }
 
   bool is_open() const { return file_.is_open(); }
-  // The part of `entries` that could be filled.
+  // Fills `entries` for the pages from `start`, and returns the part that could be read.
   std::span<PageEntry> read(Address start, std::span<PageEntry> entries) const {
     const long got = syscall(SYS_pread64, file_.number(), entries.data(), entries.size_bytes(),
                              start / page_bytes() * sizeof(PageEntry));

@@ -6,20 +6,20 @@
 namespace epochalloc {
 namespace {
 
-// A wrong guess wastes at most this, and one block more.
+// The limit on huge pages not yet seen to be filled. A wrong guess wastes this plus one block.
 constexpr size_t kMostBytesOnTrial = 8 * kMiB;
-// A block needs this many times its size in evidence, and a blank one cancels as much. Evidence
-// is halved every second.
+// A block gets huge pages only if this many times its size has been filled recently, and a blank
+// block subtracts this many times its size. The count of filled bytes halves every second.
 constexpr size_t kEvidencePerByte = 8;
-// Evidence is saved up for this many of the largest block, so a rare blank one changes nothing.
+// The count is capped at what this many of the largest block need, so a rare blank one is harmless.
 constexpr size_t kMostBlocksOfCredit = 4;
 
-// One page is sampled in each eighth of a block. Between filled and blank lie blocks that are half
-// zeros, such as a rectifier's output, and those are no evidence either way.
+// One page is sampled in each eighth of a block. A block with two to six blank samples, such as a
+// ReLU's output, counts as neither filled nor blank.
 constexpr size_t kSampledPages = 8;
 constexpr size_t kMostBlankIfFilled = 1;
 constexpr size_t kLeastBlankToCancel = 7;
-// A block on small pages then makes way for another.
+// The trial of a block on small pages ends after this many reviews, which frees its slot.
 constexpr size_t kOldestSmallTrial = 15;
 
 // About what a chunk's 512 small pages cost to fault in and release.
@@ -27,12 +27,12 @@ constexpr int64_t kSmallPagesNs = 1'200'000;
 constexpr int64_t kMostSavedNs = 256 * kSmallPagesNs;
 // Where huge pages have been dearer, trying them again may add an eighth to the cost of small ones.
 constexpr int64_t kRetryNsPerPage = kSmallPagesNs / 8 / kChunkPages;
-// Any longer, and the thread was probably stopped.
+// Fault times are capped at this, since a longer one probably means the thread was descheduled.
 constexpr uint64_t kLongestFaultNs = 20 * kMillisecondNs;
 
 }  // namespace
 
-// Unless it is final, only a verdict of filled ends the trial.
+// Samples the block's pages. Unless `is_final`, the trial ends only if the block is filled.
 void FillWatch::judge(Trial& trial, bool is_final) {
   const Extent block = trial.block;
   const size_t pages = block.bytes / kPageBytes;
@@ -65,7 +65,7 @@ bool FillWatch::review(size_t block_bytes) {
   size_t bytes_on_trial = 0;
   for (Trial& trial : trials_) {
     if (trial.block.bytes == 0) continue;
-    // A block that stays blank is looked at ever less often.
+    // A block that stays blank is sampled at doubling intervals.
     const bool is_final = ++trial.age == kOldestSmallTrial && trial.huge_bytes == 0;
     if (is_final || std::has_single_bit(trial.age)) judge(trial, is_final);
     bytes_on_trial += trial.huge_bytes;
@@ -86,14 +86,14 @@ void FillWatch::begin_trial(Extent block, Extent huge_chunks) {
   int64_t saving_ns = static_cast<int64_t>(block.bytes / kPageBytes) * kRetryNsPerPage;
   if (is_huge) {
     os_.advise_huge(huge_chunks, true);
-    // The first fault stands for them all.
+    // Time the first huge fault, as an estimate for all of the block's chunks.
     const uint64_t start_ns = os_.now_ns();
     os_.touch(huge_chunks.start);
     const auto took_ns = static_cast<int64_t>(std::min(os_.now_ns() - start_ns, kLongestFaultNs));
     saving_ns = (kSmallPagesNs - took_ns) * static_cast<int64_t>(huge_chunks.bytes / kChunkBytes);
   }
   const Guard guard(lock_);
-  // Small pages only pay off a debt.
+  // A block on small pages can bring a negative balance back to zero, but not above it.
   saved_ns_ = std::min(saved_ns_ + saving_ns, is_huge ? kMostSavedNs : std::max(saved_ns_, 0L));
   Trial* slot = is_huge ? &trials_[1] : &trials_[0];
   while (is_huge && slot->block.bytes != 0 && slot + 1 != std::end(trials_)) ++slot;

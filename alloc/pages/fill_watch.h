@@ -1,11 +1,10 @@
 // Watches whether the program fills its large blocks, and gives them huge pages if it does.
 //
 // A huge page is about ten times cheaper to fault in and to release than its 512 small ones, but
-// one write makes all 2 MiB resident. The evidence is the data itself: a new page reads as zero, so
-// one that holds anything else has been written. A block that has had huge pages stays on trial
-// until it is seen to be filled or is released, and while too much is on trial no other block gets
-// any. That bounds what a wrong guess can waste. Their faults are timed too, because a virtual
-// machine may hand its free huge pages to its host, and then pays dearly to get them back.
+// one write makes all 2 MiB resident. A new page reads as zero, so sampling shows which pages were
+// written. A block that gets huge pages is *on trial* until it is seen to be filled or is released.
+// While too many bytes are on trial no other block gets any, which bounds the waste. Huge faults
+// are also timed, since they are slow in a virtual machine that returns free memory to its host.
 #pragma once
 
 #include "alloc/base/lock.h"
@@ -13,7 +12,7 @@
 
 namespace epochalloc {
 
-// Any thread may call these, and all but the first three with no pool's lock held.
+// Thread-safe. Except for the first three methods, the caller must hold no pool's lock.
 class FillWatch {
  public:
   constexpr explicit FillWatch(Os& os) : os_(os) {}
@@ -24,11 +23,11 @@ class FillWatch {
   void after_fork_in_child() { lock_.free_from_lost_thread(); }
 
   HugePageMode mode() const { return allowed_.get() ? os_.huge_page_mode() : HugePageMode::kNever; }
-  // For a block that needs new pages. It looks at earlier ones, and says whether to use huge pages.
+  // Called before a block gets new pages. Samples earlier blocks, and says if it should be huge.
   bool review(size_t block_bytes);
-  // For a block that has got them. It advises `huge_chunks`, which the caller holds, if not empty.
+  // Called once the block has its pages. Advises huge pages on `huge_chunks`, which may be empty.
   void begin_trial(Extent block, Extent huge_chunks);
-  // Before pages are released or unmapped, which erases the evidence in them.
+  // Must be called before pages are released or unmapped, which erases the data to be sampled.
   void judge_before_release(Extent pages);
 
  private:
@@ -44,11 +43,11 @@ class FillWatch {
   Os& os_;
   Relaxed<bool> allowed_{true};
   Lock lock_;                // guards writes to what follows
-  Trial trials_[16];         // the first is of a block on small pages
+  Trial trials_[16];         // slot 0 is for a block on small pages, the others for huge ones
   size_t filled_bytes_ = 0;  // what the program has filled, less a penalty for blank blocks
   size_t largest_filled_bytes_ = 0;
-  uint64_t second_ = 0;   // in which the evidence was last halved
-  int64_t saved_ns_ = 0;  // by huge pages lately; they are not used while it is negative
+  uint64_t second_ = 0;   // the second in which filled_bytes_ was last halved
+  int64_t saved_ns_ = 0;  // time lately saved by huge pages; none are given while negative
   Relaxed<int> sparse_score_;
 };
 

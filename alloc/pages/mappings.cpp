@@ -36,7 +36,7 @@ Address Mappings::resize(Extent block, size_t bytes) {
   if (mapped_bytes(bytes) < old.bytes) {
     os_.unmap({old.start + mapped_bytes(bytes), old.bytes - mapped_bytes(bytes)});
   } else if (mapped_bytes(bytes) > old.bytes) {
-    // The new part would inherit the advice, and there is no evidence for that part.
+    // The added part would inherit MADV_HUGEPAGE, and nothing shows that it will be filled.
     if (block.bytes >= kLeastHugeBytes && os_.huge_page_mode() == HugePageMode::kOnAdvice) {
       os_.advise_huge(old, false);
     }

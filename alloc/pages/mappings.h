@@ -13,8 +13,8 @@ namespace epochalloc {
 // A block is whole pages. The caller tags the first of them, which the map always covers.
 class Mappings {
  public:
-  // As in glibc, the threshold starts at the least and rises past each mapped block that is freed,
-  // so that sizes which come and go are cached in the pools.
+  // As in glibc, the threshold starts at the minimum and rises above the size of each mapped block
+  // that is freed, so that sizes which are allocated repeatedly get cached in the pools.
   static constexpr size_t kLeastThresholdBytes = 128 * kKiB;
   static constexpr size_t kMostThresholdBytes = 32 * kMiB;
 
@@ -34,10 +34,10 @@ class Mappings {
   FillWatch& fills() { return fills_; }
 
  private:
-  // The kernel allows a process 65,530, and the program needs some.
+  // By default the kernel allows a process 65,530 mappings, and the program needs some of them.
   static constexpr size_t kMostMappings = 16'384;
 
-  // More than the block is readable, because vector kernels may read a little past one.
+  // Maps at least one byte extra, because SIMD code may read a little past the end of a block.
   size_t mapped_bytes(size_t bytes) const { return round_up(bytes + 1, os_.page_bytes()); }
 
   Os& os_;

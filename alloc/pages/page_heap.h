@@ -15,8 +15,8 @@ inline constexpr size_t kPoolCount = 2;
 
 class PageHeap {
  public:
-  // Runs this long are kept apart from small blocks, whose survivors would chop up their space
-  // and split their huge pages.
+  // Runs at least this long have their own pool, because long-lived small blocks would fragment
+  // their space and split their huge pages.
   static constexpr size_t kLargePages = pages_for(256 * kKiB);
 
   constexpr PageHeap(Os& os, PageMap& map)
@@ -30,10 +30,9 @@ class PageHeap {
   }
   Mappings& mappings() { return mappings_; }
 
-  // The pages' tags are already empty.
+  // Returns a run to its pool. The caller must have cleared its tags.
   void give(Extent run) { pools_[pool_at(run.start)].give({&run, 1}); }
 
-  // figure(pool), summed over both pools.
   template <class Figure>
   uint64_t total(Figure figure) const {
     return std::invoke(figure, pools_[0]) + std::invoke(figure, pools_[1]);
@@ -53,7 +52,7 @@ class PageHeap {
   Mappings mappings_;
 };
 
-// Gathers runs, joins neighbours, and gives them back under one lock for each pool.
+// Batches runs that are being returned, merging adjacent ones, to take each pool's lock less often.
 class PageReturns {
  public:
   explicit PageReturns(PageHeap& pages) : pages_(pages) {}
@@ -61,7 +60,7 @@ class PageReturns {
   PageReturns& operator=(const PageReturns&) = delete;
   ~PageReturns() { give(); }
 
-  // Regions are never adjacent, so neighbours share one.
+  // Regions are never adjacent, so adjacent runs are in the same region and can be merged.
   void add(Extent run) {
     Extent& last = runs_[minus_or_zero(count_, 1)];
     if (count_ != 0 && (run.start == last.end() || run.end() == last.start)) {

@@ -45,12 +45,12 @@ class PageMap {
 
   // Maps the leaves that `extent` needs. False if that fails.
   bool cover(Extent extent, Os& os);
-  // For an address that is not known until it is too late to fail: take a spare leaf first, and
-  // hand it in afterwards, with 0 if nothing came of it.
+  // For mremap, whose result is unknown until it cannot be undone: take a spare leaf beforehand,
+  // and then pass it to cover_with() with the new address, or with 0 if mremap failed.
   Address take_spare_leaf(Os& os);
   void cover_with(Address spare_leaf, Address address, Os& os);
   void note_own(Address address);
-  // `extent` is covered, and is whole chunks.
+  // `extent` must be whole chunks for which cover() has succeeded.
   void set_region(Extent extent, Region* region);
   // Gives back the memory under the tags of whole chunks, all of which are empty.
   void release_tags(Extent extent, Os& os);

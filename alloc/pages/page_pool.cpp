@@ -9,7 +9,7 @@ namespace {
 constexpr uint64_t kSmallFaultNs = 2000;
 constexpr uint64_t kHugeFaultNs = 250;
 
-// Any but a slab, which fills by itself, and a block too small to leave much untouched.
+// Whether FillWatch samples it. Slabs always fill up, and a small block cannot waste much.
 bool is_watched(PageRequest request) {
   return request.least_pages == 0 && request.pages > pages_for(16 * kKiB);
 }
@@ -71,7 +71,7 @@ PagePool::Place PagePool::find(View view, PageRequest request) const {
   return {};
 }
 
-// The caller holds the lock, and this drops it.
+// Takes the pages at `place`. The caller holds the lock, and this function unlocks it.
 Grant PagePool::occupy(Place place, PageRequest request, bool huge) {
   Region& region = *place.region;
   PageRange range = place.range;
@@ -86,15 +86,15 @@ Grant PagePool::occupy(Place place, PageRequest request, bool huge) {
     grant.stale = region.extent_of({stale_first, stale_end});
     huge_chunks = mark_faulted(place, huge);
   } else if (request.most_runs > 1) {
-    // Staying within the chunk keeps to what the first run's commit covers.
+    // Extra runs stay within the first run's last chunk, so they need no further commit.
     const size_t limit =
         std::min(range.first + request.most_runs * pages, round_up(range.end, kChunkPages));
     grant.runs = (next_clear(range.end, limit, region.cached_words()) - range.first) / pages;
     range.end = range.first + grant.runs * pages;
   }
   region.take(range, pages, is_watched(request) && fills_.sees_sparse_blocks());
-  // The rest of the last huge page is held until it has been advised, so that no release overtakes
-  // the advice.
+  // The remainder of the last huge page stays marked used until MADV_HUGEPAGE has been applied, so
+  // that a concurrent release cannot come before the advice.
   const PageRange rest{range.end, std::max(range.end, huge_chunks.end)};
   if (!rest.empty()) region.mark_used(rest);
   counters_.taken_pages.add(range.count());
@@ -117,8 +117,7 @@ Grant PagePool::occupy(Place place, PageRequest request, bool huge) {
   return committed ? grant : Grant{};
 }
 
-// Marks a run dirty. With `huge`, it returns the clean chunks under the run, which become dirty
-// too.
+// Marks a run dirty. With `huge`, also marks and returns the wholly clean chunks that it overlaps.
 PageRange PagePool::mark_faulted(Place place, bool huge) {
   Region& region = *place.region;
   size_t first = place.range.first / kChunkPages;

@@ -1,4 +1,4 @@
-// Runs of pages for all threads: cached ones first, and low addresses first.
+// A pool of page runs that all threads share. It prefers cached pages, and then low addresses.
 #pragma once
 
 #include <optional>
@@ -13,21 +13,21 @@ namespace epochalloc {
 struct PageRequest {
   size_t pages = 1;
   size_t alignment_pages = 1;
-  size_t most_runs = 1;    // of that length and end to end; all but the first must be cached
-  size_t least_pages = 0;  // only for a slab: a cached run this long is better than a clean one
+  size_t most_runs = 1;    // adjacent runs to take at once, if they are all cached
+  size_t least_pages = 0;  // for a slab: accept a cached run this short rather than clean pages
 };
 
 struct Grant {
   Address start = 0;  // 0 on failure
   size_t pages = 0;
   size_t runs = 1;
-  Extent stale = {};       // holds every byte of the run that may not be zero
-  bool has_clean = false;  // the heap's resident memory may grow
+  Extent stale = {};       // covers every byte of the run that may be nonzero
+  bool has_clean = false;  // some pages are clean, so resident memory may grow
 };
 
 struct PoolCounters {
   Relaxed<uint64_t> taken_pages;
-  Relaxed<uint64_t> refaulted_pages;  // clean ones that stood in for released ones
+  Relaxed<uint64_t> refaulted_pages;  // clean pages taken after as many had been released
   Relaxed<uint64_t> refault_ns;
   Relaxed<uint64_t> release_calls;
   Relaxed<uint64_t> released_pages;
@@ -49,7 +49,7 @@ class alignas(kCacheLineBytes) PagePool {
   // The clock by which free pages expire.
   size_t tick() const { return tally_.tick.get(); }
   size_t advance_tick() { return tally_.tick.add_shared(1); }
-  // Returns the pages released. Unless it `waits`, it leaves the job to a thread that is at it.
+  // Returns the pages released. Without `waits`, returns 0 if another thread is already releasing.
   size_t release(Cached which, size_t most_pages, bool waits);
   // Zeroes pages of a used run by releasing them. False if the kernel refuses.
   bool discard(Extent pages);
@@ -57,7 +57,7 @@ class alignas(kCacheLineBytes) PagePool {
   // Lets release() try again the pages that the kernel refused, and returns how many.
   size_t retry_refused() { return refused_pages_.exchange(0); }
 
-  // How far the use of pages has fallen from its peak since the last call.
+  // How far used pages are below their high-water mark. Each call resets that mark.
   size_t take_fall_from_peak() {
     const size_t peak_pages = peak_used_pages_.get();
     if (peak_pages > used_pages()) peak_used_pages_.set(used_pages());
@@ -69,7 +69,7 @@ class alignas(kCacheLineBytes) PagePool {
   size_t used_once_pages() const { return tally_.used_once.get(); }
   size_t used_pages() const { return minus_or_zero(tally_.used.get(), in_flight_.pages.get()); }
   size_t pages_being_released() const { return in_flight_.cached_pages.get(); }
-  // Releasable pages, less those that the kernel has refused, as it does locked ones.
+  // Releasable pages, minus those that the kernel refused to release, such as mlocked ones.
   size_t spare_pages() const { return minus_or_zero(releasable_pages(), refused_pages_.get()); }
   // Whether its empty regions take more than their share of a limit on address space.
   bool hoards_address_space() const { return tally_.unused_bytes.get() > most_unused_bytes_.get(); }
@@ -83,7 +83,7 @@ class alignas(kCacheLineBytes) PagePool {
   const Region* regions() const { return regions_; }
   const PageTally& tally() const { return tally_; }
 
-  // The next release takes over what a thread that the fork lost had begun. It takes no lock.
+  // Frees the locks of threads lost in the fork. The next release finishes any that they had begun.
   void after_fork_in_child();
 
  private:
@@ -91,11 +91,11 @@ class alignas(kCacheLineBytes) PagePool {
     Region* region = nullptr;
     PageRange range;
   };
-  // Pages that are marked used while they are released, by one thread at a time.
+  // The batch that is being released. Its pages are marked used so that no thread takes them.
   struct InFlight {
     struct Item {
       PageRange range;
-      PageRange huge_chunks = {};  // whose advice is withdrawn first, or it would outlive the pages
+      PageRange huge_chunks = {};  // their MADV_HUGEPAGE is withdrawn before the release
       PageRange split_range = {};  // the part that lies in a huge page
       size_t cached_pages = 0;
       bool whole_chunks = false;
@@ -127,17 +127,17 @@ class alignas(kCacheLineBytes) PagePool {
   const bool holds_large_;
   Relaxed<size_t> most_unused_bytes_{SIZE_MAX};
   Relaxed<size_t> refused_pages_;    // a hint, which a release also writes without the lock
-  Relaxed<size_t> peak_used_pages_;  // likewise, by the end of a message
+  Relaxed<size_t> peak_used_pages_;  // a hint too, which the end of a message resets unlocked
 
-  PoolLock lock_;  // guards the regions, and writes to all from here to the counters of takes
+  PoolLock lock_;  // guards the regions, and writes to the fields below except release counters
   Region* regions_ = nullptr;
   PageTally tally_;
   Relaxed<size_t> reserved_bytes_;
   Relaxed<size_t> metadata_bytes_;
   PoolCounters counters_;
 
-  // Held by the thread that is releasing, over system calls. So it is never waited for without end,
-  // and fork does not take it.
+  // Held across system calls by the one thread that is releasing. Every wait for it therefore has a
+  // timeout, and fork does not take it.
   Lock releaser_;
   InFlight in_flight_;
   FillWatch fills_;

@@ -7,21 +7,21 @@
 namespace epochalloc {
 namespace {
 
-// Each region adds a quarter, so there are few to search, and a limit set later finds little waste.
+// Each region adds a quarter to the pool, which keeps both their number and the unused space small.
 constexpr size_t kFirstSmallSpan = 8 * kMiB;
 constexpr size_t kFirstLargeSpan = 64 * kMiB;
 
-// A limit on address space counts what is only reserved. These are the shares of such a limit that
-// may be in one region, in a pool's empty regions, and in the large pool. Once that pool is full,
-// large blocks get mappings of their own, which take no more than they need.
+// A limit on address space also counts reserved pages. These divisors give the share of the limit
+// allowed for one region, for a pool's empty regions, and for the whole large pool. Once that pool
+// is full, large blocks get mappings of their own, which reserve nothing extra.
 constexpr size_t kRegionDivisor = 256;
 constexpr size_t kUnusedDivisor = 64;
 constexpr size_t kLargePoolDivisor = 16;
 
 }  // namespace
 
-// The caller holds a run that ends there, so the region stays. Threads may commit the same pages.
-// One more OS page is always readable, because vector kernels may read a little past a block.
+// Needs no lock: the caller's run keeps the region alive, and committing pages twice is harmless.
+// One extra OS page is made readable, because SIMD code may read a little past the end of a block.
 bool PagePool::commit_through(Region& region, size_t end_page) {
   const size_t wanted = round_up(end_page * kPageBytes, kChunkBytes);
   size_t done = region.committed_bytes.load(std::memory_order_acquire);
@@ -83,7 +83,7 @@ void PagePool::unmap_unused_regions(bool cached_too, bool waits) {
   while (Region* region = take_unused_region(cached_too)) {
     const Extent span = region->span();
     fills_.judge_before_release(span);
-    // The tags go first: once the span is unmapped, another region may take its place.
+    // Release the tags first: once the span is unmapped, another region may reuse its addresses.
     map_.release_tags(span, os_);
     os_.unmap({span.start, span.bytes + os_.page_bytes()});
     os_.unmap({address_of(region), Region::record_bytes(span.bytes)});

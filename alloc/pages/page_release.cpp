@@ -9,9 +9,9 @@
 namespace epochalloc {
 namespace {
 
-// The pages of a batch are out of the program's reach until all of them have been released.
+// Bounds a batch, because none of its pages can be allocated until all of them are released.
 constexpr size_t kMostPagesPerBatch = pages_for(16 * kMiB);
-// Below this, a range's tags are too few to be worth a second system call.
+// For a shorter range, releasing the memory under its tags is not worth a second system call.
 constexpr size_t kFewestPagesToUntag = 4 * kChunkPages;
 
 }  // namespace
@@ -23,7 +23,7 @@ class PagePool::Release {
   Release(PagePool& pool, Cached which, bool whole_chunks, size_t& wanted_pages)
       : pool_(pool), which_(which), whole_chunks_(whole_chunks), wanted_pages_(wanted_pages) {}
 
-  // False when the pass has nothing more to give.
+  // Fills the next batch. False if the pass has nothing more to release.
   bool pick() {
     const PoolGuard guard(pool_.lock_);
     while (batch_.count == 0 && wanted_pages_ > 0 && (end_page_ != 0 || step_to_older_region())) {
@@ -43,7 +43,7 @@ class PagePool::Release {
       item.released = pool_.os_.release(extent);
       if (drops_tags(item)) pool_.map_.release_tags(extent, pool_.os_);
       if (item.released) continue;
-      // Whole chunks that fail are tried again, and counted, as loose pages.
+      // If whole chunks fail, the second pass retries them page by page and counts the refusals.
       if (item.whole_chunks) wanted_pages_ += item.cached_pages;
       if (!item.whole_chunks && which_ == Cached::kAll) pool_.refused_pages_.add(item.cached_pages);
     }
@@ -81,7 +81,7 @@ class PagePool::Release {
       const Chunk& chunk = region_->chunk(end_chunk - 1);
       end_page_ = whole_chunks_ ? whole.first : pick_runs({whole.first, end_page_});
       if (!whole_chunks_ || (!chunk.huge && chunk.cached_pages > wanted_pages_)) continue;
-      // Advising all of it, clean pages too, lets the kernel free its page table.
+      // Releasing the whole chunk, including its clean pages, lets the kernel free its page table.
       const auto vacant = [this](size_t index) { return vacant_word(index); };
       if (next_clear(whole.first, whole.end, vacant) == whole.end) add(whole);
     }
@@ -97,7 +97,7 @@ class PagePool::Release {
     while (wants_more()) {
       const size_t end = past_last_set(within.first, within.end, cached);
       if (end == within.first) return end;
-      // Clean pages between cached ones ride along, which makes one call of several.
+      // Include the clean pages between cached ones, so that one madvise call covers them all.
       const size_t first = next_set(past_last_set(within.first, end, taken), end, cached);
       within.end = std::max(first, minus_or_zero(end, round_up(wanted_pages_, os_page_pages)));
       add({within.end, end});
@@ -114,7 +114,7 @@ class PagePool::Release {
     wanted_pages_ = minus_or_zero(wanted_pages_, cached_pages);
     region_->mark_used(range);
 
-    // A huge page that must be split starts a new item, since the split comes first.
+    // A huge page that must be split starts a new item, since each item splits only one.
     if (batch_.count == 0 || batch_.items[batch_.count - 1].range.first != range.end ||
         (was_huge && !whole_chunks_)) {
       batch_.items[batch_.count++] = {.range = range, .whole_chunks = whole_chunks_};
@@ -150,7 +150,7 @@ void PagePool::after_fork_in_child() {
   fills_.after_fork_in_child();
 }
 
-// Returns the cached pages that have gone.
+// Records the outcome of the batch in flight, and returns how many cached pages were released.
 size_t PagePool::land_release() {
   const PoolGuard guard(lock_);
   Region& region = *in_flight_.region;
@@ -158,7 +158,7 @@ size_t PagePool::land_release() {
   for (const InFlight::Item& item : std::span(in_flight_.items, in_flight_.count)) {
     if (item.released) region.mark_clean(item.range);
     if (item.released) released += item.cached_pages;
-    // What the kernel refuses is not offered again until it expires.
+    // Pages that the kernel refused are marked reused, so they are not retried as used-once pages.
     item.released || item.whole_chunks ? region.mark_free(item.range)
                                        : region.give_to_keep(item.range);
     // A huge page that the kernel would not release whole must still be split.
@@ -179,10 +179,10 @@ size_t PagePool::release(Cached which, size_t most_pages, bool waits) {
   if (most_pages == 0 || !begin_release(waits)) return 0;
   const uint64_t start_ns = os_.now_ns();
   size_t wanted_pages = std::min(most_pages, releasable_pages());
-  // Refused pages are met again on the way, and must not stand in for those that can go.
+  // This pass will retry the refused pages, so raise the target or they would use it up.
   if (which == Cached::kAll) wanted_pages += retry_refused();
   size_t released = 0;
-  // Whole chunks go first: they are cheaper, both to release and to fault in again.
+  // Whole chunks are released first: they are cheaper, both to release and to fault in again.
   for (const bool whole_chunks : {true, false}) {
     for (Release batches(*this, which, whole_chunks, wanted_pages); batches.pick();) {
       batches.advise();

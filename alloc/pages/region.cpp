@@ -14,8 +14,8 @@ auto view_words(const Chunk& chunk, View view) {
   };
 }
 
-// Looks for `pages` in a row, of which `carried` end where the chunk starts. Returns the page
-// after the run, or 0 after recording the chunk's runs for later searches.
+// Searches for `pages` consecutive pages, given that `carried` such pages end where the chunk
+// starts. Returns the page after the run, or else caches the chunk's run lengths and returns 0.
 size_t search_chunk(Chunk& chunk, View view, size_t pages, size_t carried) {
   const auto words = view_words(chunk, view);
   Chunk::Runs runs{};
@@ -114,7 +114,7 @@ void Region::edit(PageRange range, Edit edit_word) {
   if (range.empty()) return;
   const auto growth = [](uint64_t before, uint64_t after) -> size_t {
     if (before == after) return 0;
-    // Each edit only sets bits or only clears them. A fall wraps round, and adds up correctly.
+    // An edit only sets bits or only clears them. A decrease wraps, so adding it subtracts.
     const size_t changed = (before ^ after) == kAllBits ? kWordBits : count_bits(before ^ after);
     return after > before ? changed : 0 - changed;
   };
@@ -167,7 +167,8 @@ uint64_t Region::vacant_word(Cached which, size_t index) {
   return whole_os_pages(~used_words()(index) & ~(kept & dirty_words()(index)));
 }
 
-// Sparse blocks whose places shift would touch other pages each time, and make the cache resident.
+// A sparse run counts as reused only if it starts where an earlier run did. Sparse blocks that
+// shift would touch different pages each time, and in the end make the whole cache resident.
 void Region::take(PageRange range, size_t run_pages, bool is_sparse) {
   const bool may_be_reused =
       !is_sparse || chunks_[range.first / kChunkPages].starts.test(range.first % kChunkPages);

@@ -37,9 +37,9 @@ struct PageTally {
   Relaxed<size_t> used;
   Relaxed<size_t> dirty;
   Relaxed<size_t> releasable;    // cached, and sharing an OS page with no used page
-  Relaxed<size_t> used_once;     // releasable, and sharing it with no reused page either
+  Relaxed<size_t> used_once;     // releasable, and sharing an OS page with no reused page
   Relaxed<size_t> unused_bytes;  // of the regions that have no used page
-  Relaxed<size_t> tick;          // also written without it
+  Relaxed<size_t> tick;          // the expiry clock, which is advanced without the lock
 };
 
 struct Chunk {
@@ -52,8 +52,8 @@ struct Chunk {
   Bitmap<kChunkPages> used;
   Bitmap<kChunkPages> dirty;
   Bitmap<kChunkPages> reused;
-  Bitmap<kChunkPages> starts;                 // of the runs that the pages were last in
-  Bitmap<kChunkPages> freed[kTicksToExpire];  // in each of the last ticks, as a ring
+  Bitmap<kChunkPages> starts;                 // first pages of the most recently taken runs
+  Bitmap<kChunkPages> freed[kTicksToExpire];  // pages freed in each recent tick, as a ring
   size_t tick;                                // at which the ring was last brought up to date
   Runs runs[kViewCount];  // lets a search skip the chunk; valid where `runs_known` has the bit
   uint16_t used_pages;
@@ -94,12 +94,12 @@ class Region {
   // One past the highest chunk below `end` that has a cached page; 0 if none has.
   size_t past_last_cached_chunk(size_t end) const;
 
-  // For the program's use of pages, which these record.
+  // The program's allocations and frees. These also update the history of reuse and expiry.
   void take(PageRange range, size_t run_pages, bool is_sparse);
   void give(PageRange range);
-  // For pages that are to stay cached until they expire.
+  // Like give(), but marks the pages reused, so that they are not released early as used-once.
   void give_to_keep(PageRange range);
-  // For the heap's own use.
+  // These change the pages' state without recording any history.
   void mark_used(PageRange range);
   void mark_free(PageRange range);
   void mark_huge(PageRange range);
@@ -107,7 +107,7 @@ class Region {
   void mark_dirty(PageRange range);
   void mark_clean(PageRange range);
 
-  // Words of the region-wide bitmaps, for next_set() and its kin.
+  // Accessors for the words of the region-wide bitmaps, to pass to next_set() and the like.
   auto used_words() const {
     return [this](size_t index) { return chunks_[index / kWords].used(index % kWords); };
   }
@@ -117,7 +117,7 @@ class Region {
   auto cached_words() const {
     return [this](size_t index) { return dirty_words()(index) & ~used_words()(index); };
   }
-  // Pages whose whole OS page is free, with no cached page on it but of that kind.
+  // The pages whose whole OS page is free, and has no cached page of a kind other than `which`.
   uint64_t vacant_word(Cached which, size_t index);
   size_t count_dirty(PageRange range) const;
   // Asserts that each chunk's counts match its bitmaps, and adds those to `totals`.
@@ -144,7 +144,7 @@ class Region {
   bool holds_large_;
   PageTally& tally_;
   size_t used_pages_ = 0;
-  std::array<size_t, kViewCount> no_run_of_ = {};  // a length that the view lacks; 0 if unknown
+  std::array<size_t, kViewCount> no_run_of_ = {};  // a run length known to be absent, or 0
   size_t candidate_words_;
   uint64_t* candidates_;  // per view, a bit for each chunk that has a page in it
   Chunk* chunks_;

@@ -18,8 +18,8 @@ class Tag {
     kNone,
     kSlab,
     kRun,      // the first page of a block that is whole pages of a region
-    kMapping,  // that of a block with a mapping of its own
-    kFreeRun,  // that of a run in a thread's run cache
+    kMapping,  // the first page of a block with a mapping of its own
+    kFreeRun,  // the first page of a run in a thread's run cache
   };
 
   constexpr Tag() = default;
@@ -40,7 +40,7 @@ class Tag {
   constexpr Tag with_sampled(bool on) const {
     return Tag(on ? bits_ | kSampledBit : bits_ & ~kSampledBit);
   }
-  // Also, that the bits of its bin under `bin_mask` are `bin_bits`.
+  // True if it is of that kind, is not sampled, and has `bin_bits` in the bin's `bin_mask` bits.
   constexpr bool is_unsampled(Kind kind, size_t bin_bits = 0, size_t bin_mask = 0) const {
     const uint64_t expected = static_cast<uint64_t>(kind) << kKindShift | bin_bits;
     return ((bits_ - expected) & (kFlagMask | bin_mask)) == 0;

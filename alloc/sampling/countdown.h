@@ -1,5 +1,5 @@
-// When a thread samples a block, and when it looks at the clock. Both hang on the one countdown
-// that the fast path keeps.
+// Decides when a thread samples a block, and when it reads the clock. Both are driven by the fast
+// path's one countdown, bytes_until_sample. A *stride* is the bytes or epochs between clock reads.
 #pragma once
 
 #include "alloc/base/chance.h"
@@ -11,23 +11,24 @@ constexpr size_t size_range_of(size_t size) {
   return size <= kLargestSlabBlock ? 0 : (size < kMiB ? 1 : 2);
 }
 
-// For each allocation on the slow path. True if it needs a closer look. Counting refills as well
-// catches a thread that has slowed down, and is far from the end of a stride set at full speed.
+// Called for each slow-path allocation. True if the caller should call weigh() and read the clock.
+// That includes every 64th refill, because a thread that has slowed down would otherwise take a
+// long time to finish a stride that was set at full speed.
 inline bool count_allocation(ThreadHeap& thread, size_t size) {
   return size_range_of(size) != 0 ||
          (thread.bytes_until_sample -= static_cast<int64_t>(size)) < 0 ||
          ++thread.sampling.refills % 64 == 0;
 }
 
-// Sends the thread's next allocation down the slow path. A reading taken then is between messages,
-// and the end of the epoch itself needs no clock and no system call.
+// Forces the thread's next allocation onto the slow path, which takes a reading between messages.
+// That way the end of the epoch itself needs no clock and no system call.
 inline void count_epoch(ThreadHeap& thread) {
   if (thread.epochs_ended.get() < thread.sampling.look_at_epoch) return;
   thread.sampling.bytes_left[0] += std::exchange(thread.bytes_until_sample, 0);
 }
 
-// The weight of a block that count_allocation() picked out, or 0 if it is no sample. Gaps have no
-// memory, so one may be drawn afresh whenever `gap_bytes` changes.
+// The sample weight of a block that count_allocation() flagged, or 0 if it is not sampled. The gaps
+// are exponential and so memoryless: the current one can be replaced when `gap_bytes` changes.
 inline uint64_t weigh(ThreadHeap& thread, size_t size, uint64_t gap_bytes) {
   SamplingState& state = thread.sampling;
   const size_t range = size_range_of(size);
@@ -45,8 +46,8 @@ inline uint64_t weigh(ThreadHeap& thread, size_t size, uint64_t gap_bytes) {
   return sampled ? weight_of(size, gap_bytes) : 0;
 }
 
-// `tick_ns` is from a clock that moves every few milliseconds. True if enough epochs have ended to
-// merit a reading, however little time they took.
+// Adapts the strides so that the thread reads the clock a few times in each tick of the coarse
+// clock `tick_ns`. True if the count of epochs has grown by a 20th, so that a reading is due.
 inline bool adjust_strides(ThreadHeap& thread, uint64_t tick_ns) {
   constexpr int64_t kLeastStrideBytes = kKiB;
   constexpr int64_t kMostStrideBytes = 64 * kMiB;

@@ -18,7 +18,7 @@ class Pace {
 
   uint64_t gap_bytes() const { return std::max(gap_bytes_.get(), kLeastGapBytes); }
 
-  // A sample costs one unit or a few. Charging none lets the gap narrow as time passes.
+  // A sample costs one or a few units. Calling this with 0 lets the gap narrow as time passes.
   void charge(uint64_t units, uint64_t now_ns) {
     units_ += units;
     const uint64_t elapsed_ns = minus_or_zero(now_ns, window_start_ns_) + 1;
@@ -33,7 +33,7 @@ class Pace {
 
  private:
   static constexpr uint64_t kWindowUnits = 48;
-  // A short burst must not leave the gap so wide that what follows goes unseen.
+  // Limits each step, or a short burst would widen the gap so far that later blocks go unsampled.
   static constexpr double kFastestWidening = 3;
   static constexpr double kMostGapBytes = 64.0 * kGiB;
 

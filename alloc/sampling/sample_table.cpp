@@ -4,7 +4,7 @@
 
 namespace epochalloc::records {
 
-// The entry for `wanted`, or with 0 an empty one, in the bucket of `block`.
+// Finds the entry for `wanted` in the bucket of `block`. Pass 0 to find an empty entry.
 SampleTable::Entry* SampleTable::find(Address block, Address wanted) {
   for (Entry& entry : buckets_[bucket_of(block)]) {
     if (entry.load(std::memory_order_relaxed) >> kIndexBits == wanted) return &entry;
@@ -34,7 +34,7 @@ void SampleTable::remove(Snapshot& snapshot, PageMap& map, Address block) {
   const auto on_this_page = [&](const Entry& other) {
     return (other.load(std::memory_order_relaxed) >> kIndexBits) / kPageBytes == block / kPageBytes;
   };
-  // The tag goes first: until one of the two is gone, the block cannot be freed under us.
+  // Clear the tag first: while tag and entry both exist, no other thread can free the block.
   if (std::ranges::count_if(buckets_[bucket_of(block)], on_this_page) == 1) {
     map.set_tag(block, map.tag(block).with_sampled(false));
   }

@@ -1,4 +1,4 @@
-// Which live blocks are samples. A page that has one is tagged, so frees on it come here first.
+// The set of live sampled blocks. Their pages are tagged, so that a free there checks this table.
 #pragma once
 
 #include "alloc/format/snapshot.h"
@@ -18,10 +18,10 @@ class SampleTable {
     return found;
   }
 
-  // When the table is full, light samples make way at random and the rest gain their weight.
-  // `epoch_key` is for relabel().
+  // When the table is full, low-weight samples are dropped at random and the surviving ones gain
+  // weight, which keeps totals unbiased. `epoch_key` identifies the sample for relabel().
   void add(Snapshot& snapshot, PageMap& map, Address block, Sample sample, uint32_t epoch_key);
-  // Before the block is freed or resized. Ignores one that is no sample.
+  // Must be called before the block is freed or resized. Ignores a block that is not sampled.
   void remove(Snapshot& snapshot, PageMap& map, Address block);
   const Sample* sample_of(const Snapshot& snapshot, Address block);
   Address block_at(size_t index) const { return blocks_[index]; }
@@ -31,7 +31,7 @@ class SampleTable {
   uint64_t least_weight_bytes() const { return least_weight_bytes_.get(); }
 
  private:
-  using Entry = std::atomic<uint64_t>;  // a block above its index in Snapshot::samples; or 0
+  using Entry = std::atomic<uint64_t>;  // block << kIndexBits | index in Snapshot::samples, or 0
 
   static constexpr unsigned kIndexBits = 16;
   static constexpr unsigned kBucketBits = 9;

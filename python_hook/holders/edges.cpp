@@ -5,7 +5,7 @@
 namespace epochalloc::holders {
 namespace {
 
-// A namespace with more names than this is being used as a table, so they are its keys.
+// A namespace with more names than this is really a table, so its entries are shown as items.
 constexpr size_t kMostAttributes = 256;
 constexpr size_t kMostGlobals = 4096;
 constexpr size_t kLongestIndexed = 8;
@@ -112,7 +112,7 @@ std::optional<Edge> in_function(Address function, Address to) {
   return std::nullopt;
 }
 
-// Its array has each variable before its value, or null before a deeper node.
+// A node of a context's HAMT holds pairs: a variable and its value, or null and a deeper node.
 Edge in_context(Address node, Address value) {
   const Address items = node + field<size_t>(type_of(node), kTypeBasicSize);
   for (size_t index = 1; index < length_of(node); index += 2) {

@@ -1,11 +1,11 @@
-// How the program would get from one object to another. Only names are read, never a dict's keys.
+// Names the step from one object to another as source code would. Keys of data dicts are not shown.
 #pragma once
 
 #include "python_hook/holders/types.h"
 
 namespace epochalloc::holders {
 
-// What an object is to the one that refers to it, where that changes how its own edges read.
+// An object's role for its referrer, such as being its __dict__. It affects how edges are named.
 enum class Role : uint8_t { kPlain, kNamespace, kClosure, kThreadLocals };
 
 struct Edge {
@@ -35,7 +35,7 @@ struct Referrer {
 };
 
 Edge edge_between(Types& types, const Referrer& from, Address to);
-// Its place in a short list or tuple, or -1.
+// The item's index in a short list or tuple, or -1.
 int index_in(Types& types, Address sequence, Address item);
 // The code of a function, a frame or a generator; otherwise 0.
 Address code_of(Types& types, Address object);

@@ -3,7 +3,7 @@
 namespace epochalloc::holders {
 namespace {
 
-// An object starts at most this far into its block, after the collector's header and a dict's.
+// An object starts at most this far into its block, after the GC header and managed-dict pointers.
 constexpr size_t kLongestPrefixBytes = 32;
 constexpr uint64_t kSlightBytes = kMiB;
 constexpr uint64_t kSlightDivisor = 50;

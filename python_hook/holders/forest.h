@@ -19,7 +19,7 @@ struct Bytes {
   }
 };
 
-// A sampled block.
+// A sampled block that is still live.
 struct Survivor {
   Address block;
   size_t size;
@@ -32,16 +32,16 @@ struct Root {
 
   Kind kind;
   Address name = 0;          // of the module or the local
-  Address code = 0;          // that has the local
+  Address code = 0;          // the code object of the frame that has the local
   NodeId closing = kNoNode;  // in garbage, the node that refers back to the first
 };
 
 struct [[gnu::packed]] Node {
-  Address object;  // or, in a root's own node, its index
+  Address object;  // or, in a root's own node, an index into `roots`
   NodeId parent;   // always an earlier node; kNoNode for a root
 };
 
-// How a survivor is held.
+// The object that holds a survivor.
 struct Claim {
   NodeId node = kNoNode;
   uint8_t distance = 0;  // native pointers between that object and the block, saturated
@@ -63,28 +63,28 @@ class Forest {
   uint64_t tasks = 0;
 
   bool is_seen(Address address) const { return (marks_.get(address) & bit(address, kSeen)) != 0; }
-  // False if it was seen already, or there is no room.
+  // Marks the address as seen. False if it was seen already, or the memory budget is spent.
   bool see(Address address);
 
-  // kNoNode if there is no room.
+  // Returns kNoNode if the memory budget is spent.
   NodeId add_root(Root root);
-  // Takes back the latest root and its nodes, if they lead to no survivor and cannot come to.
+  // Removes the latest root and its nodes, unless they hold a survivor or own native memory.
   void drop_if_barren(NodeId root);
   // Adds an object that has just been seen, unless it can lead to no survivor.
   void add(Address object, NodeId parent);
   void reach(Address object, NodeId parent) {
     if (object != 0 && see(object)) add(object, parent);
   }
-  // If `address` is at or near the start of a survivor that nothing holds yet, `node` does.
+  // Makes `node` the holder of an unclaimed survivor that starts at or just before `address`.
   void claim(Address address, NodeId node, uint8_t distance = 0) {
     if ((marks_.get(address) & bit(address, kSampled)) != 0) [[unlikely]] {
       claim_around(address, node, distance);
     }
   }
-  // The same for an address anywhere in it.
+  // The same, for an address anywhere inside the survivor.
   void claim_around(Address address, NodeId node, uint8_t distance);
 
-  // Whether enough is left without a holder to be worth looking for.
+  // Whether enough bytes still have no holder to justify searching further.
   bool has_unclaimed() const;
 
   // Calls `visit(referent)` for each strong reference that the object's type reports.
@@ -119,7 +119,7 @@ class Forest {
         if (may_enter(referent, id) && see(referent)) add_soon(referent, id);
       };
       if (const Address base = claim_buffers(object, id)) visit(base);
-      // An instance is not what keeps its class's attributes.
+      // Skip the edge to the class, or an instance would be blamed for its class's attributes.
       for_each_referent(object, [&, type = type_of(object)](Address referent) {
         if (referent != type) visit(referent);
       });
@@ -138,8 +138,7 @@ class Forest {
   static uint64_t bit(Address address, Mark mark) {
     return uint64_t{1} << (address % kMarkedBytesPerWord / kGranuleBytes * 2 + mark);
   }
-  // The time goes in waiting for memory, so an object's type is read only after a few more have
-  // been asked for.
+  // Cache misses dominate the search, so each object is prefetched and queued before it is read.
   void add_soon(Address object, NodeId parent) {
     __builtin_prefetch(pointer_to(object + kObjectType));
     if (waiting_end_ - waiting_start_ == kLookAhead) add_oldest();
@@ -156,7 +155,7 @@ class Forest {
     if (spread_ == nodes.size()) add_waiting();
     return spread_ < nodes.size();
   }
-  // Returns a reference that the object's type does not report, or 0.
+  // Claims the object's internal buffers. Returns a referent that tp_traverse omits, or 0.
   Address claim_buffers(Address object, NodeId id);
 
   Shadow<uint64_t, kMarkedBytesPerWord> marks_;

@@ -40,7 +40,7 @@ Groups::Groups(Forest& forest)
   for (uint32_t index = 0; index < forest.claims.size(); ++index) {
     const NodeId node = forest.claims[index].node;
     const Survivor& survivor = forest.survivors[index];
-    // No program can help what its libraries take to import.
+    // Skip what libraries allocated while they were imported, since the program cannot change it.
     if (survivor.stack == records::kImportStack && node >= forest.application_nodes) continue;
     const GroupId id = node != kNoNode ? group_of(node) : kNoGroup;
     if (id == kNoGroup) continue;

@@ -1,4 +1,4 @@
-// The paths to all survivors, as a tree in which paths that read alike are one.
+// The paths to all survivors, merged into a tree in which paths with the same text are one.
 #pragma once
 
 #include "python_hook/holders/edges.h"
@@ -10,7 +10,7 @@ using GroupId = uint32_t;
 inline constexpr GroupId kNoGroup = UINT32_MAX;
 inline constexpr size_t kLongestPath = 40;
 
-// Objects of one sort that are reached in one way, or at the top, roots that read alike.
+// Objects of one `sort` that are reached by the same path, or roots that have the same name.
 struct Group {
   GroupId parent = kNoGroup;  // always an earlier group
   GroupId first_child = kNoGroup;
@@ -23,10 +23,10 @@ struct Group {
   bool repeats = false;  // its edge recurs further along, as in a linked list
   Bytes own;
   Bytes total;            // with its descendants'
-  uint32_t heaviest = 0;  // of the survivors that it holds itself, if there are any
+  uint32_t heaviest = 0;  // index of the largest survivor that it holds directly, if any
 };
 
-// The distinct types on a cycle of garbage, in its order, from the least by name.
+// The distinct types on a garbage cycle, in cycle order, starting with the alphabetically first.
 struct Cycle {
   Address types[6] = {};
   size_t count = 0;

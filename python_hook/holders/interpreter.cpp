@@ -38,7 +38,6 @@ class String {
     std::memcpy(&character, pointer_to(start_ + index * width_), width_);
     return character;
   }
-  // As much as fits.
   std::string_view encode(std::span<char> buffer) const {
     char* end = buffer.data();
     for (size_t index = 0; index < length_ && end + 4 <= std::to_address(buffer.end()); ++index) {

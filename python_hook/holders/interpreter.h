@@ -1,5 +1,5 @@
-// Reads the objects of a CPython whose GIL the caller holds. Nothing here runs Python
-// code, or writes to an object, not even to its count of references.
+// Reads the objects of a CPython whose GIL the caller holds. Nothing here runs Python code or
+// writes to an object, not even to its reference count.
 #pragma once
 
 #include <cstring>
@@ -54,7 +54,7 @@ extern constinit Interpreter interpreter;
 // False if this is not a build whose layout is known.
 bool find_interpreter(const records::WalkRequest& request);
 
-// Until `visit(key, value)` returns false.
+// Calls `visit(key, value)` for each item, until it returns false.
 template <class Visit>
 void for_each_item(Address dict, Visit visit) {
   Address key = 0;
@@ -68,7 +68,7 @@ inline Address tuple_item(Address tuple, size_t index) {
   return field(tuple + index * sizeof(Address), interpreter.objects->tuple_items);
 }
 
-// These take any object, and treat one that is no plain string as an empty one.
+// These accept any object, and treat anything other than an exact str as an empty string.
 std::string text_of(Address string);
 bool string_equals(Address string, std::string_view ascii);
 bool is_identifier(Address string);
@@ -80,12 +80,12 @@ class Frame {
   explicit Frame(Address frame) : frame_(frame) {}
   static Frame innermost_of(Address thread);
   static Frame of_frame_object(Address object);
-  // From 3.11. One that has finished keeps its code, but its locals may dangle.
+  // For 3.11 and later. A finished generator keeps its code, but its locals may dangle.
   static Frame of_generator(Address generator);
 
   explicit operator bool() const { return frame_ != 0; }
   Frame caller() const { return Frame(field(frame_, interpreter.frames->frame_previous)); }
-  // 0 for one of the interpreter's own.
+  // 0 for a frame that is internal to the interpreter and has no code object.
   Address code() const;
   // 0 if it is unbound.
   Address local(size_t index) const;

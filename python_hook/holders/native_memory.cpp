@@ -26,7 +26,8 @@ bool could_be_pointer(Address word) {
   return word >= 16 * kPageBytes && word >> kAddressBits == 0 && word % kWordBytes == 0;
 }
 
-// A vector is a start, an end and a limit. The last two may be where its neighbour starts.
+// Whether the word is a std::vector's end or capacity pointer. Those may equal the start of the
+// next block, and must not be taken for references to it.
 bool is_end_of_vector(std::span<const Address> words, size_t index) {
   const Address word = words[index];
   const auto ends_block_at = [&](Address start) {
@@ -41,7 +42,7 @@ bool is_end_of_vector(std::span<const Address> words, size_t index) {
           ends_block_at(words[index - 2]));
 }
 
-// A program may protect any page that lies wholly within one of its blocks.
+// A block of a page or more may contain a whole page, which the program could have protected.
 bool is_always_readable(BlockInfo block) { return block.usable_bytes < kPageBytes; }
 
 }  // namespace
@@ -60,7 +61,7 @@ NativeMemory::~NativeMemory() {
   }
 }
 
-// The kernel reports a bad address where a load would fault, and sandboxes allow pipes.
+// Copies through a pipe: a bad address gives EFAULT rather than a crash, and sandboxes allow pipes.
 bool NativeMemory::copy(Address from, std::span<Address> words) {
   const long written = syscall(SYS_write, pipe_[1], from, words.size_bytes());
   return written > 0 && syscall(SYS_read, pipe_[0], words.data(), written) == written &&
@@ -77,7 +78,7 @@ void NativeMemory::spread() {
     }
     sweep([](const Block& block) { return block.distance < kNearby; });
     sweep([&](const Block& block) { return block.owner < forest_.application_nodes; });
-    // The libraries' own tables are the bulk of it, and can wait for there to be a question.
+    // Most blocks are libraries' own tables, so scan those only if much memory still has no holder.
     if (forest_.has_unclaimed()) sweep([](const Block& /*block*/) { return true; });
     blocks_done_ = blocks_.size();
     forest_.spread();
@@ -150,7 +151,7 @@ bool NativeMemory::follow(Address word, const Block& from) {
 
   Address start = word;
   std::optional<BlockInfo> info = describe(tag, start);
-  // An untracked object follows its header, and a library may align its data within a large block.
+  // An object may start after a GC header, and a library may align its data inside a large block.
   if (!info) info = block_at(start = word - kHeaderBytes);
   if (!info) info = describe(tag, start = round_down(word, kPageBytes));
   if (!info || word >= start + info->usable_bytes ||
@@ -160,7 +161,7 @@ bool NativeMemory::follow(Address word, const Block& from) {
   const bool is_pythons = info->domain == Domain::kPython;
   if (is_pythons && is_known_object(start, info->usable_bytes)) return true;
   if (tag.sampled()) forest_.claim_around(word, from.owner, next.distance);
-  // Storage, text and a file's buffer hold no pointers, but for whatever was there before.
+  // Tensor data, strings and file buffers are not scanned, since any pointer in them is stale.
   const bool is_data = from.leads_to_data || info->domain == Domain::kTorch ||
                        (is_pythons && info->is_small() && word == start && is_text(word, *info));
   if (!is_data && forest_.see(word)) {
@@ -188,8 +189,8 @@ bool NativeMemory::is_known_object(Address start, size_t bytes) const {
   return false;
 }
 
-// After a late installation, what leads from a tensor to its storage is in glibc's heap. A chunk
-// there follows its size, and is in use if the next chunk's size is odd.
+// After a late installation, the structs between a tensor and its data are in glibc's heap. There a
+// chunk is preceded by its size, and is in use if the low bit of the next chunk's size is set.
 bool NativeMemory::follow_foreign(Address word, Block next) {
   if (serves_malloc_ || !next.is_tensors || word % kGranuleBytes != 0 ||
       interpreter.map->region(word) != nullptr || !forest_.see(word)) {

@@ -1,6 +1,6 @@
-// Follows pointers from objects through the memory of native code, such as a tensor's to its
-// storage and its autograd graph. It knows no library's layout: a word that points at a live block
-// is taken for a reference. A stale word can mislead it, so the nearest owner is asked first.
+// Follows pointers from Python objects through native memory, such as from a tensor to its storage
+// and autograd graph. It knows no library's layout, and treats any word that points at a live block
+// as a reference. Stale words can mislead it, so the owner nearest to a block claims it first.
 #pragma once
 
 #include "python_hook/holders/unreached.h"
@@ -14,12 +14,12 @@ class NativeMemory {
   NativeMemory& operator=(const NativeMemory&) = delete;
   ~NativeMemory();
 
-  // From the owners that the forest has gained since the last call, and those that they lead to.
+  // Scans from the native owners added since the last call, and from any that those lead to.
   void spread();
   // Copies memory that may be unmapped, or become so at any moment. False if it cannot.
   bool copy(Address from, std::span<Address> words);
 
-  // From a tensor to its storage's data.
+  // The number of pointers from a tensor object to its storage's data.
   static constexpr uint8_t kNearby = 3;
 
  private:
@@ -29,7 +29,7 @@ class NativeMemory {
     NodeId owner = kNoNode;
     uint8_t distance = 0;
     bool is_readable = false;  // without asking the kernel
-    bool is_tensors = false;   // so its pointers into glibc's heap are worth their system calls
+    bool is_tensors = false;   // reached from a tensor, so pointers into glibc's heap are followed
     bool leads_to_data = false;
     bool is_done = false;
   };

@@ -1,4 +1,4 @@
-// Where each CPython keeps what the walk reads, on the same terms as hooks/frame_layout.h.
+// The offsets of the CPython fields that the walk reads, by version. See also hooks/frame_layout.h.
 #pragma once
 
 #include "python_hook/hooks/frame_layout.h"
@@ -24,7 +24,7 @@ inline constexpr ObjectLayout kObjectLayouts[] = {
 // The rest are the same in each version that has them.
 using python::kObjectLength;
 using python::kObjectType;
-inline constexpr int kHeaderBytes = 16;     // of any object; the collector's, before it, is as long
+inline constexpr int kHeaderBytes = 16;     // of PyObject, and of the GC header that precedes it
 inline constexpr int kManagedDict = -24;    // from 3.11; in 3.12 it may be tagged values instead
 inline constexpr int kManagedValues = -32;  // 3.11
 

@@ -26,7 +26,7 @@ class PathWriter {
     size_t first = own_task(root, {path, length});
     first != 0 ? add("a task") : write_root(root);
     has_named_type_ = first != 0;
-    // A view's base is told of after the view.
+    // A path that ends in a numpy view's bases is cut at the view, and ends with ", a view of".
     size_t end = length;
     while (end > first + 2 && kind_of(*path[end - 2]) == Kind::kArray &&
            kind_of(*path[end - 1]) == Kind::kArray && path[end - 1]->edge.is_named()) {
@@ -42,8 +42,8 @@ class PathWriter {
   Address object_of(const Group& group) const { return forest_.nodes[group.node].object; }
   Kind kind_of(const Group& group) const { return forest_.types.of(object_of(group)).kind; }
 
-  // The event loop's own way to a task says nothing, unless it is the tasks that pile up. 0 if
-  // none.
+  // The index of the task at which to start the path, or 0. The event loop's route to a single task
+  // is of no interest, but it is kept if many tasks are piling up.
   size_t own_task(const Root& root, std::span<const Group*> path) const {
     if (path[0]->node < forest_.application_nodes || root.kind == Root::Kind::kGarbage) return 0;
     for (size_t index = path.size() - 1; index-- > 1;) {
@@ -81,7 +81,7 @@ class PathWriter {
   void write_step(const Group& group) {
     const Edge& edge = group.edge;
     if (edge.kind == Edge::Kind::kHidden) {
-      // What is in a cell is of more interest than the cell.
+      // Name the type of the cell's contents rather than the cell.
       if (edge.role == Role::kPlain && kind_of(group) != Kind::kFrame) has_named_type_ = false;
       return;
     }
@@ -94,7 +94,7 @@ class PathWriter {
         above.edge.kind != Edge::Kind::kHidden) {
       write_sort(above);
     }
-    // Nothing else says what is in a tuple that the program has no name for, like a cache's key.
+    // Name the types in an unnamed tuple, such as a cache's key, since nothing else identifies it.
     const bool is_anonymous = is_tuples_item(group) && above.edge.kind == Edge::Kind::kUnnamed;
     has_named_type_ = false;
     if (!tells_story || (edge.kind != Edge::Kind::kMember && !is_tuples_item(group))) {
@@ -130,7 +130,7 @@ class PathWriter {
     }
   }
 
-  // It has an index if each sequence has only one such item.
+  // Writes an index such as [2] if each sequence has only one such item, and otherwise [...].
   void write_item(const Group& group) {
     const Address sequence = forest_.nodes[forest_.nodes[group.node].parent].object;
     const int index = index_in(forest_.types, sequence, object_of(group));

@@ -12,8 +12,8 @@ struct Findings {
 };
 
 std::string type_text(Address type);
-// Writes the path from a root to `last` into zeroed memory, as the program would spell it. A long
-// one loses its middle.
+// Writes the path from a root to `last`, as source code would spell it, into the zeroed `out`. The
+// middle of a path that is too long is replaced by an ellipsis.
 void write_path(const Findings& findings, GroupId last, std::span<char> out);
 
 }  // namespace epochalloc::holders

@@ -6,21 +6,21 @@
 namespace epochalloc::holders {
 namespace {
 
-// One item of a container is a holder of its own if it has this part of the container's bytes.
+// An item of a container is listed as a separate holder if it has a fifth of the container's bytes.
 constexpr uint64_t kOwnHolderDivisor = 5;
-// Without a leak to explain, a byte of growth counts for this many that are merely live.
+// When no leak has been diagnosed, a byte of growth scores as much as this many live bytes.
 constexpr uint64_t kGrowthWeight = 8;
-// Less is within the noise of sampling.
+// Growth below this, or below a 16th of the live bytes, is within the noise of sampling.
 constexpr uint64_t kLeastGrowthBytes = kMiB;
 constexpr uint64_t kLeastGrowthDivisor = 16;
-// Less is the code of the libraries that the application's objects lead to.
+// Less than this from imports is not listed, since it is usually just the libraries' code objects.
 constexpr uint64_t kLeastImportedBytes = 16 * kMiB;
 
 struct Candidate {
   Bytes bytes;
-  GroupId last = kNoGroup;  // where its text ends; none if no object holds it
+  GroupId last = kNoGroup;  // where the printed path ends; kNoGroup if no object holds it
   records::StackId stack = records::kUnknownStack;
-  GroupId items = kNoGroup;  // where it fans out
+  GroupId items = kNoGroup;  // where the path branches into many objects
   uint64_t score = 0;
 };
 
@@ -107,7 +107,7 @@ class Ranking {
   }
 
   void insert(Candidate candidate) {
-    // A library that takes its working buffers, as MKL does, grows once and is not to blame.
+    // Without a leak, ignore growth that no object holds: it is often work buffers, such as MKL's.
     const bool may_be_scratch = candidate.last == kNoGroup && !is_leaking_;
     candidate.score = may_be_scratch ? candidate.bytes.live : score(candidate.bytes);
     candidate.bytes.growth = growth_in(candidate.bytes);
@@ -158,7 +158,7 @@ void find_owner(const Findings& findings, diagnosis::Place place, records::Holde
     const auto is_in_package = [&](const records::Frame& frame) {
       return diagnosis::contains(place.text(frame.file), folder);
     };
-    // Of two types that are as common, the one nearer to a root is the one that the program knows.
+    // Between equally common types, prefer the one nearer a root, which the program uses directly.
     const NodeId typical = owners[owners.size() / 2];
     if (std::pair(owners.size(), best) > std::pair(detail.objects, typical) &&
         std::ranges::any_of(place.frames().first(place.stack().site), is_in_package)) {
@@ -179,7 +179,7 @@ void list_holders(const Findings& findings, const records::Snapshot& snapshot, b
   for (GroupId id = 0; id < findings.groups.all().size(); ++id) {
     if (findings.groups[id].parent == kNoGroup) ranking.divide(id);
   }
-  // After a partial walk, that nothing was found to hold a block says nothing.
+  // After a partial walk, a block with no known holder may just not have been reached.
   if (walk.outcome == WalkOutcome::kWhole) ranking.add_unclaimed(process);
   for (const Candidate& candidate : ranking.best()) {
     if (candidate.score == 0) break;

@@ -4,8 +4,8 @@
 
 namespace epochalloc::holders {
 
-// Divides the survivors among holders, and lists the likeliest. A holder is a path up to where it
-// fans out, which is at the container that grows; its text goes on along the heaviest branch.
+// Divides the survivors among holders, and lists the likeliest. A holder is a path up to the
+// container where it branches into many objects. Its text continues along the largest branch.
 void list_holders(const Findings& findings, const records::Snapshot& snapshot, bool is_leaking,
                   records::Walk& walk);
 

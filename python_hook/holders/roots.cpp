@@ -15,7 +15,7 @@ Module::Rank rank_of(Address name, Address globals) {
   if (string_equals(name, "__main__") || string_equals(name, "__mp_main__")) {
     return Module::Rank::kMain;
   }
-  // It is among the first keys, if it is there at all.
+  // `__file__` is among a module's first few keys, if the module has one.
   int keys_left = 12;
   bool is_application = false;
   for_each_item(globals, [&](Address key, Address value) {
@@ -26,7 +26,7 @@ Module::Rank rank_of(Address name, Address globals) {
   return is_application ? Module::Rank::kApplication : Module::Rank::kLibrary;
 }
 
-// Each is seen at once, so that no path leads through one module into another.
+// Marks every module as seen up front, so that no path leads through one module into another.
 void list_modules(Forest& forest, Array<Module>& modules) {
   const Address table = interpreter.modules();
   if (interpreter.is_subtype(type_of(table), interpreter.dict_type) == 0) return;
@@ -57,7 +57,7 @@ void for_each_thread(Visit visit) {
   }
 }
 
-// Outermost first, as that is where what a loop passes down lives.
+// Outermost frames first, so an object passed down as an argument is named by its original local.
 void add_locals(Forest& forest, Address thread, bool of_application) {
   if (!interpreter.has_sound_locals) return;
   Array<Frame> frames(forest.budget);
@@ -82,7 +82,7 @@ void add_locals(Forest& forest, Address thread, bool of_application) {
 void spread_from_roots(Forest& forest) {
   Array<Module> modules(forest.budget);
   list_modules(forest, modules);
-  // What __main__ has imported by name is better known by the module that defines it.
+  // __main__ comes second, so that an object it imported is named by the module that defines it.
   add_modules(forest, modules, Module::Rank::kApplication);
   add_modules(forest, modules, Module::Rank::kMain);
   forest.spread();

@@ -13,7 +13,6 @@ namespace epochalloc::holders {
 
 using records::WalkOutcome;
 
-// 0 on failure.
 inline Address mapped(void* start) { return start != MAP_FAILED ? address_of(start) : 0; }
 inline Address map(size_t bytes) {
   return mapped(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -21,14 +20,14 @@ inline Address map(size_t bytes) {
 }
 inline void unmap(Extent extent) { munmap(pointer_to(extent.start), extent.bytes); }
 
-// Once it is spent the search stops, and what has been found so far is described.
+// The walk's limits on time and memory. When one is hit, the walk reports what it has so far.
 class Budget {
  public:
   Budget(uint64_t longest_ns, size_t most_bytes)
       : deadline_ns_(precise_now_ns() + longest_ns), most_bytes_(most_bytes) {}
 
   bool is_spent() const { return is_spent_; }
-  // Why it was first spent.
+  // Which limit was hit first, or kWhole if none was.
   WalkOutcome outcome() const { return outcome_; }
 
   // For each small piece of work. False once the budget is spent.
@@ -47,7 +46,7 @@ class Budget {
     spend(WalkOutcome::kOutOfMemory);
     return false;
   }
-  // Lets the next stage work on what there is, even if this one was cut short.
+  // Raises the limits, so that the next stage can run even if this one was cut short.
   void extend(uint64_t more_ns, size_t more_bytes) {
     deadline_ns_ += more_ns;
     most_bytes_ += more_bytes;
@@ -70,7 +69,7 @@ class Budget {
   WalkOutcome outcome_ = WalkOutcome::kWhole;
 };
 
-// Its items move as it grows.
+// A growable array in its own mapping. Growth may move the items.
 template <class T>
 class Array {
  public:
@@ -121,8 +120,8 @@ class Array {
   size_t size_ = 0;
 };
 
-// A zeroed cell for each `kSpan` addresses, made on first use. Neighbouring objects
-// have neighbouring cells, so it misses the cache far less than a hash table would.
+// Shadow memory: a zeroed Cell for each `kSpan` addresses, allocated on first use. Neighbouring
+// objects have neighbouring cells, so it misses the CPU cache far less than a hash table would.
 template <class Cell, size_t kSpan, unsigned kBits = kAddressBits>
 class Shadow {
  public:

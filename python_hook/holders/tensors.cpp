@@ -26,7 +26,7 @@ std::optional<size_t> bytes_at(std::span<const Address> words) {
 
 std::optional<size_t> bytes_in_tensor(NativeMemory& memory, Address tensor) {
   Address words[kLastRankWord + kRankToCount + 2];
-  // In some releases a flag comes before the pointer.
+  // In some torch releases a flag comes before the TensorImpl pointer, so try both places.
   if (!memory.copy(field(tensor, kHeaderBytes), words) &&
       !memory.copy(field(tensor, kHeaderBytes + sizeof(Address)), words)) {
     return std::nullopt;

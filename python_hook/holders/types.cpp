@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kMostNativeBytes = 2048;
 
-// Extensions reuse these types' names, as Cython does for its generators, so they go by address.
+// Matched by address, because extensions reuse these types' names, as Cython does for generators.
 constexpr std::pair<const char*, Kind> kCoreTypes[] = {
     {"PyList_Type", Kind::kList},          {"PyTuple_Type", Kind::kTuple},
     {"PyDict_Type", Kind::kDict},          {"PySet_Type", Kind::kSet},
@@ -47,7 +47,7 @@ constexpr KnownType kKnownTypes[] = {
 
 ptrdiff_t size_at(Address type, int offset) { return field<ptrdiff_t>(type, offset); }
 
-// Whether its instances have more than a class statement could have added to its base's.
+// Whether the type adds C fields to its base, beyond the slots that a class statement can add.
 bool adds_native_fields(Address type) {
   const Address base = field(type, kTypeBase);
   if (base == 0) return false;
@@ -84,7 +84,7 @@ TypeFacts Types::learn(Address type) {
       facts.kind = kCoreTypes[core - core_types].second;
       break;
     }
-    // A class statement can take any name, but cannot add native fields to go with it.
+    // Trust the name only if the type has C fields, since a Python class can be given any name.
     const std::string_view name = name_of(base);
     if (!adds_native_fields(base) && name != "_thread._local") continue;
     const KnownType* known = std::ranges::find(kKnownTypes, name, &KnownType::name);

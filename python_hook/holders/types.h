@@ -44,10 +44,9 @@ struct TypeFacts {
   bool is_leaf;
 };
 
-// All zeros when new.
 class Types {
  public:
-  // Before the GIL is taken, as it takes the loader's lock.
+  // Call this before taking the GIL, because it takes the dynamic loader's lock.
   static void prepare();
 
   // Valid until the next call.

@@ -5,13 +5,13 @@
 namespace epochalloc::holders {
 namespace {
 
-// The generations lie within this much of the interpreter's state, which is several times larger.
+// The GC generations are within this many bytes of the start of PyInterpreterState.
 constexpr size_t kSearchedBytes = 32 * kKiB;
 constexpr size_t kGenerationBytes = 24;
 constexpr size_t kGenerations = 3;
 constexpr Address kLinkFlags = 3;
 
-// A generation is a ring of the collector's headers, and starts with one that has no object.
+// A generation is a circular list of GC headers, whose head is a sentinel with no object.
 bool is_ring(python::CarefulReader& memory, Address head) {
   const Address next = memory.read(head, 0) & ~kLinkFlags;
   const Address previous = memory.read(head, sizeof(Address)) & ~kLinkFlags;
@@ -19,7 +19,7 @@ bool is_ring(python::CarefulReader& memory, Address head) {
          (memory.read(previous, 0) & ~kLinkFlags) == head;
 }
 
-// Their offset differs even between patch releases, so they are known by their shape. 0 if not.
+// Their offset varies even between patch releases, so search for three such lists. 0 if not found.
 Address find_generations(python::CarefulReader& memory) {
   const Address start = interpreter.current();
   for (Address head = start; head < start + kSearchedBytes; head += sizeof(Address)) {
@@ -114,8 +114,8 @@ bool Unreached::mark_from(Address start, Mark mark) {
   return true;
 }
 
-// No search reaches the start of a later search. So, taken last to first, a start that is still
-// unseen is referred to only by objects that it leads to, which puts it on a cycle.
+// The first loop picks starts such that none is reachable from an earlier one. Taken in reverse, a
+// start that is still unseen is referred to only by objects that it leads to, so it is on a cycle.
 void Unreached::spread_through_garbage() {
   Array<Address> starts(forest_.budget);
   for (const Address object : objects_.items()) {

@@ -7,25 +7,24 @@ namespace epochalloc::holders {
 
 class Unreached {
  public:
-  // Tells them apart as the collector would: one with more references than the others account for
-  // is held by native code, as is all that it leads to. The rest are garbage.
+  // Classifies them as the collector would. An object with more references than the others account
+  // for is *kept* by native code, as is everything that it leads to. The others are garbage.
   explicit Unreached(Forest& forest);
 
-  // It takes any address.
   bool contains(Address address) const { return find(address) != nullptr; }
-  // Of one that it contains. If not, a pointer to it in native memory is stale or borrowed.
+  // Requires contains(object). If false, any pointer to it in native memory is stale or borrowed.
   bool has_outside_reference(Address object) const;
 
-  // Each new root's first object is on a cycle.
+  // Adds a root for each garbage cycle, at an object on the cycle, and searches from there.
   void spread_through_garbage();
-  // For those that no owner has turned out to hold.
+  // Attributes to native code the kept objects for which no holder has been found.
   void spread_from_kept();
 
  private:
   struct Entry {
     uint16_t references : 12;  // from other unreached objects, saturated
     uint16_t present : 1;
-    uint16_t odd : 1;  // which granule of the two it starts at
+    uint16_t odd : 1;  // whether it starts in the second granule of the entry's two
     uint16_t kept : 1;
     uint16_t swept : 1;
   };
@@ -40,7 +39,7 @@ class Unreached {
   bool mark_from(Address start, Mark mark);
 
   Forest& forest_;
-  Shadow<Entry, 2 * kGranuleBytes> entries_;  // no tracked object is smaller
+  Shadow<Entry, 2 * kGranuleBytes> entries_;  // no tracked object is under two granules long
   Array<Address> objects_;
   Array<Address> stack_;
 };

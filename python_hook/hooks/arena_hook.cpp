@@ -10,7 +10,7 @@ namespace {
 
 // An arena is 1 MiB, or this in builds with no radix tree. A frame-stack chunk is 16 KiB.
 constexpr size_t kSmallestArenaBytes = 256 << 10;
-// pymalloc loses a pool of each arena that is not aligned to its pools.
+// pymalloc wastes one pool in each arena that is not aligned to the pool size.
 constexpr size_t kPoolBytes = 16 << 10;
 
 enum class Pymalloc : uint8_t { kUndecided, kIn, kOut };
@@ -43,10 +43,10 @@ void hook_free(void* /*context*/, void* block, size_t size) {
 }  // namespace
 
 void set_arena_hook(const CPython& python) {
-  // Arenas outlive a restart, after which CPython would munmap a part of the heap to free one.
+  // If a restart resets the hook, CPython would free surviving arenas by unmapping our pages.
   if (python.may_forget_hooks()) keep_pymalloc_out();
   replaced_arenas = python.arena_allocator();
-  // Free goes first, for the same reason as in set_block_hooks.
+  // The free hook is set first, so that no block of ours can reach the old free function.
   std::atomic_thread_fence(std::memory_order_seq_cst);
   python.set_arena_allocator({replaced_arenas.context, replaced_arenas.allocate, hook_free});
   std::atomic_thread_fence(std::memory_order_seq_cst);

@@ -1,7 +1,7 @@
 // The hook for CPython's arena allocator, which serves frame stacks and pymalloc.
 //
-// The block hooks tell our blocks from pymalloc's by address, and would take an object inside an
-// arena of ours for a block of ours. So pymalloc never has both: our arenas, and our hooks over it.
+// The block hooks tell our blocks from pymalloc's by address, so they would mistake an object in an
+// arena from our heap for our own block. pymalloc gets our arenas or the block hooks, never both.
 #pragma once
 
 #include "python_hook/hooks/cpython.h"

@@ -24,7 +24,7 @@ const void* library_of(const void* address) {
   return dladdr(address, &info) != 0 ? info.dli_fbase : nullptr;
 }
 
-// Asks the kernel if it can, because workers overwrite argv[0] with a title.
+// Prefers /proc/self/exe, because workers often overwrite argv[0] with a process title.
 bool program_is_python() {
   char path[PATH_MAX] = {};
   const bool known = readlink("/proc/self/exe", path, sizeof path - 1) > 0;
@@ -65,7 +65,7 @@ std::optional<CPython> CPython::find() {
   return python;
 }
 
-// From 3.15, Py_IsInitialized() says no until `site` has run, and that is what starts us.
+// From 3.15, Py_IsInitialized() is false until `site` has run, but `site` is what starts us.
 bool CPython::is_initialized() const {
   return is_initialized_() != 0 ||
          (main_interpreter_ != nullptr && main_interpreter_() != nullptr && is_finalizing_() == 0);
@@ -91,8 +91,7 @@ void CPython::set_arena_allocator(ArenaAllocator allocator) const {
   set_arena_allocator_(&allocator);
 }
 
-// The debug hooks and tracemalloc are CPython's code too, but they keep what they wrap in a
-// context.
+// The debug hooks and tracemalloc are also CPython's code, but unlike plain ones have a context.
 bool CPython::has_plain_allocator(PyDomain domain) const {
   const BlockAllocator current = allocator(domain);
   return current.context == nullptr && contains(reinterpret_cast<const void*>(current.free));

@@ -49,9 +49,9 @@ const char* obstacle(const CPython& python, epochalloc_python_hook hook) {
   constexpr const char* kWrapped =
       "a debug hook, a memory tracer or another allocator is set in CPython";
   if (!process::enabled()) return "EPOCHALLOC_DISABLE is set";
-  // The arena hook waits too: serving pymalloc meanwhile would bar the object hooks for good.
+  // This holds back the arena hook too: once pymalloc has our arenas, object hooks cannot be set.
   if (python.is_tracemalloc_tracing()) return "tracemalloc is tracing";
-  // Once CPython forgets the hooks it passes their blocks to free(), which then has to be ours.
+  // After a restart resets the hooks, CPython passes their blocks to free(), which must be ours.
   if (hook != EPOCHALLOC_PYTHON_ARENA && python.may_forget_hooks() &&
       epochalloc_serves_malloc() == 0) {
     return "this program embeds Python and may restart it, so epochalloc has to be its malloc";
@@ -92,12 +92,12 @@ const char* why_off(epochalloc_python_hook hook) {
 }  // namespace
 
 void install(const CPython& python, epochalloc_python_hook hook) {
-  // Tensors and mallocs have Python callers too, even if this hook has to stay off.
+  // The frame reader also attributes tensors and mallocs, so it is needed even if the hook is off.
   register_frame_reader(python);
   if (obstacle(python, hook) != nullptr) return;
   switch (hook) {
     case EPOCHALLOC_PYTHON_OBJECTS:
-      // A running pymalloc has blocks, and takes new arenas when we pass it one to resize.
+      // A running pymalloc may take new arenas to resize an old block. Those must not be ours.
       if (python.is_initialized() && !keep_pymalloc_out()) return;
       set_block_hooks(python, kMem);
       set_block_hooks(python, kObject);

@@ -1,6 +1,5 @@
-// Sets the hooks before main(), so that a preloaded interpreter is on the heap from its first
-// object. CPython replaces them as it starts if the user chose an allocator, with PYTHONMALLOC or
-// -X dev.
+// Sets the hooks before main(), so a preloaded interpreter uses the heap from its first object.
+// CPython replaces them at startup if the user chose an allocator with PYTHONMALLOC or -X dev.
 #include "alloc/process/entry.h"
 #include "alloc/process/observer.h"
 #include "python_hook/hooks/arena_hook.h"
@@ -11,7 +10,7 @@ namespace {
 
 constinit std::optional<CPython> hooked;
 
-// Asking CPython for its allocators may take its locks, so this goes by what the heap has seen.
+// Whether CPython replaced the object hooks. Asking it could take its locks, so this uses stats.
 bool has_lost_objects(const epochalloc_stats& stats) {
   constexpr uint64_t kFewerThanAnyInterpreterBytes = 256 * kKiB;
   return hooked && hooked->is_initialized() &&
@@ -22,7 +21,7 @@ bool has_lost_objects(const epochalloc_stats& stats) {
 [[gnu::constructor]] void hook_python_at_start() {
   if (!process::is_primary() || !process::enabled()) return;
   const std::optional<CPython> python = CPython::find();
-  // A running interpreter means that this library came by dlopen, perhaps without the GIL.
+  // If Python is already running, this library was loaded by dlopen, perhaps without the GIL.
   if (!python || python->is_initialized()) return;
 
   install(*python, EPOCHALLOC_PYTHON_ARENA);

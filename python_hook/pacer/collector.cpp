@@ -13,19 +13,19 @@ namespace epochalloc::pacer::collector {
 namespace {
 
 constexpr long kNewestTestedVersion = 15;
-// The generations lie within this much of the interpreter's state, which is several times larger.
+// The generations are within this many ints of the start of PyInterpreterState.
 constexpr size_t kSearchedInts = 8192;
-// The collector's switch is one of this many before them.
+// The collector's `enabled` flag is one of this many ints just before the generations.
 constexpr size_t kIntsBeforeGenerations = 4;
 
-// A threshold this high is how a program says "never".
+// A threshold at least this high is taken to mean that the generation must never be collected.
 constexpr int kForbiddingThresholds[kGenerations] = {100'000'000, 1000, 1000};
 // What hasten() adds to the youngest generation's count. No true count comes near half of it.
 constexpr int kHaste = 1 << 30;
-// About as many objects as the free lists of one message can serve.
+// Caps end_extra()'s correction: about the most objects that free lists serve in one message.
 constexpr size_t kMostFreeListed = 10'000;
 
-// A PyGC_Head. A generation is a ring of them, which starts with one that has no object.
+// A PyGC_Head. A generation is a circular list of them, whose head is a sentinel with no object.
 struct Link {
   static constexpr Address kFlags = 3;
 
@@ -54,12 +54,12 @@ PyObject* own_callback = nullptr;
 std::atomic<Generation*> generations{nullptr};
 const int* is_enabled = nullptr;
 
-// During an extra collection, each of these comes after the objects of an older generation. They
-// are empty lists that are in use, which the collector leaves in their places.
+// During an extra collection, these markers show where each older generation's objects end. They
+// are empty lists that we keep alive, so the collector leaves them in place.
 PyObject* middle_end = nullptr;
 PyObject* oldest_end = nullptr;
 int saved_counts[2] = {};
-// The youngest generation's count after the last one.
+// The youngest generation's count as the last extra collection left it.
 int count_left = 0;
 
 Generation& at(size_t generation) {
@@ -93,7 +93,7 @@ Link* take_marker(PyObject* marker) {
   return following;
 }
 
-// The incremental collector of 3.14.0 to 3.14.4 is told by its third threshold, which reads as 0.
+// The incremental collector of 3.14.0 to 3.14.4 reports its third threshold as 0, whatever was set.
 bool read_thresholds(PyObject* module, int (&thresholds)[kGenerations]) {
   PyObject* figures = PyObject_CallMethod(module, "get_threshold", nullptr);
   const bool done = figures != nullptr && PyArg_ParseTuple(figures, "iii", &thresholds[0],
@@ -107,7 +107,7 @@ void write_thresholds(PyObject* module, const int (&thresholds)[kGenerations]) {
                                 thresholds[2]));
 }
 
-// Their offset differs even between patch releases, so they are found by setting them and looking.
+// Their offset varies between patch releases, so set distinctive thresholds and search for those.
 Generation* find_generations(PyObject* module) {
   constexpr int kMarks[] = {0x7a5c3e19, 0x7b3d5f27, 0x7c1e6a35};
   int thresholds[kGenerations] = {};
@@ -186,7 +186,7 @@ bool is_attached() {
   return false;
 }
 
-// The list of callbacks leads to objects of the program's, which have to be finalised.
+// Drops the references, since gc.callbacks keeps alive program objects that must be finalised.
 void forget() {
   generations.store(nullptr);
   for (PyObject** kept : {&collect_function, &callbacks, &own_callback}) {
@@ -214,7 +214,7 @@ size_t generations_within(size_t most_pages) {
   return kGenerations;
 }
 
-// The thread that has the GIL may write over this, and then the alarm rings again.
+// This races with the GIL's holder, which may overwrite the count. The alarm then fires again.
 bool hasten() {
   Generation* youngest = generations.load();
   if (youngest == nullptr || __atomic_load_n(is_enabled, __ATOMIC_RELAXED) == 0) return false;
@@ -246,8 +246,8 @@ void begin_extra(size_t generation) {
   }
 }
 
-// The interpreter has appended the survivors to the middle generation. It keeps their order, but
-// for moving some to the end. Those become younger, which does no harm.
+// CPython has appended all survivors to the middle generation, mostly in order, so the markers
+// divide them. Those that it moved to the end land in a younger generation, which is harmless.
 void end_extra(size_t generation, size_t garbage_objects) {
   Link& middle = at(1).ring;
   move_tail(middle, take_marker(middle_end), &at(0).ring);
@@ -260,8 +260,8 @@ void end_extra(size_t generation, size_t garbage_objects) {
     move_tail(set_aside, set_aside.next, &middle);
   }
   take_haste();
-  // Objects that come from a free list are not counted, and what this collection has freed goes
-  // there. Had it been left, the program would have emptied those lists, and all would count.
+  // CPython does not count objects allocated from its free lists, which this collection refilled.
+  // Add about that many to the count, so that CPython's own next collection is not postponed.
   const size_t counted =
       minus_or_zero(saved_counts[0], saved_counts[0] >= count_left ? count_left : 0);
   const size_t uncounted = generation == 0 ? minus_or_zero(garbage_objects, counted) : 0;

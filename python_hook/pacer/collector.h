@@ -1,5 +1,4 @@
-// The main interpreter's cycle collector, and how to add a collection that leaves its schedule
-// alone.
+// Runs *extra* collections in the main interpreter, which leave its own GC schedule unchanged.
 //
 // gc.collect() cannot do that. It resets the counts by which the interpreter's own collections come
 // due, and it promotes what survives, which then waits longer for them. Nor does the public
@@ -11,7 +10,7 @@
 
 namespace epochalloc::pacer::collector {
 
-// But for hasten(), these need the GIL.
+// All of these need the GIL, except hasten().
 
 // Finds the generations. Returns null, or why it cannot. The rest need it to have worked.
 const char* locate();
@@ -19,26 +18,24 @@ const char* locate();
 bool attach(PyMethodDef& callback);
 // False if the program has taken the callback off the list.
 bool is_attached();
-// For the end of the interpreter.
+// Drops all references. Called when the interpreter shuts down.
 void forget();
 
 // How many generations, from the youngest, the program lets the interpreter collect.
 size_t allowed_generations();
-// How many of them together lie on no more pages than this. It writes to none of the objects.
+// How many generations, from the youngest, fit in `most_pages` pages. It writes to no object.
 size_t generations_within(size_t most_pages);
 
-// From any thread, even inside malloc: the interpreter starts a collection where it would have if
-// the next object had taken it past its threshold. False if it may not collect, or has been
-// hastened already.
+// Raises the youngest count past its threshold, so that CPython collects at its next chance. Safe
+// on any thread, even inside malloc. False if collection is disabled or already hastened.
 bool hasten();
-// Whether hasten() has been called since the last time. It undoes what that did.
+// Undoes a pending hasten(), and returns whether there was one.
 bool take_haste();
-// Starts a collection of the youngest generation, at once.
 void collect_young();
 
-// As a collection of the youngest generation starts, this makes it cover those up to `generation`.
+// Called as a youngest-generation collection starts, to widen it to those up to `generation`.
 void begin_extra(size_t generation);
-// As it stops, this puts the survivors back into their generations, and the counts as they were.
+// Called as it stops, to put the survivors back in their generations and restore the counts.
 void end_extra(size_t generation, size_t garbage_objects);
 
 }  // namespace epochalloc::pacer::collector

@@ -19,7 +19,8 @@ constexpr bool kIsFreeThreaded = true;
 constexpr bool kIsFreeThreaded = false;
 #endif
 
-// Without the callback, which a program may remove, a hastened collection would be an ordinary one.
+// If the program removes our callback, a hastened collection would be an ordinary one and change
+// CPython's schedule. So the alarm gives up after this many requests that the callback never saw.
 constexpr int kMostUnansweredRings = 3;
 
 constexpr Occasion kWithinMessages[] = {Occasion::kGrowth, Occasion::kGarbage};
@@ -34,13 +35,13 @@ constinit SharedPages with_parent;
 constinit SharedPages with_children;
 constinit PacingRule rule;
 std::optional<Collection> requested;
-bool is_collecting_now = false;     // rather than when the interpreter gets round to it
+bool is_collecting_now = false;     // end_message() is calling gc.collect() directly
 std::optional<Collection> running;  // until it ends, its `nanoseconds` is when it began
 
-// These are shared with the alarm.
+// These are shared with the alarm, which runs inside malloc without the GIL.
 constinit Relaxed<uint64_t> alarm_from_ns;
 constinit Relaxed<int> unanswered_rings;
-constinit Relaxed<uint64_t> lowest_bytes{UINT64_MAX};  // before it last rang
+constinit Relaxed<uint64_t> lowest_bytes{UINT64_MAX};  // the lowest live bytes that it reported
 
 bool is_in_main_interpreter() {
   return !kIsFreeThreaded && PyInterpreterState_GetID(PyInterpreterState_Get()) == 0;
@@ -76,15 +77,14 @@ void set_alarm(Reading now) {
   unanswered_rings.set(0);
 }
 
-// The rule goes by CPU time, or one finaliser that blocks would put collections off for hours. It
-// has no use for the time of the interpreter's own young ones, and the clock is a system call.
+// The rule uses CPU time, or one finaliser that blocks could postpone collections for hours. The
+// clock is a system call, so it is skipped for CPython's own young collections, which need no time.
 uint64_t cpu_ns(const Collection& collection) {
   return collection.occasion || collection.generation == kOldest ? clock_ns(CLOCK_THREAD_CPUTIME_ID)
                                                                  : 0;
 }
 
-// Where it has been hastened, the interpreter may bring forward its own collection of an older
-// generation instead. That one stays its own.
+// When hastened, CPython may choose to collect an older generation. That is not treated as extra.
 void begin_collection(size_t generation) {
   const Reading now = read();
   const bool is_asked_for = collector::take_haste() || is_collecting_now;
@@ -117,15 +117,15 @@ Collection end_collection(Collection done, size_t garbage_objects) {
   return done;
 }
 
-// Collections cannot nest, so the next one that is due has to be hastened.
+// Collections cannot nest, so if another is due it is requested through hasten().
 void plan_next_collection(const Collection& done, bool found_garbage) {
   const Reading now = done.after;
   const size_t generations = generations_to_collect(now);
   if (generations == 0) return;
-  // What imports allocate is there to stay.
+  // Memory allocated by imports is permanent, so an import resets the baseline for growth.
   const Py_ssize_t modules = PyDict_Size(PyImport_GetModuleDict());
   const bool has_imported = std::exchange(module_count, modules) != modules;
-  // Where messages are marked, their ends tell better when a large structure has been dropped.
+  // If the program marks messages, their ends are a better sign that a large structure was dropped.
   const bool heeds_garbage = found_garbage && !has_begun_message;
   for (const Occasion occasion : kWithinMessages) {
     if (has_imported) rule.reset(occasion, now.live_bytes);
@@ -143,7 +143,7 @@ size_t figure_in(PyObject* details, const char* name) {
   return figure != nullptr ? PyLong_AsSize_t(figure) : 0;
 }
 
-// The program's own callbacks come after this one, and are told which generation it really is.
+// The program's callbacks get the same `details`, so put in the generation that is really covered.
 void correct_generation(PyObject* details, const Collection& collection) {
   if (!collection.occasion || collection.generation == 0) return;
   PyObject* generation = PyLong_FromSize_t(collection.generation);
@@ -170,7 +170,7 @@ PyObject* on_collection(PyObject* /*self*/, PyObject* arguments) {
 
 PyMethodDef callback = {"epochalloc_pacer", on_collection, METH_VARARGS, nullptr};
 
-// Tells a forked child's diagnosis that whatever it does not put down to us is the program's.
+// Reports an empty collection, so that a forked child's diagnosis knows collections are watched.
 void vouch_for_collections() {
   if (running) return;
   epochalloc_private_watch_collection(1);
@@ -195,7 +195,8 @@ void stop(PyObject* /*capsule*/) {
   collector::forget();
 }
 
-// The interpreter drops its dict before it frees the state that the alarm writes to.
+// Runs stop() when the interpreter's dict is cleared, which is before CPython frees the state that
+// the alarm writes to.
 bool stop_with_interpreter() {
   PyObject* dict = PyInterpreterState_GetDict(PyInterpreterState_Get());
   PyObject* capsule = dict != nullptr ? PyCapsule_New(&state, nullptr, stop) : nullptr;
@@ -222,7 +223,7 @@ const char* start() {
   if (kIsFreeThreaded) return "a free-threaded build's objects are not in epochalloc's ledger";
   if (!is_in_main_interpreter()) return "only the main interpreter is paced";
   if (state == State::kOn) return nullptr;
-  // Finalisers may begin messages meanwhile.
+  // obstacle() can run finalisers that begin messages, which must not call start() again.
   state = State::kOff;
   if (const char* reason = obstacle()) return reason;
   static bool watches_forks = false;
@@ -242,7 +243,7 @@ void begin_message() {
   if (!is_in_main_interpreter() || has_begun_message) return;
   if (state == State::kUndecided && Py_IsInitialized() != 0) start();
   if (state != State::kOn) return;
-  // What the program has loaded before its first message is there to stay.
+  // What the program loaded before its first message is permanent, so it is not counted as growth.
   rule.restart(Occasion::kMessageEnd, read().live_bytes);
   has_begun_message = true;
 }

@@ -1,8 +1,8 @@
 // When to add a collection, and of which generation. Pure arithmetic, in bytes and nanoseconds.
 //
-// A generation's *stake* is how far live memory has risen since the pacer last collected it. It is
-// due when that reaches its step, which shrinks while collections free their stake and grows while
-// they do not. Time is paid for from a credit.
+// A generation's *stake* is how far live memory has risen from its low point since the pacer last
+// collected it. It is due when the stake reaches its *step*, which shrinks if collections free most
+// of the stake and grows if they free little. The *credit* is the time budget for collections.
 #pragma once
 
 #include <algorithm>
@@ -27,8 +27,8 @@ struct Reading {
 // use on one occasion may be garbage on another.
 enum class Occasion : uint8_t {
   kMessageEnd,
-  kGrowth,   // at any point in the program
-  kGarbage,  // the interpreter has found some, so a large structure may have been dropped too
+  kGrowth,   // live memory grew, at any point in the program
+  kGarbage,  // a collection found garbage, so a large structure may have been dropped too
 };
 inline constexpr size_t kOccasionCount = 3;
 
@@ -44,7 +44,7 @@ struct Collection {
 
 class PacingRule {
  public:
-  // Collections that free little may take this share of the time, and others ten times as much.
+  // The time budget is 1%. A collection that frees much is charged only a tenth of its time.
   static constexpr double kShare = 0.01;
   static constexpr double kDiscount = 0.1;
 
@@ -55,17 +55,17 @@ class PacingRule {
     }
   }
 
-  // Like restart(), and it forgets what it has learnt about the steps.
+  // Like restart(), but also sets the steps back to their minimum.
   void reset(Occasion occasion, uint64_t live_bytes) {
     for (size_t index = 0; index < kGenerations; ++index) {
       steps_of(occasion)[index] = {kShortestSteps[index], live_bytes};
     }
   }
-  // What is live now is no stake on that occasion.
+  // Makes the current live bytes the baseline, so that the occasion's stakes are zero.
   void restart(Occasion occasion, uint64_t live_bytes) {
     for (Step& step : steps_of(occasion)) step = {step.bytes, live_bytes};
   }
-  // Live memory has been this low.
+  // Lowers every baseline that is above `live_bytes`.
   void observe(uint64_t live_bytes) {
     for (Steps& steps : steps_) {
       for (Step& step : steps) {
@@ -75,8 +75,8 @@ class PacingRule {
     }
   }
 
-  // The youngest of the first `generations` that is due, and that there is time for. What a young
-  // one frees may leave the older ones with nothing at stake.
+  // The youngest of the first `generations` that is due and fits the time budget. The youngest
+  // comes first because what it frees may make collecting the older ones unnecessary.
   std::optional<size_t> choose(Occasion occasion, Reading now, size_t generations) {
     observe(now.live_bytes);
     const double earned_ns = kShare * static_cast<double>(now.now_ns - earned_until_ns_);
@@ -97,7 +97,7 @@ class PacingRule {
     return std::nullopt;
   }
 
-  // How far live memory may rise before the youngest generation is due, and from when that is paid.
+  // The growth at which the alarm should fire, and the time from which the budget lets it collect.
   uint64_t alarm_step_bytes(Reading now) { return step_bytes(Occasion::kGrowth, 0, now); }
   uint64_t alarm_from_ns(Reading now) {
     if (may_collect_young(0, alarm_step_bytes(now))) return 0;
@@ -109,12 +109,12 @@ class PacingRule {
     if (done.generation == kOldest) {
       const double ns_per_byte = static_cast<double>(done.nanoseconds) /
                                  static_cast<double>(std::max(done.before.small_bytes, kMiB));
-      // Freeing takes longer than looking, and says nothing about the next collection.
+      // A collection that frees much is unusually slow, so it may only lower the estimate.
       const bool is_typical = 8 * freed < done.before.small_bytes;
       full_ns_per_byte_ = is_typical ? ns_per_byte : std::min(ns_per_byte, full_ns_per_byte_);
     }
     if (!done.occasion) {
-      // The interpreter's full collection has done what growth would have asked for.
+      // A full collection by CPython or the program makes one for growth unnecessary.
       if (done.generation == kOldest) restart(Occasion::kGrowth, done.after.live_bytes);
       return observe(done.after.live_bytes);
     }
@@ -139,9 +139,10 @@ class PacingRule {
   static constexpr std::array<uint64_t, kGenerations> kShortestSteps{8 * kMiB, 8 * kMiB, 32 * kMiB};
   static constexpr std::array<uint64_t, kOldest> kLongestYoungSteps{64 * kMiB, 256 * kMiB};
   static constexpr uint64_t kStepAtLimit = 2 * kMiB;
-  // A young collection with this much at stake for each nanosecond costs nothing beside filling it.
+  // A young collection runs even over the time budget if its stake is at least this many bytes per
+  // nanosecond of its cost, because that cost is small next to the time taken to fill the memory.
   static constexpr uint64_t kFreeBytesPerNs = 64;
-  // What it frees is used again, and spares the program page faults at about this rate.
+  // Freed memory is reused, which saves page faults. A nanosecond is credited per this many bytes.
   static constexpr uint64_t kFaultedBytesPerNs = 2;
   static constexpr double kSavingsNs = 10e6;
 
@@ -159,7 +160,7 @@ class PacingRule {
     return full_ns_per_byte_ * static_cast<double>(now.small_bytes);
   }
   uint64_t usual_step_bytes(Occasion occasion, size_t generation, Reading now) {
-    // A full collection has to be worth its pause, which grows with the objects that it walks.
+    // A full collection's pause grows with the number of objects, so its step grows with them too.
     const uint64_t least_bytes = generation == kOldest ? now.small_bytes / 2 : 0;
     return std::max(steps_of(occasion)[generation].bytes, least_bytes);
   }
@@ -184,7 +185,7 @@ class PacingRule {
   bool may_collect_all(Occasion occasion, Reading now) {
     const double cost_ns = full_cost_ns(now);
     const bool is_urgent = full_yield_of(occasion) == Yield::kMuch || is_pressed(now);
-    // A message's own temporaries are soon freed, so in mid-program the stake has to last.
+    // In mid-message the growth may be temporaries, so it must outlast twice the expected pause.
     const uint64_t since_ns = steps_of(occasion)[kOldest].due_since_ns;
     const bool has_lasted = static_cast<double>(now.now_ns - since_ns) >= 2 * cost_ns;
     if (occasion != Occasion::kMessageEnd && !is_urgent && !has_lasted) return false;
@@ -195,7 +196,7 @@ class PacingRule {
 
   void adapt(const Collection& done, uint64_t at_stake) {
     Step& step = steps_of(*done.occasion)[done.generation];
-    // Near a limit a collection comes early, and says nothing about the usual step.
+    // Near a memory limit a collection runs early, so its yield is no guide to the usual step.
     if (at_stake < step.bytes / 2) return;
     const uint64_t bytes = usual_step_bytes(*done.occasion, done.generation, done.before);
     const uint64_t quarters_freed = 4 * done.freed_bytes() / at_stake;

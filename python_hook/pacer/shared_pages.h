@@ -1,6 +1,6 @@
-// A collection writes to every object that it covers, and so copies the pages that a fork has left
-// shared. This tells which generations can be collected without that: those that are small, as they
-// are after gc.freeze(), and those that others have collected since the fork.
+// A collection writes to every object that it covers, and so copies pages that a fork left shared.
+// This tells which generations are cheap to collect: small ones, as after gc.freeze(), and those
+// that CPython or the program has already collected since the fork.
 #pragma once
 
 #include <sys/wait.h>
@@ -17,7 +17,7 @@ namespace epochalloc::pacer {
 
 class SharedPages {
  public:
-  // From a fork handler, which may run without the GIL. The others need it.
+  // Called from a fork handler, perhaps without the GIL. The other methods need the GIL.
   void note_fork(bool as_parent) {
     is_parent_.set(as_parent);
     forked_ns_.set(clock_ns(CLOCK_MONOTONIC));
@@ -26,7 +26,7 @@ class SharedPages {
   }
   void note_collection(size_t generation) { generations_.raise_to(generation + 1); }
 
-  // How many, from the youngest. It looks ever more rarely.
+  // How many generations, from the youngest, may be collected. It rechecks at doubling intervals.
   size_t unshared_generations(uint64_t now_ns) {
     if (generations_.get() < kGenerations && now_ns >= next_look_ns_.get()) {
       next_look_ns_.set(now_ns + minus_or_zero(now_ns, forked_ns_.get()) + kMillisecondNs);

@@ -9,14 +9,14 @@ namespace {
 
 // Its key in the interpreter's dict, and at exit in sys.modules.
 constexpr const char* kName = "epochalloc.shared";
-// Each round gets past one more object that lies between shared containers and is not shared.
+// Each round of let_go_once() frees one more layer of unshared objects between shared containers.
 constexpr int kMostRounds = 16;
 
 struct Registry {
   Buffer<PyObject*> containers;
   bool are_immortal = false;
   bool is_in_use = true;   // whether the program may still reach a container that holds anything
-  PyObject* gc = nullptr;  // the module's dict, as it was
+  PyObject* gc = nullptr;  // a copy of the gc module's dict, for use during shutdown
   PyObject* stand_in_type = nullptr;
   Py_ssize_t tuple_header_bytes = 0;
 };
@@ -40,7 +40,8 @@ bool holds_mortal(PyObject* container, bool counts_class) {
   return found;
 }
 
-// It is in a cycle with itself, so the next collection takes it and all that only it leads to.
+// Reports dead containers' references to the collector as its own. It refers to itself, so the next
+// collection finds it to be garbage, along with everything that only those containers hold.
 struct StandIn {
   PyObject base;
   PyObject* self;
@@ -70,7 +71,7 @@ void empty(PyObject* container, Py_ssize_t tuple_header_bytes) {
   if (const auto clear = slot_of<inquiry>(Py_TYPE(container), Py_tp_clear)) clear(container);
 }
 
-// Some extension types flush only as they are deallocated, which takes dropping the references.
+// Some extension types flush their data only when deallocated, so the references must be dropped.
 int clear_stand_in(PyObject* object) {
   StandIn& stand_in = as_stand_in(object);
   for (PyObject* container : stand_in.containers.all()) {
@@ -114,7 +115,7 @@ void leave_stand_in(Registry& registry, bool empties, IsDead is_dead) {
   }
 }
 
-// The collector's own test of what is in use, with the shared containers in the graph.
+// Repeats the cycle collector's reachability analysis, with the shared containers in the graph.
 class Reachability {
  public:
   // False if memory is exhausted.
@@ -141,9 +142,8 @@ class Reachability {
     return is_whole_;
   }
 
-  // Lists the containers that would have died by their counts of references, and that hold an
-  // object which the collector tracks. It spoils the counts, and false means that memory is
-  // exhausted.
+  // Lists the containers that reference counting would have freed, and that hold a tracked object.
+  // It overwrites `seen_references`. False if memory is exhausted.
   bool list_orphans(Registry& registry, Buffer<PyObject*>& orphans) {
     Buffer<PyObject*> dying;
     for (PyObject* container : registry.containers.all()) {
@@ -177,7 +177,7 @@ class Reachability {
     bool is_reached = false;
   };
 
-  // Only thawing shows the frozen objects. Tracking the others again takes them out of the freeze.
+  // get_objects() omits frozen objects, so unfreeze, list and refreeze. Then re-track the others.
   bool list_tracked(const Registry& registry) {
     PyObject* thawed = call_gc(registry, "get_objects");
     if (thawed == nullptr) return false;
@@ -220,9 +220,9 @@ class Reachability {
   bool is_whole_ = true;
 };
 
-// Empties the containers that nothing refers to, and is then true. What they held dies outermost
-// first, which a compressed file needs. If there are none, it leaves a stand-in for the
-// unreachable.
+// Empties the containers that nothing refers to, and returns true. Their contents then die
+// outermost first, which a compressed file needs in order to flush. If there are no such
+// containers, it leaves a StandIn for the unreachable ones and returns false.
 bool let_go_once(Registry& registry, bool empties) {
   Buffer<PyObject*> orphans;
   Reachability graph;
@@ -236,7 +236,7 @@ bool let_go_once(Registry& registry, bool empties) {
   return false;
 }
 
-// Finalises what only unreachable containers hold. With `empties`, it also drops all of that.
+// Finalises objects held only by unreachable containers. With `empties`, it also frees them.
 void let_go(Registry& registry, bool empties) {
   const auto is_holder = [&](PyObject* each) { return holds_mortal(each, registry.is_in_use); };
   if (Py_IsInitialized() != 0 || std::ranges::none_of(registry.containers.all(), is_holder)) return;
@@ -249,8 +249,9 @@ void let_go(Registry& registry, bool empties) {
   Py_DecRef(call_gc(registry, "collect"));
 }
 
-// The interpreter's first step is to empty sys.modules, and what is no module goes last. It then
-// clears the modules that have survived, and at last `sys`, starting with its private names.
+// Runs at the end of shutdown's first step, which empties sys.modules. CPython next clears the
+// surviving modules, and finally `sys`, starting with its private names. So this leaves two more
+// hooks in `sys`, under a private name and a public one.
 void after_modules_are_dropped(PyObject* capsule) {
   let_go(registry_in(capsule), false);
   if (Py_IsInitialized() != 0) return;

@@ -1,8 +1,8 @@
-// Lets go of what shared containers hold as the interpreter ends, so that it is finalised as usual.
+// Releases what shared containers hold at interpreter shutdown, so that it is finalised as usual.
 //
-// Before 3.12 the containers are simply handed back. An immortal one cannot be, since its count of
-// references is lost. So once the modules have been dropped, those that nothing reaches any more
-// get a stand-in, which reports their references to the cycle collector as its own, and is garbage.
+// Before 3.12 the containers are just tracked again and dereferenced. Immortal ones cannot be, as
+// their reference counts are lost. So once the modules are gone, the unreachable ones get a
+// stand-in: a garbage object that reports their references to the cycle collector as its own.
 #pragma once
 
 #include <Python.h>

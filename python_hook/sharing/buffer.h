@@ -46,7 +46,7 @@ class Buffer {
   size_t capacity_ = 0;
 };
 
-// Records in the order of their arrival, which are also found by their `key`, a pointer.
+// A hash table that keeps its records in insertion order. Each record's `key` is a pointer.
 template <class Record>
 class Table {
  public:
@@ -63,7 +63,6 @@ class Table {
     return 2 * size() < slots_.size() || grow() ? count - 1 : kFull;
   }
 
-  // Null if there is none.
   Record* find(decltype(Record::key) key) {
     const uint32_t slot = slots_.size() != 0 ? slot_of(key) : 0;
     return slot != 0 ? &records_[slot - 1] : nullptr;

@@ -1,4 +1,4 @@
-// What the stable ABI lacks for looking at any object.
+// Helpers for inspecting any object, which the stable ABI does not provide.
 #pragma once
 
 #include <Python.h>

@@ -14,7 +14,7 @@ namespace {
 enum class Kind : uint8_t {
   kUnseen,
   kAtom,       // plain, and refers to nothing
-  kPlain,      // its death would do nothing but drop references
+  kPlain,      // deallocating it would do nothing but drop references
   kOpaque,     // of another extension type
   kFinalised,  // has a finaliser
   kCode        // a module, class or Python function, which is never looked into
@@ -48,7 +48,7 @@ struct Rules {
   int is_immortality_safe = 0;
 };
 
-// CPython exports this from 3.14. Before, a count whose low half is all ones is immortal.
+// CPython exports _Py_SetImmortal from 3.14. Before that, a refcount of UINT32_MAX means immortal.
 void make_immortal(PyObject* object) {
   using SetImmortal = void (*)(PyObject*);
   static constinit SetImmortal set_immortal = nullptr;
@@ -70,7 +70,7 @@ class Walk {
     for (Py_ssize_t index = 0; index < PyTuple_Size(roots); ++index) {
       if (!reach(PyTuple_GetItem(roots, index))) return false;
     }
-    // What lies behind opaque objects is only searched for finalisers, and so comes second.
+    // Objects behind opaque ones are not shared, only searched for finalisers, so they come second.
     if (!look_into_nodes(true) || !look_into_nodes(false) || !spread_mortality()) return false;
     return std::ranges::all_of(nodes_.all(), [this](const Node& node) { return settle(node); });
   }
@@ -135,7 +135,7 @@ class Walk {
 
   void share_atom(PyObject* object, Type& type) const {
     if (rules_.is_immortality_safe == 0 || is_immortal(object)) return;
-    // A string remembers its hash, and so would be written to when it is first looked up.
+    // A string caches its hash on first use, which would copy its page after the fork. Hash it now.
     if (type.key == &PyUnicode_Type) PyObject_Hash(object);
     make_immortal(object);
     ++type.shared;
@@ -145,7 +145,7 @@ class Walk {
     const auto visit = [](PyObject* found, void* walk) {
       return found == nullptr || static_cast<Walk*>(walk)->reach(found) ? 0 : -1;
     };
-    // A dict does not show the collector keys that are strings.
+    // A dict's tp_traverse may skip its string keys, so visit them here.
     PyObject* key = nullptr;
     for (Py_ssize_t cursor = 0;
          PyDict_Check(object) && PyDict_Next(object, &cursor, &key, nullptr);) {
@@ -175,7 +175,7 @@ class Walk {
     return has_any;
   }
 
-  // An immortal container would keep everything in it for ever.
+  // Spreads must_die to an object's holders, since an immortal holder would keep it alive forever.
   bool spread_mortality() {
     Buffer<uint32_t> waiting;
     for (uint32_t position = 0; position < nodes_.size(); ++position) {
@@ -206,7 +206,7 @@ class Walk {
       make_immortal(node.key);
       ++type.shared;
     } else {
-      // Deallocators expect a tracked object, so this one must not meet its own before it is again.
+      // Deallocators expect a tracked object, so keep it alive until it is tracked again at exit.
       if (is_container) Py_IncRef(node.key);
       ++type.left;
     }

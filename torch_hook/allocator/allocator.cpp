@@ -12,7 +12,7 @@ namespace {
 void release(void* block) {
   if (block == nullptr) return;
   c10::profiledCPUMemoryReporter().Delete(block);
-  // raw_deallocate also brings blocks that torch's own allocator made before installation.
+  // raw_deallocate may also pass blocks that torch's own allocator made before installation.
   if (epochalloc_domain_of(block) == EPOCHALLOC_DOMAIN_FOREIGN) {
     c10::free_cpu(block);
   } else {
@@ -25,7 +25,7 @@ void* acquire(size_t bytes) {
     if (void* block = epochalloc_allocate(EPOCHALLOC_DOMAIN_TORCH, bytes, c10::gAlignment))
       return block;
   }
-  // Torch's own function gives null for no bytes, and words the error that callers look for.
+  // c10::alloc_cpu returns null for 0 bytes, and throws the exact error that callers expect.
   try {
     return c10::alloc_cpu(bytes);
   } catch (const c10::Error&) {
@@ -38,7 +38,7 @@ class Allocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     void* block = acquire(bytes);
-    // The raw interface needs the data to be its own context.
+    // c10's raw_allocate requires the DataPtr's data and context to be the same pointer.
     c10::DataPtr owner(block, block, &release, c10::Device(c10::DeviceType::CPU));
     c10::profiledCPUMemoryReporter().New(block, bytes);
     return owner;

@@ -113,7 +113,7 @@ bool ElfObject::redirect_definition(const char* name, void* target) const {
 
 const Elf64_Sym* ElfObject::find_symbol(const char* name) const {
   if (gnu_hash_) return find_by_gnu_hash(name);
-  // The older kind of table is rare enough to serve only for its count of symbols.
+  // The SysV hash table is rare, so it is used only for its symbol count, in a linear search.
   for (const Elf64_Sym& symbol : std::span(symbols_, sysv_hash_ ? sysv_hash_[1] : 0)) {
     if (defines(symbol, name)) return &symbol;
   }

@@ -20,8 +20,8 @@ void* address_of(Function* function) {
   return reinterpret_cast<void*>(function);
 }
 
-// Keeps an object loaded for good. dlopen also waits for a load that another thread has under way,
-// and until that ends the object is listed but its slots are still the loader's to write.
+// Keeps an object loaded permanently. dlopen also waits for a load in progress on another thread,
+// during which the object is already listed but the loader may still write to its GOT slots.
 bool pin(const char* path, const ElfObject& object) {
   void* handle = dlopen(*path != '\0' ? path : nullptr, RTLD_LAZY | RTLD_NOLOAD);
   link_map* map = nullptr;
@@ -41,7 +41,7 @@ bool for_each_pinned(Wanted wanted, Act act) {
     bool found = false;
     size_t position = 0;
     for_each_object([&](const dl_phdr_info& info) {
-      // An unload shifts the list and excuses a failed pin, so the walk starts again.
+      // An unload shifts the list and may explain a failed pin, so the walk starts again.
       if (info.dlpi_subs != unloads) {
         unloads = info.dlpi_subs;
         next = 0;
@@ -62,8 +62,8 @@ bool for_each_pinned(Wanted wanted, Act act) {
 
 bool redirect_c10(const ElfObject& c10) {
   remember_originals(c10);
-  // Redirecting libc10's free also catches a pointer to the original free_cpu that was copied
-  // earlier. Its posix_memalign is the only way in where it calls alloc_cpu directly.
+  // Redirecting libc10's free also covers callers that copied a pointer to the original free_cpu.
+  // If libc10 calls alloc_cpu directly, its posix_memalign is the only call that can be redirected.
   return c10.redirect_imports("free", address_of(c10_free)) &&
          (calls_through_slots(c10) ||
           c10.redirect_imports("posix_memalign", address_of(c10_posix_memalign))) &&

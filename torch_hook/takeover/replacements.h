@@ -24,8 +24,8 @@ bool calls_through_slots(const ElfObject& c10);
 // Records libc10's own functions. Must come before any of its symbols is redirected.
 void remember_originals(const ElfObject& c10);
 
-// The replacements hand every request to the originals until this is called, so that no block of
-// ours exists while some free could still miss the heap.
+// Until this is called the replacements forward every request to the originals, so that none of our
+// blocks exists while some caller still uses the original free_cpu.
 void start_serving();
 
 // alloc_cpu is not noexcept: torch's out-of-memory error unwinds through it.
