@@ -17,7 +17,8 @@ epochalloc_add_to(core epochalloc_host
 epochalloc_add_to(core epochalloc_recording
   os/footprint.cpp sampling/modules.cpp sampling/native_frames.cpp
   sampling/sample_table.cpp sampling/sampler.cpp sampling/stack_table.cpp record/copy_watch.cpp
-  sampling/history.cpp record/mapping_watch.cpp record/publisher.cpp record/recorder.cpp)
+  sampling/history.cpp record/mapping_watch.cpp record/publisher.cpp record/recorder.cpp
+  record/snapshot_file.cpp)
 # Any unwinder but libgcc's takes the loader's lock, and inside malloc that could deadlock.
 if("gcc" IN_LIST CMAKE_CXX_IMPLICIT_LINK_LIBRARIES)
   target_compile_definitions(epochalloc_recording PRIVATE EPOCHALLOC_UNWINDER_IS_LOCK_FREE)
@@ -25,16 +26,19 @@ endif()
 
 # The way in for blocks and epochs. The heap's tests drive it too.
 epochalloc_add_to(core epochalloc_entry
-  process/attribution.cpp process/entry.cpp abi/epochs.cpp record/labels.cpp process/runtime.cpp)
+  process/attribution.cpp process/entry.cpp abi/epochs.cpp process/message_limit.cpp process/meter.cpp
+  record/costs.cpp record/labels.cpp process/runtime.cpp)
 
 epochalloc_add_to(core epochalloc_process
   process/background.cpp abi/c_api.cpp abi/diagnosis_api.cpp process/fork.cpp
-  process/stats.cpp process/holders.cpp process/host.cpp process/observer.cpp process/system_malloc.cpp)
+  process/stats.cpp process/holders.cpp process/host.cpp process/limit_warning.cpp
+  process/observer.cpp process/system_malloc.cpp)
 target_compile_definitions(epochalloc_process PRIVATE EPOCHALLOC_VERSION="${PROJECT_VERSION}"
   EPOCHALLOC_DIAGNOSIS_FILE="$<TARGET_FILE_NAME:epochalloc_diagnosis>")
 
 epochalloc_add_to(diagnosis epochalloc_judging
-  diagnosis/advice.cpp diagnosis/answers.cpp diagnosis/family.cpp diagnosis/for_c.cpp
+  diagnosis/advice.cpp diagnosis/answers.cpp diagnosis/costs.cpp diagnosis/family.cpp
+  diagnosis/for_c.cpp
   diagnosis/reading.cpp diagnosis/sites.cpp diagnosis/symbols.cpp diagnosis/text.cpp
   diagnosis/trend.cpp diagnosis/verdict.cpp diagnosis/wording.cpp)
 # It runs seldom, and compiles in half the time like this.

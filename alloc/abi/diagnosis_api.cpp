@@ -20,14 +20,18 @@ int epochalloc_diagnose(epochalloc_diagnosis* diagnosis) noexcept {
   auto& [snapshot, result] = *work.get();
   take_snapshot(snapshot);
   const auto fill = EPOCHALLOC_FROM_LIBRARY(epochalloc_diagnosis_fill);
-  if (fill == nullptr) {
-    epochalloc::warn({"cannot load " EPOCHALLOC_DIAGNOSIS_FILE " from beside libepochalloc"});
-  } else if (!fill(snapshot, result)) {
-    return ENOMEM;
-  }
+  if (fill != nullptr && !fill(snapshot, result)) return ENOMEM;
   result.size = std::min<uint64_t>(diagnosis->size, sizeof result);
   std::memcpy(diagnosis, &result, result.size);
   return 0;
+}
+
+size_t epochalloc_get_costs(epochalloc_cost* costs, size_t capacity) noexcept {
+  const Scratch<Snapshot> snapshot;
+  const auto fill = EPOCHALLOC_FROM_LIBRARY(epochalloc_diagnosis_fill_costs);
+  if (snapshot.get() == nullptr || fill == nullptr) return 0;
+  take_snapshot(*snapshot.get());
+  return fill(*snapshot.get(), {costs, costs != nullptr ? capacity : 0});
 }
 
 void epochalloc_private_take_snapshot(void* slot) noexcept {
@@ -35,6 +39,6 @@ void epochalloc_private_take_snapshot(void* slot) noexcept {
   static_cast<Slot*>(slot)->seal(0);
 }
 
-const char* epochalloc_private_snapshot_directory() noexcept {
-  return settings().snapshot_directory;
+epochalloc_private_settings epochalloc_private_read_settings() noexcept {
+  return {settings().snapshot_directory, settings().message_limit_bytes, settings().recycle_bytes};
 }

@@ -49,6 +49,15 @@ constexpr Option kOptions[] = {
               assign(settings.limit_bytes,
                      parse_bytes(equals_ignoring_case(value, "off") ? "0" : value));
      }},
+    {"EPOCHALLOC_MESSAGE_LIMIT", "auto, off or a size such as 500M",
+     [](Settings& settings, std::string_view value) {
+       return assign(settings.message_limit_bytes, parse_limit(value));
+     }},
+    {"EPOCHALLOC_RECYCLE", "off or a size such as 1G",
+     [](Settings& settings, std::string_view value) {
+       return parse_limit(value) != kAutoLimit &&
+              assign(settings.recycle_bytes, parse_limit(value));
+     }},
     {"EPOCHALLOC_HUGE_PAGES", kSwitchHint, set_switch<&Settings::huge_pages>},
     // Only checked here: the Python package acts on it.
     {"EPOCHALLOC_INTEGRATIONS", "auto, 1 or 0",
@@ -68,8 +77,10 @@ constexpr Option kOptions[] = {
      [](Settings& settings, std::string_view value) {
        return assign(settings.holders_pause_ns, parse_nanoseconds(value));
      }},
-    {"EPOCHALLOC_SNAPSHOT_DIR", "an absolute path of under 256 bytes",
+    {"EPOCHALLOC_SNAPSHOT_DIR", "off, or an absolute path of under 256 bytes",
      [](Settings& settings, std::string_view value) {
+       settings.keeps_snapshot_file = parse_switch(value) != false;
+       if (!settings.keeps_snapshot_file) return true;
        if (value[0] != '/' || value.size() >= sizeof settings.snapshot_directory) return false;
        *std::ranges::copy(value, settings.snapshot_directory).out = '\0';
        return true;
@@ -91,6 +102,11 @@ bool is_from_kubernetes(std::string_view name, std::string_view value) {
 }
 
 }  // namespace
+
+std::optional<uint64_t> parse_limit(std::string_view text) {
+  if (equals_ignoring_case(trimmed(text), "auto")) return kAutoLimit;
+  return parse_switch(text) == false ? 0 : parse_bytes(text);
+}
 
 Settings read_settings(const char* const* environment, FaultHandler on_fault, void* context) {
   Settings settings;

@@ -165,6 +165,9 @@ std::string advise_on_level(const Wording& words, const Finding& finding) {
 
 std::string Wording::advice(const Finding& finding) const {
   switch (finding.code) {
+    case Code::kDiedInMessage:
+      return "Have that line work in parts, or refuse so large an input. With "
+             "EPOCHALLOC_MESSAGE_LIMIT set, such a message fails and the worker lives.";
     case Code::kLeak:
       return advise_on_keeping(*this, finding) +
              (finding.messages == 0 ? " With no epochs marked, loading data looks like a leak too."

@@ -5,10 +5,13 @@
 //   verdict    a diagnosis, without reading any file
 //   diagnosis  a diagnosis, with functions and lines of source
 //   holders    the same, with holders
+//   costs      what each label's messages cost, with the lines of the worst
+//   peaks      the same, without reading any file
 #include <algorithm>
 #include <deque>
 #include <functional>
 
+#include "alloc/diagnosis/costs.h"
 #include "alloc/diagnosis/reading.h"
 #include "alloc/diagnosis/wording.h"
 #include "alloc/format/library.h"
@@ -143,15 +146,19 @@ Json diagnosis_json(const Wording& words) {
 }
 
 Json facts_json(const Snapshot& snapshot) {
+  const auto unix_seconds = [&](uint64_t time_ns) {
+    const uint64_t age_ns = minus_or_zero(snapshot.history().back().time_ns, time_ns);
+    return (static_cast<double>(snapshot.unix_ns) - static_cast<double>(age_ns)) / 1e9;
+  };
+  const auto spike_json = [&](const Spike& spike) {
+    const Json fields[] = {unix_seconds(spike.time_ns), snapshot.labels[spike.label].text,
+                           uint64_t{spike.peak_bytes}};
+    return Json::list(fields, std::identity());
+  };
   const auto point_json = [&](const Point& point) {
-    const auto age_ns = static_cast<double>(snapshot.history().back().time_ns - point.time_ns);
-    const Json figures[] = {(static_cast<double>(snapshot.unix_ns) - age_ns) / 1e9,
-                            point.epochs,
-                            point.live_bytes,
-                            point.cached_bytes,
-                            point.fragmented_bytes,
-                            point.metadata_bytes,
-                            point.kernel_bytes};
+    const Json figures[] = {
+        unix_seconds(point.time_ns), point.epochs,         point.live_bytes,  point.cached_bytes,
+        point.fragmented_bytes,      point.metadata_bytes, point.kernel_bytes};
     return Json::list(figures, std::identity());
   };
   return Json::object({{"pid", snapshot.pid},
@@ -161,7 +168,31 @@ Json facts_json(const Snapshot& snapshot) {
                        {"stats", Json::list(snapshot.stats, std::identity())},
                        {"history", Json::list(snapshot.history(), point_json)},
                        {"walks", snapshot.walk_count},
+                       {"start_ticks", snapshot.start_ticks},
+                       {"spikes", Json::list(snapshot.spikes, spike_json)},
                        {"obstacle", Json::or_null(reason_for(snapshot.walk_obstacle))}});
+}
+
+Json costs_json(std::span<const Process> processes, Symbols& symbols) {
+  return Json::list(costs_of(processes), [&](const Cost& cost) {
+    const LabelRow& sums = cost.sums;
+    const bool has_limit = sums.limit_bytes != 0 && sums.limit_bytes != EPOCHALLOC_LIMIT_AUTO;
+    return Json::object(
+        {{"label", cost.label},
+         {"count", sums.messages},
+         {"median_peak_bytes", cost.quantile(0.5)},
+         {"p99_peak_bytes", cost.quantile(0.99)},
+         {"max_peak_bytes", sums.max_peak_bytes},
+         {"total_peak_bytes", sums.total_peak_bytes},
+         {"approximate", Json::boolean(cost.is_coarse || sums.approximate_messages != 0)},
+         {"failed_count", sums.failed_messages},
+         {"limit_bytes", has_limit ? Json(sums.limit_bytes) : Json()},
+         {"sites",
+          Json::list(cost.sites, [&](const Site& site) { return json_of(site, symbols); })},
+         {"histogram", Json::list(cost.histogram, [](const auto& entry) {
+            return Json::list(std::array{entry.first, entry.second}, std::identity());
+          })}});
+  });
 }
 
 Json stacks_json(const Process& process, Symbols& symbols) {
@@ -184,10 +215,12 @@ Json answer(std::string_view question, std::span<const epochalloc_diagnosis_inpu
     const Snapshot& snapshot = slots.back().snapshot;
     processes.push_back({snapshot, input.pid != 0 ? input.pid : snapshot.pid,
                          minus_or_zero(input.unix_ns, snapshot.unix_ns), input.proportional_bytes,
-                         input.root});
+                         input.root, input.has_died});
   }
-  Symbols symbols(question == "verdict" ? Symbols::Depth::kNone : Symbols::Depth::kLines);
+  Symbols symbols(question == "verdict" || question == "peaks" ? Symbols::Depth::kNone
+                                                               : Symbols::Depth::kLines);
   if (question == "facts") return facts_json(processes[0].snapshot);
+  if (question == "costs" || question == "peaks") return costs_json(processes, symbols);
   if (question == "stacks") return stacks_json(processes[0], symbols);
 
   std::vector<const Process*> walked;

@@ -58,7 +58,8 @@ std::vector<Finding> merged_findings(std::span<const Process> processes) {
   }
   // Of growth inside and outside the heap, the greater is the more urgent.
   std::ranges::sort(findings, {}, [](const Finding& finding) {
-    return std::pair(std::max(finding.code, Code::kGrowingOutside), -finding.bytes);
+    return std::pair(finding.code == Code::kGrowingOutside ? Code::kLeak : finding.code,
+                     -finding.bytes);
   });
   std::erase_if(findings, [first = findings[0].code](const Finding& finding) {
     return finding.code != first &&

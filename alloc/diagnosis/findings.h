@@ -11,6 +11,7 @@ namespace epochalloc::diagnosis {
 
 // The most urgent comes first. Those after kUnknown add to a verdict, and are never one.
 enum class Code : uint8_t {
+  kDiedInMessage,
   kLeak,
   kGrowingOutside,
   kSawtooth,

@@ -1,6 +1,7 @@
 // Answers the questions that a process asks about itself through the core library.
 #include <algorithm>
 
+#include "alloc/diagnosis/costs.h"
 #include "alloc/diagnosis/wording.h"
 #include "alloc/format/library.h"
 
@@ -9,12 +10,12 @@ using namespace epochalloc::diagnosis;
 
 namespace {
 
-// By Code.
+// By Code. A process that asks about itself has not died, so it never gets the first.
 constexpr epochalloc_verdict kVerdicts[] = {
-    EPOCHALLOC_VERDICT_LEAK,          EPOCHALLOC_VERDICT_OUTSIDE, EPOCHALLOC_VERDICT_SAWTOOTH,
-    EPOCHALLOC_VERDICT_FILLING,       EPOCHALLOC_VERDICT_FILLING, EPOCHALLOC_VERDICT_COPIED,
-    EPOCHALLOC_VERDICT_FRAGMENTATION, EPOCHALLOC_VERDICT_CACHE,   EPOCHALLOC_VERDICT_OUTSIDE,
-    EPOCHALLOC_VERDICT_STEADY,        EPOCHALLOC_VERDICT_UNKNOWN};
+    EPOCHALLOC_VERDICT_UNKNOWN,  EPOCHALLOC_VERDICT_LEAK,          EPOCHALLOC_VERDICT_OUTSIDE,
+    EPOCHALLOC_VERDICT_SAWTOOTH, EPOCHALLOC_VERDICT_FILLING,       EPOCHALLOC_VERDICT_FILLING,
+    EPOCHALLOC_VERDICT_COPIED,   EPOCHALLOC_VERDICT_FRAGMENTATION, EPOCHALLOC_VERDICT_CACHE,
+    EPOCHALLOC_VERDICT_OUTSIDE,  EPOCHALLOC_VERDICT_STEADY,        EPOCHALLOC_VERDICT_UNKNOWN};
 
 // `out` is all zeros, so its last byte terminates it.
 void copy(std::string_view text, std::span<char> out) { text.copy(out.data(), out.size() - 1); }
@@ -47,6 +48,33 @@ bool epochalloc_diagnosis_fill(const Snapshot& snapshot, epochalloc_diagnosis& o
   return true;
 } catch (const std::bad_alloc&) {
   return false;
+}
+
+size_t epochalloc_diagnosis_fill_costs(const Snapshot& snapshot,
+                                       std::span<epochalloc_cost> out) try {
+  const Process process{snapshot};
+  const std::vector costs = costs_of({&process, 1});
+  Symbols symbols(Symbols::Depth::kFunctions);
+  for (size_t index = 0; index < std::min(costs.size(), out.size()); ++index) {
+    const Cost& cost = costs[index];
+    epochalloc_cost& entry = out[index] = {{},
+                                           cost.sums.messages,
+                                           cost.quantile(0.5),
+                                           cost.quantile(0.99),
+                                           cost.sums.max_peak_bytes,
+                                           cost.sums.approximate_messages,
+                                           cost.sums.failed_messages,
+                                           0,
+                                           {}};
+    copy(cost.label, entry.label);
+    for (; entry.site_count < std::min(cost.sites.size(), std::size(entry.sites));
+         ++entry.site_count) {
+      fill_site(entry.sites[entry.site_count], cost.sites[entry.site_count], symbols);
+    }
+  }
+  return costs.size();
+} catch (const std::bad_alloc&) {
+  return 0;
 }
 
 bool epochalloc_diagnosis_is_leak(const Snapshot& snapshot) try {

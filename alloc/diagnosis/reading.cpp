@@ -62,7 +62,15 @@ bool is_sound(const HolderDetail& detail) {
   return ends(detail.type) && ends(detail.owner) && is_sound(detail.inherited_bytes);
 }
 
-bool is_sound(const LabelRow& label) { return ends(label.text); }
+bool is_sound(const LabelRow& label) { return ends(label.text) && is_sound(label.max_peak_bytes); }
+
+bool is_sound(const PeakSite& site) {
+  return site.stack < kMostStacks && site.domain < kDomainCount;
+}
+
+bool is_sound(const OpenMessage& message) {
+  return message.label < kMostLabels && are_sizes({message.growth_bytes});
+}
 
 bool is_sound(const Snapshot& snapshot) {
   const auto all = [](const auto& items) {
@@ -74,8 +82,10 @@ bool is_sound(const Snapshot& snapshot) {
          all(snapshot.outside_mappings()) && all(snapshot.collected_bytes) &&
          is_sound(snapshot.copying) && ends(snapshot.settled_program) &&
          snapshot.walk_obstacle <= WalkObstacle::kNoLibrary && all(snapshot.walk.details) &&
-         all(snapshot.labels) && is_sound(snapshot.teeth.bytes) &&
-         snapshot.walk.outcome <= WalkOutcome::kOutOfMemory &&
+         all(snapshot.labels) && all(snapshot.peak_sites) && all(snapshot.open_messages) &&
+         snapshot.open_message_count <= kMostOpenMessages &&
+         snapshot.bucket_count <= kMostBuckets && snapshot.bucket_shift <= 8 &&
+         is_sound(snapshot.teeth.bytes) && snapshot.walk.outcome <= WalkOutcome::kOutOfMemory &&
          snapshot.walk.holder_count <= kMostHolders && all(snapshot.walk.listed());
 }
 

@@ -21,6 +21,11 @@ Sites ranked(const SitesByKey& by_key) {
   return sites;
 }
 
+Sites as_growth(SitesByKey by_key) {
+  for (auto& entry : by_key) entry.second.growth_bytes = entry.second.rank;
+  return ranked(by_key);
+}
+
 // `score` says what a sample adds to the rank of its site.
 SitesByKey gather(const Process& process, const std::function<uint64_t(const Sample&)>& score) {
   SitesByKey sites;
@@ -114,6 +119,13 @@ Sites sites_by_growth(const Process& process, const Window& window, double fract
   return ranked(gather_growth(process, window, fraction));
 }
 
+Sites sites_of_message(const Process& process, const OpenMessage& message) {
+  const std::string_view label = process.snapshot.labels[message.label].text;
+  return as_growth(gather(process, [&](const Sample& sample) {
+    return process.snapshot.is_in(message, sample, label) ? sample.weight_bytes : 0;
+  }));
+}
+
 Sites sites_by_garbage(const Process& process) {
   SitesByKey sites;
   for (StackId id = kFirstRealStack; id < kMostStacks; ++id) {
@@ -126,11 +138,9 @@ Sites sites_by_garbage(const Process& process) {
 }
 
 Sites sites_by_copying(const Process& process) {
-  Sites sites = ranked(gather(process, [](const Sample& sample) {
+  return as_growth(gather(process, [](const Sample& sample) {
     return sample.weight_bytes / 8 * sample.copied_eighths;
   }));
-  for (Site& site : sites) site.growth_bytes = site.rank;
-  return sites;
 }
 
 Sites sites_by_pinning(const Process& process, const Window& window) {

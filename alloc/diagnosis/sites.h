@@ -17,6 +17,7 @@ struct Process {
   uint64_t silent_ns = 0;  // how long it has lived since it took the snapshot
   uint64_t proportional_bytes = 0;
   const char* root = "";  // a prefix for its paths, if it is in a container
+  bool has_died = false;
 };
 
 // A stack in one process's record.
@@ -55,6 +56,8 @@ size_t mark_within(const Snapshot& snapshot, const Window& window);
 Sites sites_by_live_bytes(const Process& process);
 // By what was allocated in the window, up to `fraction` of the way through it, and has stayed.
 Sites sites_by_growth(const Process& process, const Window& window, double fraction);
+// By what a message that is still open has allocated, which counts as growth.
+Sites sites_of_message(const Process& process, const OpenMessage& message);
 // By the cyclic garbage that the collector has freed.
 Sites sites_by_garbage(const Process& process);
 // By what a forked child has copied, which counts as growth.

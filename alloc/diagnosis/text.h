@@ -40,6 +40,11 @@ struct Json {
     json.text = '[' + join(parts, ",") + ']';
     return json;
   }
+  static Json boolean(bool value) {
+    Json json;
+    json.text = value ? "true" : "false";
+    return json;
+  }
   static Json or_null(const std::string& string) { return string.empty() ? Json() : Json(string); }
 
   std::string text = "null";

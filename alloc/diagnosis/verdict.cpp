@@ -14,6 +14,7 @@ constexpr uint64_t kLongUnusedNs = 10 * kSecondNs;
 constexpr uint64_t kLongestLoadingNs = 60 * kSecondNs;
 constexpr int64_t kLeastOutsideBytes = 64 * kMiB;
 constexpr int64_t kLeastToothBytes = 32 * kMiB;
+constexpr int64_t kLeastFatalBytes = 16 * kMiB;
 constexpr uint64_t kFewestTeeth = 3;
 constexpr uint64_t kLeastCopiedBytes = 16 * kMiB;
 constexpr uint64_t kMuchCopiedBytes = 128 * kMiB;
@@ -42,6 +43,7 @@ class Examination {
       if (!was_loading(*window, loaded_ns)) find_growth(*window);
       find_idle_cache(*window);
     }
+    if (process_.has_died) find_fatal_message();
     find_copying();
     find_mostly_outside(window ? window->floor(&Point::low_outside_bytes, kSettled)
                                : now_.low_outside_bytes);
@@ -222,6 +224,16 @@ class Examination {
         std::ranges::count(found_, Code::kGrowingOutside, &Finding::code) == 0) {
       add(Code::kMostlyOutside, {bytes});
     }
+  }
+
+  // A worker that has grown slowly dies in some message too, but that one is not to blame.
+  void find_fatal_message() {
+    const OpenMessage& message = snapshot_.open_messages[0];
+    const bool has_grown = std::ranges::any_of(found_, &Finding::is_growth);
+    if (message.growth_bytes < std::max(kLeastFatalBytes, has_grown ? now_.live_bytes / 4 : 0))
+      return;
+    add(Code::kDiedInMessage, {message.growth_bytes, 1}, sites_of_message(process_, message));
+    found_.back().label = snapshot_.labels[message.label].text;
   }
 
   void find_cycles() {

@@ -37,6 +37,19 @@ void add_section(Lines& lines, const std::string& heading, const Lines& rows) {
   lines.insert(lines.end(), rows.begin(), rows.end());
 }
 
+std::string message_text(const std::string& label) {
+  return label.empty() ? "a message" : say(R"(message "{}")", {label});
+}
+
+// How a process died, if no one message was the cause.
+std::string death_of(const Snapshot& snapshot, const Finding& finding) {
+  if (finding.is_growth()) return "The process died after slow growth.";
+  if (snapshot.open_message_count == 0) return "The process died outside any message.";
+  const OpenMessage& message = snapshot.open_messages[0];
+  return say("The process was last seen in {}, which had grown by only {}.",
+             {message_text(snapshot.labels[message.label].text), size_text(message.growth_bytes)});
+}
+
 std::string rate_of(const Finding& finding) {
   const std::string per_minute = size_text(finding.bytes_per_minute) + " a minute";
   if (finding.messages <= 0) return per_minute;
@@ -64,6 +77,9 @@ std::string summary_of_copying(const Finding& finding) {
 std::string summary_of(const Finding& finding) {
   const std::string size = size_text(finding.bytes);
   switch (finding.code) {
+    case Code::kDiedInMessage:
+      return say("The process died in {}, which had grown by {}.",
+                 {message_text(finding.label), size});
     case Code::kLeak:
       return say("Live memory grows by {}.", {rate_of(finding)});
     case Code::kGrowingOutside:
@@ -183,9 +199,9 @@ void add_details(const Wording& words, Lines& lines) {
 }  // namespace
 
 const char* name_of(Code code) {
-  constexpr const char* kNames[] = {"leak",    "outside",       "sawtooth", "filling", "filling",
-                                    "copied",  "fragmentation", "cache",    "outside", "steady",
-                                    "unknown", "cycles",        "hook",     "hook"};
+  constexpr const char* kNames[] = {"message", "leak",    "outside",       "sawtooth", "filling",
+                                    "filling", "copied",  "fragmentation", "cache",    "outside",
+                                    "steady",  "unknown", "cycles",        "hook",     "hook"};
   return kNames[static_cast<size_t>(code)];
 }
 
@@ -241,6 +257,11 @@ std::string Wording::overview() const {
 }
 
 std::string Wording::summary(const Finding& finding) const {
+  const Process& first = diagnosis.processes[0];
+  if (first.has_died && &finding == diagnosis.findings.data() &&
+      finding.code != Code::kDiedInMessage) {
+    return join({death_of(first.snapshot, finding), summary_of(finding)}, " ");
+  }
   if (diagnosis.processes.size() == 1 || finding.code == Code::kSteady) return summary_of(finding);
   return say("{} This holds for {} of {} processes.",
              {summary_of(finding), count_text(finding.processes.size()),
@@ -276,7 +297,9 @@ std::string Wording::holders_note() const {
 
 const Held* Wording::holder_for(const Finding& finding) const {
   const bool is_first = &finding == diagnosis.findings.data();
-  if (finding.sites.empty() || (!is_first && !finding.is_growth())) return nullptr;
+  if (finding.sites.empty() || finding.code == Code::kDiedInMessage ||
+      (!is_first && !finding.is_growth()))
+    return nullptr;
   for (const Held& held : diagnosis.holders) {
     // Where two labels leak, each has the holder of its own site.
     const bool is_own = std::ranges::any_of(

@@ -12,6 +12,8 @@ extern "C" {
 EPOCHALLOC_API bool epochalloc_diagnosis_fill(const epochalloc::records::Snapshot& snapshot,
                                               epochalloc_diagnosis& diagnosis);
 EPOCHALLOC_API bool epochalloc_diagnosis_is_leak(const epochalloc::records::Snapshot& snapshot);
+EPOCHALLOC_API size_t epochalloc_diagnosis_fill_costs(const epochalloc::records::Snapshot& snapshot,
+                                                      std::span<epochalloc_cost> costs);
 // Defined by an interpreter's hook. The caller must not hold the GIL.
 EPOCHALLOC_API epochalloc::records::WalkObstacle epochalloc_diagnosis_walk(
     epochalloc::records::WalkRequest& request);
@@ -25,6 +27,7 @@ struct epochalloc_diagnosis_input {
   uint64_t proportional_bytes;
   const char* root;
   bool with_holders;
+  bool has_died = false;
 };
 // Passes `deliver` the JSON that answers a question. answers.cpp lists the questions.
 // `other_bytes` is the memory of the family's processes that publish nothing.

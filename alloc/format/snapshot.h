@@ -175,8 +175,46 @@ struct LabelRow {
   char text[64];
   uint64_t messages;
   uint32_t marked_messages[kMarks];  // at each of Snapshot::mark_ns, modulo 2^32
+  uint64_t approximate_messages;
+  uint64_t failed_messages;  // that passed their limit
+  uint64_t total_peak_bytes;
+  uint64_t max_peak_bytes;
+  uint64_t limit_bytes;  // of the latest message
 };
 inline constexpr size_t kMostLabels = 256;
+
+// So many of a label's messages had their peak in this bucket of histogram.h.
+struct Bucket {
+  uint64_t messages : 46;
+  uint64_t index : 10;
+  uint64_t label : 8;
+};
+inline constexpr size_t kMostBuckets = 2048;
+
+// A site that held a part of the peak of a label's worst message. It is unused if `kib` is 0.
+struct PeakSite {
+  uint32_t kib;
+  StackId stack;
+  uint8_t label;
+  uint8_t domain;
+};
+inline constexpr size_t kMostPeakSites = 64;
+
+// A large message that has ended. It is unused if `peak_bytes` is 0.
+struct Spike {
+  uint64_t time_ns;
+  uint64_t peak_bytes : 56;
+  uint64_t label : 8;
+};
+inline constexpr size_t kMostSpikes = 32;
+
+struct OpenMessage {
+  int64_t growth_bytes;
+  uint64_t since_ns;  // its samples were born after this
+  uint32_t label;
+  uint32_t overlaps;  // others are open too, so only the samples with its label are its own
+};
+inline constexpr uint64_t kMostOpenMessages = 4;
 
 inline constexpr size_t kStatsWords = 40;
 
@@ -212,11 +250,22 @@ struct Snapshot {
   Teeth teeth;
   Counts counts;
   Counts marked_counts[kMarks];
+  uint64_t open_message_count;
+  OpenMessage open_messages[kMostOpenMessages];  // the largest first
+  Spike spikes[kMostSpikes];
+  PeakSite peak_sites[kMostPeakSites];
   LabelRow labels[kMostLabels];
+  uint32_t bucket_count;
+  uint32_t bucket_shift;  // if they would not fit otherwise, 2^shift buckets are merged into one
+  Bucket buckets[kMostBuckets];
 
   std::span<const Point> history() const { return {points, point_count}; }
   std::span<const Sample> live_samples() const { return {samples, sample_count}; }
   std::span<const Mapping> outside_mappings() const { return {mappings, mapping_count}; }
+  bool is_in(const OpenMessage& message, const Sample& sample, std::string_view label) const {
+    return sample.born_ns > message.since_ns &&
+           (message.overlaps == 0 || text(sample.label) == label);
+  }
   const char* text(TextId id) const { return texts + id * kTextCellBytes; }
 };
 static_assert(std::has_unique_object_representations_v<Snapshot>, "padding would leak stale bytes");

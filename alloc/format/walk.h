@@ -18,7 +18,8 @@ struct WalkRequest {
   const PageMap* map;
   uint64_t longest_ns;
   size_t most_bytes;
-  Walk walk;  // the answer
+  uint64_t since_ns;  // older samples are left out
+  Walk walk;          // the answer
 };
 
 }  // namespace epochalloc::records

@@ -70,6 +70,7 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   // For the owner alone.
   int64_t reported_live_bytes = 0;
   SamplingState sampling;
+  MeteringState metering;
 
   // Hints, which any thread may read.
   Relaxed<bool> holds_pages;  // false from being flushed until the owner's next slow path
@@ -91,9 +92,8 @@ struct alignas(kCacheLineBytes) ThreadHeap {
   }
   EPOCHALLOC_INLINE void leave() { busy.store(0, std::memory_order_release); }
   bool is_open() const { return size_limit.load(std::memory_order_acquire) != 0; }
-  int64_t unreported_live_bytes() const {
-    return live_bytes[0] + live_bytes[1] + live_bytes[2] - reported_live_bytes;
-  }
+  int64_t total_live_bytes() const { return live_bytes[0] + live_bytes[1] + live_bytes[2]; }
+  int64_t unreported_live_bytes() const { return total_live_bytes() - reported_live_bytes; }
 
   // Makes an owned slab the next that its bin will use.
   EPOCHALLOC_INLINE void make_ready(Slab& slab) {

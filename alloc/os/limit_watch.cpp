@@ -38,11 +38,16 @@ void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, HeapUse heap,
 
   uint64_t lowest_bytes = UINT64_MAX;
   uint64_t allowed_bytes = UINT64_MAX;
+  int64_t room_bytes = INT64_MAX;
   for (const MemoryUse use : uses) {
+    const uint64_t needed_bytes = minus_or_zero(use.used_bytes, heap.cached_bytes);
+    room_bytes =
+        std::min(room_bytes, static_cast<int64_t>(use.limit_bytes / 20 * 19 - needed_bytes));
     lowest_bytes = std::min(lowest_bytes, use.limit_bytes);
     allowed_bytes = std::min(allowed_bytes, cache_ceiling(use, heap.cached_bytes));
   }
   ceiling_bytes_.set(allowed_bytes);
+  room_bytes_.set(room_bytes);
   heap_used_bytes_.set(heap.used_bytes);
   limit_bytes_.set(uses.empty() ? 0 : lowest_bytes);
   // One slow look was probably preempted or throttled, and must not blind us to the limit.

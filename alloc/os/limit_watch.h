@@ -29,18 +29,24 @@ class LimitWatch {
   std::optional<size_t> ceiling_bytes() const {
     return limit_bytes() != 0 ? std::optional(ceiling_bytes_.get()) : std::nullopt;
   }
-  // The allowance, if all that the heap has taken since the look is resident. SIZE_MAX if there is
+  // The ceiling, if all that the heap has taken since the look is resident. SIZE_MAX if there is
   // no limit.
   size_t least_headroom_bytes(uint64_t heap_used_bytes) const {
     if (limit_bytes() == 0) return SIZE_MAX;
     return minus_or_zero(ceiling_bytes_.get(),
                          minus_or_zero(heap_used_bytes, heap_used_bytes_.get()));
   }
+  // What may be added before use reaches 95% of the limit, on the same terms. It may be negative.
+  int64_t room_bytes(uint64_t heap_used_bytes) const {
+    if (limit_bytes() == 0) return INT64_MAX;
+    return room_bytes_.get() - static_cast<int64_t>(heap_used_bytes - heap_used_bytes_.get());
+  }
 
  private:
   Relaxed<uint64_t> next_look_ns_;
   Relaxed<uint64_t> limit_bytes_;
   Relaxed<uint64_t> ceiling_bytes_;
+  Relaxed<int64_t> room_bytes_;
   Relaxed<uint64_t> heap_used_bytes_;
   uint64_t last_cost_ns_ = 0;
   uint64_t next_locate_ns_ = 0;

@@ -11,8 +11,6 @@ constinit std::atomic<MarkReader> mark_reader{nullptr};
 // A later mark has no samples, which spares most renamings a search.
 constinit Relaxed<uint64_t> last_sampled_mark;
 
-uint64_t serial_of_mark(uint64_t mark) { return mark >> 8; }
-
 // Marks are numbered across the process, and have no thread.
 Attribution attribution(const ThreadHeap* thread, uint64_t serial, uint64_t entry) {
   const uint64_t hash = (address_of(thread) + serial * kGiB) * 0x9e3779b97f4a7c15;
@@ -23,13 +21,17 @@ Attribution attribution(const ThreadHeap* thread, uint64_t serial, uint64_t entr
 uint64_t deciding_mark(const ThreadHeap* thread) {
   const uint64_t newest = thread != nullptr ? thread->epochs.newest_labelled() : 0;
   if (newest != 0 && (newest & OpenEpochs::kHasMark) == 0) return 0;
-  const MarkReader reader = mark_reader.load(std::memory_order_acquire);
-  return reader != nullptr ? reader() : 0;
+  return read_mark();
 }
 
 }  // namespace
 
 void set_mark_reader(MarkReader reader) { mark_reader.store(reader, std::memory_order_release); }
+
+uint64_t read_mark() {
+  const MarkReader reader = mark_reader.load(std::memory_order_acquire);
+  return reader != nullptr ? reader() : 0;
+}
 
 Attribution attribute_sample(ThreadHeap& thread, bool may_read_marks) {
   if (const uint64_t mark = may_read_marks ? deciding_mark(&thread) : 0) {

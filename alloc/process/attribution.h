@@ -2,6 +2,7 @@
 #pragma once
 
 #include "alloc/heap/thread_heap.h"
+#include "alloc/process/context_api.h"
 
 #pragma GCC visibility push(hidden)
 namespace epochalloc::process {
@@ -15,6 +16,7 @@ struct Attribution {
 // malloc, on any thread, so it may not allocate, lock or fault.
 using MarkReader = uint64_t (*)();
 void set_mark_reader(MarkReader reader);
+uint64_t read_mark();
 
 // For a sample that the thread is taking. The reader may not run inside the dynamic loader.
 Attribution attribute_sample(ThreadHeap& thread, bool may_read_marks);

@@ -3,6 +3,7 @@
 #include "alloc/process/background.h"
 #include "alloc/process/growth_alarm.h"
 #include "alloc/process/host.h"
+#include "alloc/process/message_limit.h"
 #include "alloc/process/observer.h"
 #include "alloc/process/runtime.h"
 #include "alloc/process/system_malloc.h"
@@ -10,17 +11,23 @@
 namespace epochalloc::process {
 namespace {
 
+int64_t live_bytes_of(const ThreadHeap* thread) {
+  return thread != nullptr ? thread->total_live_bytes() : 0;
+}
+
 void follow_growth(const void* caller) {
   if (heap.scavenger().has_grown()) host::after_growth(caller);
 }
 
-void* finish(ThreadHeap* thread, const NewBlock& made) {
+// `live_bytes` were the thread's before the call.
+void* finish(ThreadHeap* thread, const NewBlock& made, int64_t live_bytes) {
   if (made.block == nullptr) {
     errno = ENOMEM;
     return nullptr;
   }
   growth_alarm.look(heap.rough_live_bytes(nullptr));
   observe_allocation(*thread, made);
+  meter::count(*thread, thread->total_live_bytes() - live_bytes, made.caller);
   if (heap.scavenger().wants_waking()) [[unlikely]] {
     background::start(made.caller);
   }
@@ -36,24 +43,35 @@ void deallocate_in_call(ThreadHeap* thread, void* block, Tag tag) {
   if (!is_small) observe_release();
 }
 
-[[gnu::noinline]] void deallocate_in_full(void* block, Tag tag) {
-  if (may_wait_to_free()) return deallocate_in_call(OwnHeap(Need::kFree).get(), block, tag);
-  deallocate_in_call(HeapCall(nullptr).get(), block, tag);
+[[gnu::noinline]] void deallocate_in_full(void* block, Tag tag, const void* caller) {
+  if (!may_wait_to_free()) return deallocate_in_call(HeapCall(nullptr).get(), block, tag);
+  const OwnHeap own(Need::kFree);
+  ThreadHeap* thread = own.get();
+  const int64_t live_bytes = live_bytes_of(thread);
+  deallocate_in_call(thread, block, tag);
+  if (thread != nullptr) meter::count(*thread, thread->total_live_bytes() - live_bytes, caller);
 }
 
 }  // namespace
 
 void* allocate_slowly(size_t size, Domain domain, size_t alignment, const void* caller) {
-  if (void* block = heap.try_refill(*fast_heap, domain, size, alignment)) return block;
-  return allocate_slowly({domain, size, alignment}, caller);
+  ThreadHeap& thread = *fast_heap;
+  void* block = heap.try_refill(thread, domain, size, alignment);
+  if (block == nullptr) return allocate_slowly({domain, size, alignment}, caller);
+  meter::count(thread, static_cast<int64_t>(size), caller);
+  return block;
 }
 
 [[gnu::noinline]] void* allocate_slowly(BlockRequest request, const void* caller) {
   const OwnHeap own(Need::kAllocate);
   if (own.get() == nullptr && !enabled()) return system_allocate(request);
   follow_growth(caller);
-  void* block = own.get() != nullptr ? heap.allocate(*own.get(), request) : nullptr;
-  return finish(own.get(), {block, request.size, caller});
+  const int64_t live_bytes = live_bytes_of(own.get());
+  const bool may_allocate =
+      own.get() != nullptr &&
+      !message_limit::refuses(*own.get(), request.domain, request.size, 0, caller);
+  void* block = may_allocate ? heap.allocate(*own.get(), request) : nullptr;
+  return finish(own.get(), {block, request.size, caller}, live_bytes);
 }
 
 void* reallocate_slowly(void* block, size_t size, const void* caller) {
@@ -63,20 +81,25 @@ void* reallocate_slowly(void* block, size_t size, const void* caller) {
     void* moved = system_allocate({.size = size});
     if (moved == nullptr) return nullptr;
     __builtin_memcpy(moved, block, std::min(size, usable_size(block)));
-    deallocate_slowly(block, nullptr);
+    deallocate_slowly(block, nullptr, caller);
     return moved;
   }
+  if (own.get() != nullptr && message_limit::is_in_use.get() &&
+      message_limit::refuses(*own.get(), Domain::kMalloc, size, usable_size(block), caller)) {
+    return finish(own.get(), {nullptr, size, caller}, 0);
+  }
   if (tables.map.tag(address_of(block)).sampled()) forget_sample(block);
+  const int64_t live_bytes = live_bytes_of(own.get());
   follow_growth(caller);
   void* resized = own.get() != nullptr ? heap.reallocate(*own.get(), block, size) : nullptr;
-  return finish(own.get(), {resized, size, caller, true});
+  return finish(own.get(), {resized, size, caller, true}, live_bytes);
 }
 
-void deallocate_slowly(void* block, ForeignFree foreign) {
+void deallocate_slowly(void* block, ForeignFree foreign, const void* caller) {
   if (block == nullptr) return;
   const Tag tag = tables.map.tag(address_of(block));
   if (heap.try_pass_on(*fast_heap, tag, block)) return;
-  if (owns(block)) return deallocate_in_full(block, tag);
+  if (owns(block)) return deallocate_in_full(block, tag, caller);
   expect_foreign(block);
   foreign(block);
 }

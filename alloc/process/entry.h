@@ -19,7 +19,7 @@ using ForeignFree = void (*)(void*);
 // `size` is a multiple of `alignment`, if that is over a granule.
 void* allocate_slowly(size_t size, Domain domain, size_t alignment, const void* caller);
 void* allocate_slowly(BlockRequest request, const void* caller);
-void deallocate_slowly(void* block, ForeignFree foreign);
+void deallocate_slowly(void* block, ForeignFree foreign, const void* caller);
 void* reallocate_slowly(void* block, size_t size, const void* caller);
 
 // Each of these returns null and sets ENOMEM on failure. Size 0 gives a unique block.
@@ -59,7 +59,7 @@ EPOCHALLOC_INLINE void deallocate(void* block, ForeignFree foreign) {
   if (try_free(*fast_heap, Likely, tables.map.tag(address_of(block)), block)) [[likely]] {
     return;
   }
-  deallocate_slowly(block, foreign);
+  deallocate_slowly(block, foreign, __builtin_return_address(0));
 }
 
 EPOCHALLOC_INLINE bool owns(const void* block) {
@@ -80,7 +80,8 @@ EPOCHALLOC_INLINE void* reallocate(Domain likely, void* block, size_t size) {
     if (fits_snugly(size, usable_bytes)) return block;
     if (void* moved = try_allocate(*fast_heap, likely, size)) {
       __builtin_memcpy(moved, block, opaque(std::min(size, usable_bytes)));
-      if (!try_free(*fast_heap, likely, tag, block)) deallocate_slowly(block, nullptr);
+      if (!try_free(*fast_heap, likely, tag, block))
+        deallocate_slowly(block, nullptr, __builtin_return_address(0));
       return moved;
     }
   }

@@ -63,6 +63,7 @@ void walk_and_publish() {
     sampler.copy_samples(asked.snapshot, asked.blocks);
   };
   request.is_application = is_application.load();
+  request.since_ns = sampler.focused_since_ns();
   request.map = &tables.map;
   request.longest_ns = settings().holders_pause_ns;
   request.most_bytes = affordable_bytes(request.snapshot);

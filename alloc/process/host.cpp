@@ -110,6 +110,13 @@ size_t headroom_bytes() { return limit.ceiling_bytes().value_or(SIZE_MAX); }
 
 size_t least_headroom_bytes() { return limit.least_headroom_bytes(used_bytes()); }
 
+int64_t room_bytes() {
+  look_at_limit();
+  return limit.room_bytes(used_bytes());
+}
+
+size_t limit_bytes() { return limit.limit_bytes(); }
+
 size_t purge() {
   if (!other.is_attached() || !enabled()) return 0;
   return other.purge_on_request(other_keeps(0)).value_or(0);

@@ -26,6 +26,10 @@ bool settle();
 size_t headroom_bytes();
 // The same, less what the heap has taken since, touched or not.
 size_t least_headroom_bytes();
+// What the process may add before it is killed, with a twentieth of the limit to spare. It measures
+// use again if that is due. INT64_MAX with no limit.
+int64_t room_bytes();
+size_t limit_bytes();
 
 // Purges the other malloc, and returns the bytes released.
 size_t purge();

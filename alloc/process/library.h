@@ -25,6 +25,9 @@ inline void* find_in_library(const char* name) {
     if (void* handle = dlopen(path, RTLD_NOW)) return dlsym(handle, name);
     dlerror();  // the host's next call must not see our failure
   }
+  static constinit Relaxed<bool> has_warned;
+  if (!has_warned.exchange(true))
+    warn({"cannot load " EPOCHALLOC_DIAGNOSIS_FILE " from beside ", own.dli_fname});
   return nullptr;
 }
 

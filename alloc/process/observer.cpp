@@ -5,12 +5,15 @@
 
 #include "alloc/base/block_signals.h"
 #include "alloc/base/keep_errno.h"
+#include "alloc/base/time_share.h"
 #include "alloc/os/clocks.h"
 #include "alloc/process/background.h"
+#include "alloc/process/limit_warning.h"
+#include "alloc/process/meter.h"
 #include "alloc/process/private_api.h"
 #include "alloc/process/runtime.h"
 #include "alloc/process/stats.h"
-#include "alloc/record/labels.h"
+#include "alloc/record/costs.h"
 
 #pragma weak epochalloc_private_next
 
@@ -36,6 +39,12 @@ constinit Relaxed<Address> interpreter_code;
 // 0 until the constructor has run, and not this process's in a child that bypassed fork's handlers.
 constinit Relaxed<pid_t> owner_pid;
 
+// Large messages are published as they grow, in at most a two-hundredth of the time.
+constexpr uint64_t kPublicationsForMessage = 4;
+constinit Lock publishing_messages;  // guards the share
+constinit TimeShare messages_share(200, 5 * kSecondNs);
+constinit Relaxed<bool> is_end_awaited;
+
 constinit Relaxed<bool> is_forked;
 constinit Relaxed<HookCheck> hook_check;
 
@@ -44,6 +53,12 @@ uint8_t lost_hooks(bool serves_malloc, const epochalloc_stats& stats) {
   const HookCheck has_lost_objects = hook_check.get();
   return (has_override && !serves_malloc ? records::kLostMalloc : 0) |
          (has_lost_objects != nullptr && has_lost_objects(stats) ? records::kLostObjects : 0);
+}
+
+uint64_t describe_messages(records::Snapshot& snapshot) {
+  const uint64_t activity = meter::activity();
+  meter::describe(snapshot);
+  return activity;
 }
 
 records::Subject subject() {
@@ -55,6 +70,7 @@ records::Subject subject() {
           measure_own_footprint,
           epochalloc_serves_malloc,
           lost_hooks,
+          describe_messages,
           background::is_available()};
 }
 
@@ -94,6 +110,7 @@ void record(Occasion occasion) {
   if (!settings().diagnosis || getpid() != owner_pid.get()) return;
   const BlockSignals block;
   recorder.try_record(subject(), occasion);
+  if (recorder.is_published()) warn_if_near_limit();
 }
 
 [[gnu::noinline]] Occasion occasion_of_work(const ThreadHeap& thread, const void* caller) {
@@ -166,7 +183,37 @@ void observe_in_background(bool is_last) {
 }
 
 void observe_while_asleep() {
-  if (recorder.has_unseen_copies()) record(Occasion::kFallingAsleep);
+  if (recorder.is_out_of_date(settings(), meter::activity())) record(Occasion::kFallingAsleep);
+}
+
+uint64_t latest_sample_ns() { return sampler.latest_ns(); }
+
+void observe_worst_message(const records::OpenMessage& message) {
+  if (sampler.has_sampled())
+    sampler.keep_peak_sites(message, labels.text(static_cast<LabelId>(message.label)));
+}
+
+void observe_worst_renamed(LabelId before, LabelId after) {
+  const HeapCall call(existing_heap());
+  sampler.move_peak_sites(before, after);
+}
+
+void observe_large_message(const void* caller) {
+  const std::unique_lock guard(publishing_messages, std::try_to_lock);
+  const uint64_t start_ns = os.now_ns();
+  if (!guard || !messages_share.allows(start_ns)) return;
+  record(Occasion::kSwing);
+  // The background thread publishes twice more for it: to write the file, and at its end.
+  messages_share.charge(start_ns, kPublicationsForMessage * (os.now_ns() - start_ns));
+  is_end_awaited.set(true);
+  if (recorder.has_chores()) background::request_chores(caller);
+}
+
+void observe_end_of_large_message() {
+  if (!is_end_awaited.exchange(false) || !recorder.is_published()) return;
+  if (!background::is_available()) return record(Occasion::kSwing);
+  recorder.ask_for_chores();
+  background::request_chores(nullptr);
 }
 
 void observe_rename(Attribution epoch) {
@@ -184,7 +231,9 @@ void set_hook_check(HookCheck has_lost_objects) { hook_check.set(has_lost_object
 void take_snapshot(records::Snapshot& copy) {
   const KeepErrno keep;
   copy.point_count = 1;
-  if (!enabled() || !settings().diagnosis || getpid() != owner_pid.get()) return;
+  if (!enabled() || !settings().diagnosis || getpid() != owner_pid.get()) {
+    return records::costs.describe(copy);
+  }
   const BlockSignals block;
   recorder.record_into(subject(), copy);
 }
@@ -193,6 +242,8 @@ void restart_observer_in_child() {
   const KeepErrno keep;
   recorder.restart_in_child(sampler, epochs_ended(), owner_pid.get(), os.now_ns());
   forget_footprint_in_child();
+  meter::forget_in_child();
+  new (&publishing_messages) Lock;
   is_forked.set(true);
   owner_pid.set(getpid());
 }
@@ -210,6 +261,15 @@ void epochalloc_private_watch_collection(int begins) noexcept {
   recorder.blame_collector(fault_bytes);
   // The child may now sleep, and allocate nothing that would bring a reading about.
   if (fault_bytes >= kCopiedForReadingBytes) record(Occasion::kAsked);
+}
+
+void epochalloc_private_focus(uint64_t gap_bytes) noexcept {
+  using namespace epochalloc::process;
+  sampler.focus(gap_bytes, gap_bytes != 0 ? os.now_ns() : 0);
+  if (epochalloc::ThreadHeap* thread = existing_heap()) {
+    epochalloc::records::look_at_next_allocation(*thread);
+    thread->sampling.bytes_left[1] = thread->sampling.mean_gap_bytes[1] = 0;
+  }
 }
 
 void epochalloc_private_exiting() noexcept {

@@ -37,6 +37,14 @@ void observe_release();
 void observe_in_background(bool is_last);
 // For the background thread, while it only listens.
 void observe_while_asleep();
+// A message has become its label's worst, or has been renamed after it did.
+void observe_worst_message(const records::OpenMessage& message);
+void observe_worst_renamed(LabelId before, LabelId after);
+// A message has grown enough that it may kill the worker, and afterwards has ended after all.
+void observe_large_message(const void* caller);
+void observe_end_of_large_message();
+// Samples that are taken from now on are later than this.
+uint64_t latest_sample_ns();
 // After an open epoch has taken a new label, so that its samples take it too.
 void observe_rename(Attribution epoch);
 
@@ -45,7 +53,7 @@ void set_frame_reader(records::FrameReader reader, Address code);
 // For a preloaded interpreter: whether its objects go round the heap. It may be called in malloc.
 using HookCheck = bool (*)(const epochalloc_stats& stats);
 void set_hook_check(HookCheck has_lost_objects);
-// Takes a reading first. If diagnosis is turned off, it makes `copy` an empty record with no PID,
+// Takes a reading first. If diagnosis is turned off, `copy` gets the costs and no PID,
 // provided that it was all zeros.
 void take_snapshot(records::Snapshot& copy);
 

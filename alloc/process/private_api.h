@@ -55,8 +55,35 @@ EPOCHALLOC_API epochalloc_private_footprint epochalloc_private_footprint_of(int 
 
 // In the core: reads the environment without applying it, and so without its warnings.
 EPOCHALLOC_API int epochalloc_private_is_told_to_disable() noexcept;
-// In the core: the setting as it was understood, or "".
-EPOCHALLOC_API const char* epochalloc_private_snapshot_directory() noexcept;
+// In the core: the settings as they were understood. `snapshot_directory` is "" for the default
+// one.
+struct epochalloc_private_settings {
+  const char* snapshot_directory;
+  uint64_t message_limit_bytes;
+  uint64_t recycle_bytes;
+};
+EPOCHALLOC_API epochalloc_private_settings epochalloc_private_read_settings() noexcept;
+
+// In the core: reads a limit as EPOCHALLOC_MESSAGE_LIMIT would be read. 0 if the text is none.
+EPOCHALLOC_API int epochalloc_private_parse_limit(const char* text, uint64_t* limit_bytes) noexcept;
+// In the core: `interrupt` is called inside malloc when the running message has passed its limit in
+// small blocks. It returns 0 to be called again at the thread's next allocation.
+EPOCHALLOC_API void epochalloc_private_set_interrupt(int (*interrupt)(int shares_thread)) noexcept;
+// In the core: if the running message is over its limit, logs that and returns 1. The caller then
+// has to make it fail.
+EPOCHALLOC_API int epochalloc_private_fail_if_over_limit() noexcept;
+// In the core: the running message's cost so far. 0 if there is no such message.
+struct epochalloc_private_cost {
+  const char* label;
+  int64_t peak_bytes;
+  bool is_approximate;
+};
+EPOCHALLOC_API int epochalloc_private_open_cost(epochalloc_private_cost* cost) noexcept;
+// In the core: how many messages are open, and how many their limits have failed so far.
+EPOCHALLOC_API uint64_t epochalloc_private_open_messages() noexcept;
+EPOCHALLOC_API uint64_t epochalloc_private_failed_messages() noexcept;
+// In the core: samples at this gap from now on, and has walks ignore older blocks. 0 ends that.
+EPOCHALLOC_API void epochalloc_private_focus(uint64_t gap_bytes) noexcept;
 
 // In the core: finds holders, for the next snapshot. The caller must not hold the GIL.
 EPOCHALLOC_API void epochalloc_private_walk() noexcept;

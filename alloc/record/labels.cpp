@@ -42,19 +42,4 @@ const char* Labels::text(LabelId label) const {
   return entries_[label].length.load(std::memory_order_acquire) != 0 ? entries_[label].text : "";
 }
 
-void Labels::describe(std::span<LabelRow, kMostLabels> rows) const {
-  for (size_t label = 0; label < kMostLabels; ++label) {
-    const uint64_t messages = entries_[label].messages.get();
-    if (messages == rows[label].messages) continue;
-    std::ranges::copy(std::string_view(text(static_cast<LabelId>(label))), rows[label].text);
-    rows[label].messages = messages;
-  }
-}
-
-void Labels::forget_messages() {
-  for (Entry& entry : entries_) {
-    if (entry.messages.get() != 0) entry.messages.set(0);
-  }
-}
-
 }  // namespace epochalloc::records

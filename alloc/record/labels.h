@@ -19,19 +19,13 @@ class Labels {
   // Terminated. Empty for label 0, and for one that was never made.
   const char* text(LabelId label) const;
 
-  void count_message(LabelId label) { entries_[label].messages.add_shared(1); }
-  // Updates the rows of the labels that have been used.
-  void describe(std::span<LabelRow, kMostLabels> rows) const;
-  void forget_messages();
-
  private:
   struct Entry {
     char text[kLongestBytes + 1] = {};
     std::atomic<uint8_t> length{0};  // set last; 0 while the text is being written
-    Relaxed<uint64_t> messages;
   };
 
-  Entry entries_[kMostLabels];
+  Entry entries_[kOverflow];
   std::atomic<size_t> count_{0};  // entries claimed, from index 1
 };
 

@@ -32,30 +32,6 @@ class SharedSlots {
   size_t writes_ = 0;
 };
 
-// A file that outlives a process that is killed. It is open only while it is written, and is never
-// mapped, so a full disk is an error and not a SIGBUS. The caller serialises all but remove().
-class SnapshotFile {
- public:
-  // Makes the file again if it was removed, emptied or replaced. Warns of the first failure.
-  void write(const char* directory, const Slot& slot);
-  // Async-signal-safe. It also removes what this process wrote before an exec.
-  void remove(const char* directory) const;
-  void forget_in_child();
-  bool exists() const { return writes_ != 0; }
-
- private:
-  bool is_intact(const Descriptor& file) const;
-  // These return 0 or an errno.
-  int try_write(const char* directory, const Slot& slot);
-  int create(const char* directory, const Slot& slot);
-  int write_slot(const Descriptor& file, const Slot& slot);
-
-  Relaxed<uint64_t> start_ticks_;  // in the file's name; remove() reads it from any thread
-  size_t writes_ = 0;
-  uint64_t owner_ = 0;
-  bool warned_ = false;
-};
-
 // Fills in the snapshot's `pid`, `start_ticks` and `program`.
 void identify_process(Snapshot& snapshot);
 

@@ -6,7 +6,7 @@
 #include "alloc/base/wait.h"
 #include "alloc/os/clocks.h"
 #include "alloc/os/files.h"
-#include "alloc/record/labels.h"
+#include "alloc/record/costs.h"
 #include "alloc/sampling/history.h"
 
 namespace epochalloc::records {
@@ -77,9 +77,13 @@ bool Recorder::has_shrunk(Heap& heap) const {
          2 * used_pages(heap) + kLeastSwingPages < published_used_pages_.get();
 }
 
-bool Recorder::has_unseen_copies() {
+bool Recorder::is_out_of_date(const Settings& settings, uint64_t activity) {
   const Guard guard(lock_);
-  return life_.published.kernel_bytes >= kBytesToPublish && copies_.is_due(0, true);
+  const bool is_large = life_.published.kernel_bytes >= kBytesToPublish;
+  // A process that fell asleep in its first second has yet to write its file.
+  const bool lacks_file = is_large && settings.keeps_snapshot_file && !life_.has_tried_file;
+  return activity != life_.described_activity || lacks_file ||
+         (is_large && copies_.is_due(0, true));
 }
 
 void Recorder::try_record(const Subject& subject, Occasion occasion) {
@@ -125,7 +129,8 @@ void Recorder::record(const Subject& subject, Occasion occasion) {
   peak_used_pages_.raise_to(used_pages(subject.heap));
   if (occasion == Occasion::kSwing) published_used_pages_.set(used_pages(subject.heap));
 
-  const bool is_worker = point.epochs != 0 || point.kernel_bytes >= kBytesToPublish;
+  const bool is_worker = point.epochs != 0 || point.kernel_bytes >= kBytesToPublish ||
+                         point.live_bytes >= kGrowthForFileBytes;
   const bool publishes = is_worker || shared_.exists();
   const bool does_chores = has_chores() && !put_off(subject, occasion);
   if (does_chores) has_chores_.set(false);
@@ -224,7 +229,7 @@ bool Recorder::should_publish(const Point& point, Occasion occasion) const {
 
 void Recorder::count_things(const Subject& subject) {
   Snapshot& snapshot = subject.sampler.snapshot();
-  labels.describe(snapshot.labels);
+  costs.describe_labels(snapshot);
   const uint64_t start_ns = subject.os.now_ns();
   if (start_ns < life_.next_count_ns) return;
   snapshot.counts.descriptors = 0;
@@ -235,6 +240,8 @@ void Recorder::count_things(const Subject& subject) {
 void Recorder::describe(const Subject& subject) {
   count_things(subject);
   Snapshot& snapshot = subject.sampler.snapshot();
+  costs.describe(snapshot);
+  life_.described_activity = subject.describe_messages(snapshot);
   // Each time, because workers change their names.
   identify_process(snapshot);
   if (!life_.has_settled) std::ranges::copy(snapshot.program, snapshot.settled_program);
@@ -259,12 +266,8 @@ void Recorder::publish(const Subject& subject, const Point& point, Occasion occa
     describe(subject);
     subject.sampler.copy_to(slot->snapshot);
     slot->seal(++life_.serial);
-    const char* directory = subject.settings.snapshot_directory;
-    if (*directory != '\0' &&
-        (age_ns(start_ns) >= kAgeForFileNs || file_.exists() ||
-         point.kernel_bytes - life_.first_kernel_bytes >= kGrowthForFileBytes) &&
-        !put_off(subject, occasion)) {
-      write_file(directory, *slot);
+    if (wants_file(subject.settings, point) && !put_off(subject, occasion)) {
+      write_file(subject.settings, *slot);
     }
   }
   const uint64_t wait_ns = is_first ? 0 : (subject.os.now_ns() - start_ns) * kWaitPerCost;
@@ -273,9 +276,19 @@ void Recorder::publish(const Subject& subject, const Point& point, Occasion occa
   published_used_pages_.set(used_pages(subject.heap));
 }
 
-void Recorder::write_file(const char* directory, const Slot& slot) {
+bool Recorder::wants_file(const Settings& settings, const Point& point) const {
+  // A block counts before it is touched, since touching it may be what kills the process.
+  const int64_t bytes = std::max(point.kernel_bytes, point.live_bytes);
+  const bool is_large = bytes >= kBytesToPublish || *settings.snapshot_directory != '\0';
+  return settings.keeps_snapshot_file &&
+         (file_.exists() || (is_large && age_ns(point.time_ns) >= kAgeForFileNs) ||
+          bytes - life_.first_kernel_bytes >= kGrowthForFileBytes);
+}
+
+void Recorder::write_file(const Settings& settings, const Slot& slot) {
+  life_.has_tried_file = true;
   writing_.store(true);
-  if (!finished_.load()) file_.write(directory, slot);
+  if (!finished_.load()) file_.write(settings, slot);
   writing_.store(false);
 }
 
@@ -293,11 +306,11 @@ void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended, pid_t p
   has_chores_.set(false);
   writing_.store(false);
   life_.first_epochs = epochs_ended;
-  labels.forget_messages();
   collector_bytes_.set(0);
   has_watched_collector_.set(false);
   copies_.start_in_child(sampler.snapshot(), parent_pid, now_ns);
   if (started_ns_.get() == 0) return;
+  std::ranges::fill(sampler.snapshot().peak_sites, PeakSite{});
   shared_.forget_in_child();
   file_.forget_in_child();
   mappings_.forget();
@@ -312,11 +325,11 @@ void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended, pid_t p
 }
 
 void Recorder::finish(const Settings& settings, Os& os) {
-  if (*settings.snapshot_directory == '\0') return;
+  if (!settings.keeps_snapshot_file) return;
   finished_.store(true);
   // A write that is under way could make the file again.
   wait_until(os, kLongestWaitNs, [this] { return !writing_.load(); });
-  file_.remove(settings.snapshot_directory);
+  file_.remove(settings);
 }
 
 }  // namespace epochalloc::records

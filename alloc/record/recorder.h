@@ -9,6 +9,7 @@
 #include "alloc/record/copy_watch.h"
 #include "alloc/record/mapping_watch.h"
 #include "alloc/record/publisher.h"
+#include "alloc/record/snapshot_file.h"
 #include "alloc/record/tooth_watch.h"
 #include "alloc/sampling/sampler.h"
 
@@ -24,7 +25,8 @@ struct Subject {
   void (*measure_footprint)();  // for `stats`; it is a chore
   int (*serves_malloc)();
   uint8_t (*lost_hooks)(bool serves_malloc, const epochalloc_stats& stats);
-  bool has_background;  // a thread that can be asked to do the chores
+  uint64_t (*describe_messages)(Snapshot& snapshot);  // the open ones; returns the activity
+  bool has_background;                                // a thread that can be asked to do the chores
 };
 
 enum class Occasion : uint8_t {
@@ -45,8 +47,10 @@ class Recorder {
   bool has_new_peak(Heap& heap) const;
   // Most of the heap has been freed, with no background thread to notice.
   bool has_shrunk(Heap& heap) const;
-  // A forked child copies pages just by reading objects, which need not wake the heap.
-  bool has_unseen_copies();
+  // Whether there is news that did not wake the heap: small messages, or pages that a forked child
+  // has copied by reading objects. `activity` is a number that changes with each message.
+  bool is_out_of_date(const Settings& settings, uint64_t activity);
+  void ask_for_chores() { has_chores_.set(true); }
   bool has_chores() const { return has_chores_.get(); }
 
   // For a thread that allocates, it does nothing if another is at it.
@@ -83,7 +87,8 @@ class Recorder {
   void count_things(const Subject& subject);
   void describe(const Subject& subject);
   void publish(const Subject& subject, const Point& point, Occasion occasion);
-  void write_file(const char* directory, const Slot& slot);
+  bool wants_file(const Settings& settings, const Point& point) const;
+  void write_file(const Settings& settings, const Slot& slot);
   bool put_off(const Subject& subject, Occasion occasion);
 
   // It comes before the sampler's, and guards all that follows. The relaxed fields are also read
@@ -114,6 +119,8 @@ class Recorder {
     int64_t peak_outside_bytes = 0;
     uint64_t serial = 0;
     ToothWatch teeth;
+    uint64_t described_activity = 0;
+    bool has_tried_file = false;
     bool has_settled = false;
   } life_;
   SharedSlots shared_;

@@ -20,11 +20,15 @@ inline bool count_allocation(ThreadHeap& thread, size_t size) {
          ++thread.sampling.refills % 64 == 0;
 }
 
+inline void look_at_next_allocation(ThreadHeap& thread) {
+  thread.sampling.bytes_left[0] += std::exchange(thread.bytes_until_sample, 0);
+}
+
 // Forces the thread's next allocation onto the slow path, which takes a reading between messages.
 // That way the end of the epoch itself needs no clock and no system call.
 inline void count_epoch(ThreadHeap& thread) {
   if (thread.epochs_ended.get() < thread.sampling.look_at_epoch) return;
-  thread.sampling.bytes_left[0] += std::exchange(thread.bytes_until_sample, 0);
+  look_at_next_allocation(thread);
 }
 
 // The sample weight of a block that count_allocation() flagged, or 0 if it is not sampled. The gaps

@@ -26,6 +26,7 @@ void Sampler::add(PageMap& map, const void* block, Sample sample, const CallStac
                   std::string_view label, uint32_t epoch_key) {
   const Hold hold(*this);
   has_sampled_.set(true);
+  latest_ns_.raise_to(sample.born_ns);
   const bool has_native = stack.depth != 0 && stack.frames[0].function.empty();
   paces_[size_range_of(sample.size)].charge(has_native ? kNativeUnits : 1, sample.born_ns);
   const StackTable::Interned ids = stacks_.intern(snapshot_, stack, label, sample.born_ns);
@@ -88,6 +89,38 @@ void Sampler::copy_samples(Snapshot& copy, std::span<Address, kMostSamples> bloc
   std::ranges::copy(snapshot_.mark_ns, copy.mark_ns);
   for (size_t index = 0; index < copy.sample_count; ++index)
     blocks[index] = samples_.block_at(index);
+}
+
+void Sampler::keep_peak_sites(const OpenMessage& message, std::string_view label) {
+  const Hold hold(*this);
+  for (PeakSite& site : snapshot_.peak_sites) {
+    if (site.label == message.label) site = {};
+  }
+  for (const PeakSite site : stacks_.heaviest(snapshot_, message, label)) {
+    PeakSite& lightest = *std::ranges::min_element(snapshot_.peak_sites, {}, &PeakSite::kib);
+    if (site.kib > lightest.kib &&
+        site.kib * kKiB * 20 >= static_cast<uint64_t>(message.growth_bytes)) {
+      lightest = site;
+    }
+  }
+}
+
+void Sampler::move_peak_sites(uint8_t from_label, uint8_t to_label) {
+  const Hold hold(*this);
+  for (PeakSite& site : snapshot_.peak_sites) {
+    if (site.label == to_label) site = {};
+    if (site.label == from_label) site.label = to_label;
+  }
+}
+
+FixedText<400> Sampler::describe_heaviest(const OpenMessage& message, std::string_view label) {
+  const Hold hold(*this);
+  const PeakSite site = stacks_.heaviest(snapshot_, message, label)[0];
+  if (site.kib == 0) return FixedText<400>();
+  const Frame& frame = snapshot_.stacks[site.stack].frames[snapshot_.stacks[site.stack].site];
+  return FixedText<400>("; about ", Mebibytes{site.kib * kKiB}, " is from ",
+                        snapshot_.text(frame.file), frame.is_native() ? " at offset " : ":",
+                        frame.position);
 }
 
 void Sampler::keep_walk(const Walk& walk) {

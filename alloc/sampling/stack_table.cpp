@@ -101,6 +101,32 @@ bool StackTable::try_intern(Snapshot& snapshot, std::string_view text, TextId& i
   return true;
 }
 
+std::array<PeakSite, 3> StackTable::heaviest(const Snapshot& snapshot, const OpenMessage& message,
+                                             std::string_view label) {
+  std::ranges::fill(held_bytes_, 0);
+  uint8_t domains[kMostStacks] = {};
+  for (const Sample& sample : snapshot.live_samples()) {
+    if (!snapshot.is_in(message, sample, label)) continue;
+    if (sample.weight_bytes >= held_bytes_[sample.stack] / 2) domains[sample.stack] = sample.domain;
+    held_bytes_[sample.stack] += sample.weight_bytes;
+  }
+  std::array<PeakSite, 3> sites{};
+  for (StackId id = kFirstRealStack; id < kMostStacks; ++id) {
+    if (held_bytes_[id] == 0) continue;
+    for (StackId other = id + 1; other < kMostStacks; ++other) {
+      if (held_bytes_[other] != 0 && share_site(snapshot.stacks[id], snapshot.stacks[other])) {
+        held_bytes_[id] += std::exchange(held_bytes_[other], 0);
+      }
+    }
+    PeakSite site{static_cast<uint32_t>(held_bytes_[id] / kKiB), id,
+                  static_cast<uint8_t>(message.label), domains[id]};
+    for (PeakSite& listed : sites) {
+      if (site.kib > listed.kib) std::swap(site, listed);
+    }
+  }
+  return sites;
+}
+
 void StackTable::sweep(Snapshot& snapshot) {
   Bitmap<kMostStacks> stacks_in_use;
   Bitmap<kTextCells> texts_in_use;
@@ -109,6 +135,14 @@ void StackTable::sweep(Snapshot& snapshot) {
     texts_in_use.set(sample.label);
   }
   for (const Holder& holder : snapshot.walk.listed()) stacks_in_use.set(holder.stack);
+  for (const PeakSite& site : snapshot.peak_sites) {
+    if (site.kib == 0 || stacks_in_use.test(site.stack)) continue;
+    // No sample has the stack, so all but its site can go, and leave their texts' room to others.
+    Stack& stack = snapshot.stacks[site.stack];
+    stack = {{stack.frames[stack.site]}, {}, std::min<uint8_t>(stack.depth, 1), 0, stack.native, 0};
+    stack_hashes_[site.stack] = kSiteOnly;
+    stacks_in_use.set(site.stack);
+  }
   uint64_t collected_bytes = 0;
   for (const uint64_t bytes : snapshot.collected_bytes) collected_bytes += bytes;
   for (size_t id = kFirstRealStack; id < kMostStacks; ++id) {

@@ -2,6 +2,8 @@
 // reclaimed when room runs out.
 #pragma once
 
+#include <array>
+
 #include "alloc/sampling/call_stack.h"
 
 namespace epochalloc::records {
@@ -18,9 +20,14 @@ class StackTable {
   Interned intern(Snapshot& snapshot, const CallStack& stack, std::string_view label,
                   uint64_t now_ns);
 
+  // The sites that hold the most of what a message has allocated, the heaviest first.
+  std::array<PeakSite, 3> heaviest(const Snapshot& snapshot, const OpenMessage& message,
+                                   std::string_view label);
+
  private:
   static constexpr uint32_t kFree = 0;
   static constexpr uint32_t kContinued = 1;
+  static constexpr uint64_t kSiteOnly = 2;  // no stack has this hash, as all of theirs are odd
 
   bool try_intern(Snapshot& snapshot, const CallStack& stack, StackId& id);
   bool try_intern(Snapshot& snapshot, std::string_view text, TextId& id);

@@ -5,7 +5,9 @@
 // QUEUE is a file or a named pipe of messages, each preceded by its length in 8 bytes. The worker
 // takes one command a line on standard input, as bench/workloads/worker.py does:
 //   start   opens the queue with a new model and a purged heap, and replies with 0
-//   next    handles a message, and replies with its checksum and the nanoseconds it took
+//   next    handles a message, and replies with its checksum and the nanoseconds it took; the
+//           checksum is "failed" if the message passed EPOCHALLOC_MESSAGE_LIMIT
+//   costs   replies with the messages so far, and their median and largest peak in bytes
 //   cpu     replies with the CPU time of all threads so far, in nanoseconds
 //   ledger  replies with the bytes that are live in all, live in tensors, and cached
 //   fork    hands over to a child, which replies with its process ID and takes the next commands
@@ -34,12 +36,22 @@ namespace {
 
 constexpr uint64_t kLongestMessageBytes = uint64_t{1} << 32;
 
+bool is_failed_allocation(const c10::Error& error) {
+  return error.msg().find("DefaultCPUAllocator") != std::string::npos;
+}
+
 std::vector<char> dequeue(std::istream& queue) {
   uint64_t bytes = 0;
   if (!queue.read(reinterpret_cast<char*>(&bytes), sizeof bytes))
     throw std::runtime_error("the queue has no more messages");
   if (bytes > kLongestMessageBytes) throw std::runtime_error("a message's length is implausible");
-  std::vector<char> message(bytes);
+  std::vector<char> message;
+  try {
+    message.resize(bytes);
+  } catch (const std::bad_alloc&) {
+    queue.ignore(static_cast<std::streamsize>(bytes));  // so that the next message can be read
+    throw;
+  }
   if (!queue.read(message.data(), std::ssize(message)))
     throw std::runtime_error("the queue ends inside a message");
   return message;
@@ -65,12 +77,20 @@ class Worker {
     purge_();
   }
 
-  int64_t handle_next() {
+  // Nothing if the message needed more memory than it may have.
+  std::optional<int64_t> handle_next() {
     if (!model_) throw std::invalid_argument("'start' must come before 'next'");
     if (boundary_ == "epoch") {
       // The message and its temporaries are gone when this ends, so their memory goes back.
       const epochalloc::Epoch epoch(label_);
-      return model_->handle(dequeue(queue_));
+      try {
+        return model_->handle(dequeue(queue_));
+      } catch (const std::bad_alloc&) {
+        return std::nullopt;
+      } catch (const c10::Error& error) {
+        if (!is_failed_allocation(error)) throw;
+        return std::nullopt;
+      }
     }
     const int64_t checksum = model_->handle(dequeue(queue_));
     if (boundary_ == "purge") purge_();
@@ -109,9 +129,13 @@ void obey(Worker& worker, const std::string& command) {
     std::cout << 0;
   } else if (command == "next") {
     const auto began = std::chrono::steady_clock::now();
-    const int64_t checksum = worker.handle_next();
+    const std::optional<int64_t> checksum = worker.handle_next();
     const std::chrono::nanoseconds took = std::chrono::steady_clock::now() - began;
-    std::cout << checksum << ' ' << took.count();
+    std::cout << (checksum ? std::to_string(*checksum) : "failed") << ' ' << took.count();
+  } else if (command == "costs") {
+    for (const auto& [label, cost] : epochalloc::costs()) {
+      std::cout << cost.count << ' ' << cost.median_peak_bytes << ' ' << cost.max_peak_bytes;
+    }
   } else if (command == "cpu") {
     std::cout << cpu_time().count();
   } else if (command == "ledger") {
@@ -124,7 +148,7 @@ void obey(Worker& worker, const std::string& command) {
     _exit(0);
   } else {
     throw std::invalid_argument("'" + command +
-                                "' is not one of start, next, cpu, ledger, fork and join");
+                                "' is not one of start, next, costs, cpu, ledger, fork and join");
   }
   std::cout << '\n' << std::flush;
 }

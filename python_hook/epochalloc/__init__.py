@@ -8,6 +8,7 @@ Importing this package changes nothing. Start the worker with `epochalloc run --
 # `dataclasses`, which cost more than all the rest.
 from epochalloc import _native
 from epochalloc._diagnosis import (
+    Cost,
     Count,
     Diagnosis,
     Finding,
@@ -20,12 +21,13 @@ from epochalloc._diagnosis import (
 from epochalloc._epochs import epochs
 from epochalloc._hooks import Hook, Hooks, install
 from epochalloc._native import Epoch, epoch, purge
-from epochalloc._questions import diagnose
+from epochalloc._questions import costs, diagnose
 from epochalloc._sharing import Shared, share
 from epochalloc._stats import DomainStats, Stats, stats
 
 __version__: str = _native.VERSION
 __all__ = [
+    "Cost",
     "Count",
     "Diagnosis",
     "DomainStats",
@@ -40,6 +42,7 @@ __all__ = [
     "Site",
     "Stats",
     "Survivors",
+    "costs",
     "diagnose",
     "epoch",
     "epochs",

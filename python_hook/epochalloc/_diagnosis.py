@@ -98,6 +98,28 @@ class MappedRange(Record):
     growth_bytes: int
 
 
+class Cost(Record):
+    """How far the messages of one label raised live memory above its level at their start."""
+
+    label: str
+    """Empty for epochs that have none."""
+    count: int
+    median_peak_bytes: int
+    p99_peak_bytes: int
+    max_peak_bytes: int
+    total_peak_bytes: int
+    approximate: bool
+    """Whether any of them ran at the same time as another message."""
+    limit_bytes: int | None
+    """Of the latest message, if it had a fixed limit."""
+    failed_count: int
+    """How many were failed for passing their limit."""
+    sites: tuple[Site, ...]
+    """The lines that had allocated the worst message's peak, the largest first."""
+    histogram: tuple[tuple[int, ...], ...]
+    """Pairs of a peak in bytes and the number of messages that had about that peak."""
+
+
 class Diagnosis(Record):
     """A verdict and its evidence. `str()` gives it in plain words."""
 
@@ -110,6 +132,7 @@ class Diagnosis(Record):
         "fragmentation",
         "cache",
         "outside",
+        "message",
         "unknown",
     ]
     label: str | None = None

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from typing import Any, Protocol, TypeVar, overload
 
+    Limit = int | str | None
     T = TypeVar("T")
     T_co = TypeVar("T_co", covariant=True)
 
@@ -29,24 +30,30 @@ if TYPE_CHECKING:
 
 
 @overload
-def epochs(source: EitherIterable[T], label: str | None = None) -> EitherIterable[T]: ...  # type: ignore[overload-overlap]
+def epochs(  # type: ignore[overload-overlap]
+    source: EitherIterable[T], label: str | None = None, *, limit: Limit = None
+) -> EitherIterable[T]: ...
 @overload
-def epochs(source: Iterable[T], label: str | None = None) -> Generator[T, None, None]: ...
+def epochs(
+    source: Iterable[T], label: str | None = None, *, limit: Limit = None
+) -> Generator[T, None, None]: ...
 @overload
-def epochs(source: AsyncIterable[T], label: str | None = None) -> AsyncGenerator[T, None]: ...
-def epochs(source: Any, label: str | None = None) -> object:
+def epochs(
+    source: AsyncIterable[T], label: str | None = None, *, limit: Limit = None
+) -> AsyncGenerator[T, None]: ...
+def epochs(source: Any, label: str | None = None, *, limit: Limit = None) -> object:
     """Iterates over `source`, with `for` or `async for`, in one epoch per item.
 
     An epoch begins before its item is fetched, and ends when the loop asks for the next or stops.
-    No reference to an item is kept here.
+    No reference to an item is kept here. `limit` is as for `epoch`.
     """
     if label is not None and not isinstance(label, str):
         raise TypeError(f"an epoch's label must be a str, not {type(label)!r}")
     if not hasattr(source, "__aiter__"):
-        return _iterate(iter(source), epoch(label))
+        return _iterate(iter(source), epoch(label, limit=limit))
     if not hasattr(source, "__iter__"):
-        return _iterate_async(aiter(source), epoch(label))
-    return _EitherWay(source, label)
+        return _iterate_async(aiter(source), epoch(label, limit=limit))
+    return _EitherWay(source, label, limit)
 
 
 def _iterate(items: Iterator[T], each: Epoch) -> Generator[T, None, None]:
@@ -70,12 +77,13 @@ async def _iterate_async(items: AsyncIterator[T], each: Epoch) -> AsyncGenerator
 class _EitherWay:
     """For a source that takes both kinds of loop."""
 
-    def __init__(self, source: EitherIterable[object], label: str | None) -> None:
+    def __init__(self, source: EitherIterable[object], label: str | None, limit: Limit) -> None:
         self._source = source
         self._label = label
+        self._limit = limit
 
     def __iter__(self) -> Iterator[object]:
-        return _iterate(iter(self._source), epoch(self._label))
+        return _iterate(iter(self._source), epoch(self._label, limit=self._limit))
 
     def __aiter__(self) -> AsyncIterator[object]:
-        return _iterate_async(aiter(self._source), epoch(self._label))
+        return _iterate_async(aiter(self._source), epoch(self._label, limit=self._limit))

@@ -45,6 +45,8 @@ def install() -> Hooks:
     this again is harmless, and returns the state at that time.
     """
     _startup.note_packages(_native)
+    if _native.enabled() and not _native.serves_malloc():
+        _watch_exits()
     # Objects go before the arena hook: see epochalloc/python.h.
     python = _python_hook(_native.OBJECTS, _users_choice())
     python_raw = _python_hook(_native.RAW, _users_choice())
@@ -57,6 +59,18 @@ def install() -> Hooks:
         torch=_hook(_install_torch_hook()),
         pacer=_hook(_native.start_pacer()),
     )
+
+
+def _watch_exits() -> None:
+    """Forked workers end by os._exit, and without a preload that would look like a kill."""
+    exit_now = os._exit
+
+    def _exit(status: int) -> None:
+        _native.exiting()
+        exit_now(status)
+
+    if isinstance(exit_now, type(len)):
+        os._exit = _exit  # type: ignore[assignment]
 
 
 def _hook(reason: str | None) -> Hook:

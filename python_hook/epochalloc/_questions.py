@@ -1,7 +1,15 @@
 """What a process can ask about itself. The first question loads the diagnosis library."""
 
 from epochalloc import _native
-from epochalloc._diagnosis import Diagnosis
+from epochalloc._diagnosis import Cost, Diagnosis
+
+
+def costs() -> dict[str, Cost]:
+    """What the messages of each label have cost in memory so far. The costliest comes first."""
+    contents = _native.take_snapshot()
+    from epochalloc._reader.snapshot import Snapshot, costs_of
+
+    return {cost.label: cost for cost in costs_of([Snapshot(contents)])}
 
 
 def diagnose(*, holders: bool = False) -> Diagnosis:

@@ -24,9 +24,13 @@ struct Epoch {
   PyObject base;
   epochalloc_epoch handle;  // open while `entries` is not 0
   PyObject* mark;           // likewise; null if the label goes with the thread
+  uint64_t limit_bytes;     // as epochalloc_epoch_begin_limited takes it
   epochalloc_label label;
   uint32_t entries;  // `with` blocks that have entered this object and not yet left
 };
+
+// The main interpreter calls it as each epoch is about to end.
+constinit PyObject* listener = nullptr;
 
 Epoch& as_epoch(PyObject* object) { return *reinterpret_cast<Epoch*>(object); }
 
@@ -54,19 +58,50 @@ bool intern_label(PyObject* text, epochalloc_label& label) {
   return true;
 }
 
-PyObject* decorate(PyObject* function, epochalloc_label label) {
+// False, with an exception set, on failure.
+bool read_limit(PyObject* limit, uint64_t& limit_bytes) {
+  if (limit == Py_None) return true;
+  if (PyBool_Check(limit) || !(PyLong_Check(limit) || PyUnicode_Check(limit))) {
+    PyErr_Format(PyExc_TypeError, "an epoch's limit must be an int or a str, not %R",
+                 Py_TYPE(limit));
+    return false;
+  }
+  PyObject* text = PyObject_Str(limit);
+  const char* utf8 = text != nullptr ? PyUnicode_AsUTF8AndSize(text, nullptr) : nullptr;
+  const bool is_valid = utf8 != nullptr && epochalloc_private_parse_limit(utf8, &limit_bytes) != 0;
+  Py_DecRef(text);
+  if (!is_valid) {
+    PyErr_Format(PyExc_ValueError,
+                 "an epoch's limit must be a size such as '500M', or 'auto' or 'off', not %R",
+                 limit);
+  }
+  return is_valid;
+}
+
+PyObject* limit_as_object(uint64_t limit_bytes) {
+  if (limit_bytes == 0) return none();
+  if (limit_bytes == EPOCHALLOC_LIMIT_AUTO) return PyUnicode_FromString("auto");
+  return PyLong_FromUnsignedLongLong(limit_bytes == EPOCHALLOC_LIMIT_NONE ? 0 : limit_bytes);
+}
+
+PyObject* decorate(PyObject* function, epochalloc_label label, uint64_t limit_bytes) {
   PyObject* module = PyImport_ImportModule("epochalloc._decorator");
   if (module == nullptr) return nullptr;
   const char* text = label == 0 ? nullptr : epochalloc_label_text(label);
-  PyObject* wrapper = PyObject_CallMethod(module, "decorate", "Oz", function, text);
+  PyObject* wrapper =
+      PyObject_CallMethod(module, "decorate", "OzN", function, text, limit_as_object(limit_bytes));
   Py_DecRef(module);
   return wrapper;
 }
 
-epochalloc_epoch begin(const Epoch& epoch) {
-  return epoch.mark != nullptr
-             ? epochalloc_private_epoch_begin_marked(epoch.label, marks::is_in_event_loop() ? 1 : 0)
-             : epochalloc_epoch_begin(epoch.label);
+void begin(Epoch& epoch) {
+  if (epoch.mark == nullptr) {
+    epoch.handle = epochalloc_epoch_begin_limited(epoch.label, epoch.limit_bytes);
+    return;
+  }
+  epoch.handle = epochalloc_private_epoch_begin_marked(
+      epoch.label, marks::is_in_event_loop() ? 1 : 0, epoch.limit_bytes);
+  marks::attach(epoch.mark, epoch.handle);
 }
 
 PyObject* enter(PyObject* self, PyObject* /*unused*/) {
@@ -75,8 +110,10 @@ PyObject* enter(PyObject* self, PyObject* /*unused*/) {
   pacer::begin_message();
   Py_BEGIN_CRITICAL_SECTION(self);
   if (epoch.entries++ == 0) {
-    epoch.mark = marks::open(epoch.label);
-    epoch.handle = begin(epoch);
+    epoch.mark = marks::open(epoch.label, epoch.limit_bytes != 0);
+    begin(epoch);
+  } else {
+    epochalloc_private_epoch_share(&epoch.handle);
   }
   marks::add_to_context(epoch.mark);
   Py_END_CRITICAL_SECTION();
@@ -86,16 +123,23 @@ PyObject* enter(PyObject* self, PyObject* /*unused*/) {
 // Where blocks share the object, each one's exit ends an epoch, and the rest go on in a new one.
 PyObject* leave(PyObject* self, PyObject* const* /*exception*/, Py_ssize_t /*count*/) {
   Epoch& epoch = as_epoch(self);
+  if (listener != nullptr && marks::variable() != nullptr) {
+    PyObject* result = PyObject_CallNoArgs(listener);
+    if (result == nullptr) PyErr_WriteUnraisable(listener);
+    Py_DecRef(result);
+  }
   epochalloc_epoch handle{};
   Py_BEGIN_CRITICAL_SECTION(self);
-  if (epoch.entries != 0) {
+  if (epoch.entries == 1) {
     handle = std::exchange(epoch.handle, {});
-    if (--epoch.entries != 0) {
-      epoch.handle = begin(epoch);
-    } else {
-      marks::close(std::exchange(epoch.mark, nullptr));
-    }
+    marks::close(std::exchange(epoch.mark, nullptr));
+  } else if (epoch.entries != 0) {
+    marks::attach(epoch.mark, {});
+    epochalloc_epoch_end(&epoch.handle);
+    begin(epoch);
+    epochalloc_private_epoch_share(&epoch.handle);
   }
+  if (epoch.entries != 0) --epoch.entries;
   Py_END_CRITICAL_SECTION();
   // Finalisers may use the object, so it is in order by now. What they free goes back next.
   pacer::end_message();
@@ -105,7 +149,8 @@ PyObject* leave(PyObject* self, PyObject* const* /*exception*/, Py_ssize_t /*cou
 
 PyObject* call(PyObject* self, PyObject* arguments, PyObject* keywords) {
   if (PyTuple_Size(arguments) == 1 && keywords == nullptr) {
-    return decorate(PyTuple_GetItem(arguments, 0), as_epoch(self).label);
+    return decorate(PyTuple_GetItem(arguments, 0), as_epoch(self).label,
+                    as_epoch(self).limit_bytes);
   }
   return PyErr_Format(PyExc_TypeError, "an epoch is called with one function, to decorate it");
 }
@@ -118,26 +163,35 @@ void destroy(PyObject* self) {
   Py_DECREF(type);
 }
 
-// The one optional argument of epoch(), or null with an exception set.
-PyObject* label_argument(PyObject* const* arguments, Py_ssize_t positional, PyObject* keywords) {
-  const Py_ssize_t count = positional + (keywords == nullptr ? 0 : PyTuple_Size(keywords));
-  if (count == 0) return Py_None;
-  if (count == 1 && (positional == 1 || PyUnicode_CompareWithASCIIString(
-                                            PyTuple_GetItem(keywords, 0), "label") == 0)) {
-    return arguments[0];
+// False, with an exception set, on failure. The stable ABI has no parser for a fast call.
+bool read_arguments(PyObject* const* arguments, Py_ssize_t positional, PyObject* keywords,
+                    PyObject*& label, PyObject*& limit) {
+  bool are_valid = positional <= 1;
+  if (positional == 1) label = arguments[0];
+  for (Py_ssize_t index = 0; keywords != nullptr && index < PyTuple_Size(keywords); ++index) {
+    PyObject* name = PyTuple_GetItem(keywords, index);
+    const bool is_limit = PyUnicode_CompareWithASCIIString(name, "limit") == 0;
+    are_valid &=
+        is_limit || (positional == 0 && PyUnicode_CompareWithASCIIString(name, "label") == 0);
+    (is_limit ? limit : label) = arguments[positional + index];
   }
-  PyErr_SetString(PyExc_TypeError, "epoch() takes one optional argument, 'label'");
-  return nullptr;
+  if (!are_valid)
+    PyErr_SetString(PyExc_TypeError, "epoch() takes an optional 'label', and the keyword 'limit'");
+  return are_valid;
 }
 
 PyObject* make_epoch(PyObject* module, PyObject* const* arguments, Py_ssize_t positional,
                      PyObject* keywords) {
-  PyObject* argument = label_argument(arguments, positional, keywords);
-  if (argument == nullptr) return nullptr;
+  PyObject* argument = Py_None;
+  PyObject* limit = Py_None;
+  uint64_t limit_bytes = 0;
+  if (!read_arguments(arguments, positional, keywords, argument, limit) ||
+      !read_limit(limit, limit_bytes))
+    return nullptr;
   epochalloc_label label = 0;
   if (argument != Py_None) {
     if (!PyUnicode_Check(argument)) {
-      if (PyCallable_Check(argument)) return decorate(argument, 0);
+      if (PyCallable_Check(argument)) return decorate(argument, 0, limit_bytes);
       return PyErr_Format(PyExc_TypeError, "an epoch's label must be a str, not %R",
                           Py_TYPE(argument));
     }
@@ -147,6 +201,7 @@ PyObject* make_epoch(PyObject* module, PyObject* const* arguments, Py_ssize_t po
   if (epoch == nullptr) return nullptr;
   epoch->handle = {};
   epoch->mark = nullptr;
+  epoch->limit_bytes = limit_bytes;
   epoch->label = label;
   epoch->entries = 0;
   return &epoch->base;
@@ -173,12 +228,27 @@ PyObject* open_label(PyObject* /*module*/, PyObject* /*unused*/) {
   return Py_BuildValue("z", label == 0 ? nullptr : epochalloc_label_text(label));
 }
 
+PyObject* listen(PyObject* /*module*/, PyObject* function) {
+  if (listener == nullptr && marks::variable() != nullptr &&
+      Py_AtExit([] { listener = nullptr; }) == 0) {
+    Py_IncRef(listener = function);
+  }
+  return none();
+}
+
+PyObject* open_cost(PyObject* /*module*/, PyObject* /*unused*/) {
+  epochalloc_private_cost cost{};
+  if (epochalloc_private_open_cost(&cost) == 0) return none();
+  return Py_BuildValue("sLN", cost.label, cost.peak_bytes,
+                       PyBool_FromLong(cost.is_approximate ? 1 : 0));
+}
+
 // A label for the rest of this thread or task, with no epoch, since it is no message.
 PyObject* label_context(PyObject* /*module*/, PyObject* arguments) {
   PyObject* text = nullptr;
   epochalloc_label label = 0;
   if (!PyArg_ParseTuple(arguments, "U", &text) || !intern_label(text, label)) return nullptr;
-  PyObject* mark = marks::open(label);
+  PyObject* mark = marks::open(label, false);
   marks::add_to_context(mark);
   Py_DecRef(mark);
   return none();
@@ -214,9 +284,12 @@ PyType_Spec spec = {"epochalloc.Epoch", sizeof(Epoch), 0,
 
 PyMethodDef functions[] = {
     {"epoch", as_method(make_epoch), METH_FASTCALL | METH_KEYWORDS,
-     "epoch(label=None)\n--\n\n"
+     "epoch(label=None, *, limit=None)\n--\n\n"
      "Marks one message's work, as a context manager or a decorator.\n\n"
-     "Spare memory is released when the epoch ends. Every object stays valid."},
+     "Spare memory is released when the epoch ends. Every object stays valid.\n"
+     "If the message grows by more than `limit`, such as '500M', it gets a MemoryError."},
+    {"listen", listen, METH_O, nullptr},
+    {"open_cost", open_cost, METH_NOARGS, nullptr},
     {"rename_epoch", rename_epoch, METH_VARARGS, nullptr},
     {"open_label", open_label, METH_NOARGS, nullptr},
     {"label_context", label_context, METH_VARARGS, nullptr},

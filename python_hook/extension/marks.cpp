@@ -6,6 +6,8 @@
 
 #include "alloc/base/relaxed.h"
 #include "alloc/process/context_api.h"
+#include "alloc/process/private_api.h"
+#include "python_hook/extension/interrupt.h"
 
 namespace epochalloc::extension::marks {
 namespace {
@@ -87,7 +89,7 @@ PyObject* make_mark(epochalloc_label label) {
     PyErr_Clear();
     return nullptr;
   }
-  state_of(mark).set(last_serial.add_shared(1) << 8 | label);
+  state_of(mark).set(last_serial.add_shared(1) << kMarkSerialShift | label);
   return mark;
 }
 
@@ -127,6 +129,7 @@ bool core_can_read(PyObject* context) {
 // The host may start Python again, or unload it.
 void forget() {
   epochalloc_private_follow_marks(nullptr, 0);
+  epochalloc_private_set_interrupt(nullptr);
   the_variable = nullptr;
 }
 
@@ -149,7 +152,7 @@ void prepare() {
   }
   Py_DecRef(context);
   PyErr_Clear();
-  if (!works) forget();
+  works ? prepare_interrupts() : forget();
 }
 
 PyObject* variable() { return is_main_interpreter() ? the_variable : nullptr; }
@@ -166,10 +169,16 @@ bool is_in_event_loop() {
   return is_running;
 }
 
-PyObject* open(epochalloc_label label) {
+PyObject* open(epochalloc_label label, bool has_limit) {
   // Asking sooner would have an import read the settings, and warn of faults that `run` reports.
-  const bool is_wanted = label != 0 && epochalloc_enabled() != 0 && variable() != nullptr;
-  return is_wanted ? make_mark(label) : nullptr;
+  if (epochalloc_enabled() == 0 || variable() == nullptr) return nullptr;
+  // With no label, an epoch needs a mark only to be told from other tasks' epochs.
+  if (label == 0 && !has_limit && !is_in_event_loop()) return nullptr;
+  return make_mark(label != 0 ? label : epochalloc_private_open_label());
+}
+
+void attach(PyObject* mark, const epochalloc_epoch& epoch) {
+  if (mark != nullptr) state_of(mark).set(with_message_of(state_of(mark).get(), epoch));
 }
 
 void add_to_context(PyObject* mark) {

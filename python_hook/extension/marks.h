@@ -17,8 +17,10 @@ PyObject* variable();
 // Whether asyncio is running a loop on this thread. Only for where there is a variable.
 bool is_in_event_loop();
 
-// A new reference, or null if there is no label or no variable.
-PyObject* open(epochalloc_label label);
+// A new reference, or null if the epoch needs no mark or there is no variable.
+PyObject* open(epochalloc_label label, bool has_limit);
+// Lets the core find the epoch's message from the mark.
+void attach(PyObject* mark, const epochalloc_epoch& epoch);
 void add_to_context(PyObject* mark);
 void rename(PyObject* mark, epochalloc_label label);
 // Takes the reference. It writes to no context, so any task, thread or finaliser may call it.

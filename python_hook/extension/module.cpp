@@ -108,7 +108,37 @@ PyObject* wants_pacer(PyObject* /*module*/, PyObject* /*unused*/) {
 }
 
 PyObject* snapshot_directory(PyObject* /*module*/, PyObject* /*unused*/) {
-  return PyUnicode_DecodeFSDefault(epochalloc_private_snapshot_directory());
+  return PyUnicode_DecodeFSDefault(epochalloc_private_read_settings().snapshot_directory);
+}
+
+PyObject* recycle_bytes(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyLong_FromUnsignedLongLong(epochalloc_private_read_settings().recycle_bytes);
+}
+
+template <uint64_t (*Function)()>
+PyObject* read_count(PyObject* /*module*/, PyObject* /*unused*/) {
+  return PyLong_FromUnsignedLongLong(Function());
+}
+
+PyObject* parse_size(PyObject* /*module*/, PyObject* text) {
+  const char* utf8 = PyUnicode_AsUTF8AndSize(text, nullptr);
+  if (utf8 == nullptr) return nullptr;
+  uint64_t bytes = 0;
+  const bool is_size = epochalloc_private_parse_limit(utf8, &bytes) != 0 &&
+                       bytes != EPOCHALLOC_LIMIT_NONE && bytes != EPOCHALLOC_LIMIT_AUTO;
+  return is_size ? PyLong_FromUnsignedLongLong(bytes) : Py_BuildValue("");
+}
+
+PyObject* focus(PyObject* /*module*/, PyObject* gap) {
+  const uint64_t gap_bytes = PyLong_AsUnsignedLongLong(gap);
+  if (PyErr_Occurred() != nullptr) return nullptr;
+  epochalloc_private_focus(gap_bytes);
+  return Py_BuildValue("");
+}
+
+PyObject* exiting(PyObject* /*module*/, PyObject* /*unused*/) {
+  epochalloc_private_exiting();
+  return Py_BuildValue("");
 }
 
 PyObject* is_told_to_disable(PyObject* /*module*/, PyObject* /*unused*/) {
@@ -138,6 +168,12 @@ PyMethodDef module_functions[] = {
     {"start_pacer", start_pacer, METH_NOARGS, nullptr},
     {"wants_pacer", wants_pacer, METH_NOARGS, nullptr},
     {"snapshot_directory", snapshot_directory, METH_NOARGS, nullptr},
+    {"recycle_bytes", recycle_bytes, METH_NOARGS, nullptr},
+    {"open_messages", read_count<epochalloc_private_open_messages>, METH_NOARGS, nullptr},
+    {"failed_messages", read_count<epochalloc_private_failed_messages>, METH_NOARGS, nullptr},
+    {"parse_size", parse_size, METH_O, nullptr},
+    {"focus", focus, METH_O, nullptr},
+    {"exiting", exiting, METH_NOARGS, nullptr},
     {"is_told_to_disable", is_told_to_disable, METH_NOARGS, nullptr},
     {"share", sharing::share, METH_VARARGS, nullptr},
     {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},

@@ -26,6 +26,7 @@ std::vector<Survivor> survivors_of(const records::WalkRequest& request) {
   std::vector<Survivor> survivors;
   for (size_t index = 0; index < growth.size(); ++index) {
     const records::Sample& sample = request.snapshot.samples[index];
+    if (sample.born_ns < request.since_ns) continue;
     const bool is_inherited = sample.born_ns < request.snapshot.copying.forked_ns;
     survivors.push_back(
         {request.blocks[index],

@@ -2,9 +2,10 @@
 
 #include <atomic>
 #include <bit>
+#include <cerrno>
 #include <cstdlib>
 
-#include "alloc/process/entry.h"
+#include "alloc/process/message_limit.h"
 
 namespace epochalloc::takeover {
 namespace {
@@ -60,6 +61,9 @@ void* try_allocate(size_t size, size_t alignment) {
   }
   // The original gives null for size 0, and throws torch's own error when it fails as well.
   auto* original = reinterpret_cast<void* (*)(size_t)>(original_alloc.load());
+  // After a refusal it has to fail, and another malloc would have served the tensor.
+  if (epochalloc_serves_malloc() == 0 && process::message_limit::take_refusal_of_tensor())
+    size = PTRDIFF_MAX / 2;
   return original ? original(size) : nullptr;
 }
 
@@ -105,6 +109,7 @@ void free_cpu(void* block) { process::deallocate<Domain::kTorch>(block, free_for
 
 int c10_posix_memalign(void** block, size_t alignment, size_t size) {
   void* ours = std::has_single_bit(alignment) ? try_allocate(size, alignment) : nullptr;
+  if (!ours && process::message_limit::take_refusal_of_tensor()) return ENOMEM;
   if (!ours) return posix_memalign(block, alignment, size);
   *block = ours;
   return 0;

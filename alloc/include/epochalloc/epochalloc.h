@@ -72,6 +72,15 @@ typedef struct epochalloc_epoch {
 
 EPOCHALLOC_API epochalloc_epoch epochalloc_epoch_begin(epochalloc_label label) EPOCHALLOC_NOEXCEPT;
 
+#define EPOCHALLOC_LIMIT_NONE UINT64_MAX
+#define EPOCHALLOC_LIMIT_AUTO (UINT64_MAX - 1) /* whatever room the container has left */
+
+/* Begins an epoch that may raise live memory by at most `limit_bytes`. Past that, the calling
+ * thread's requests for 256 KiB or more fail. 0 applies EPOCHALLOC_MESSAGE_LIMIT, as
+ * epochalloc_epoch_begin does. */
+EPOCHALLOC_API epochalloc_epoch
+epochalloc_epoch_begin_limited(epochalloc_label label, uint64_t limit_bytes) EPOCHALLOC_NOEXCEPT;
+
 /* Ends the epoch, from any thread and in any order, and zeroes the handle. A handle that is null
  * or not open is ignored. */
 EPOCHALLOC_API void epochalloc_epoch_end(epochalloc_epoch* epoch) EPOCHALLOC_NOEXCEPT;
@@ -159,6 +168,25 @@ typedef struct epochalloc_diagnosis {
 /* Fills the first `diagnosis->size` bytes. Returns 0, ENOMEM, or EINVAL if `diagnosis` or its size
  * is unset. */
 EPOCHALLOC_API int epochalloc_diagnose(epochalloc_diagnosis* diagnosis) EPOCHALLOC_NOEXCEPT;
+
+/* What the messages of one label have cost. A message's peak is how far live memory rose above its
+ * level at the message's start. */
+typedef struct epochalloc_cost {
+  char label[64];
+  uint64_t count;
+  uint64_t median_peak_bytes;
+  uint64_t p99_peak_bytes;
+  uint64_t max_peak_bytes;
+  uint64_t approximate_count; /* of messages that overlapped others */
+  uint64_t failed_count;      /* of messages that passed their limit */
+  uint32_t site_count;
+  epochalloc_site sites[3]; /* that allocated the worst message's peak */
+} epochalloc_cost;
+
+/* Fills up to `capacity` entries, the costliest first. Returns the number of labels that have had
+ * a message, which is at most 256. */
+EPOCHALLOC_API size_t epochalloc_get_costs(epochalloc_cost* costs,
+                                           size_t capacity) EPOCHALLOC_NOEXCEPT;
 
 #ifdef __cplusplus
 }

@@ -4,10 +4,13 @@
 #include <epochalloc/epochalloc.h>
 
 #include <cstddef>
+#include <map>
 #include <memory_resource>
 #include <new>
+#include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace epochalloc {
 
@@ -27,8 +30,11 @@ class Label {
 // One message's worth of work. Ending it releases spare memory and invalidates nothing.
 class Epoch {
  public:
-  explicit Epoch(Label label = {}) noexcept : handle_(epochalloc_epoch_begin(label.id())) {}
-  explicit Epoch(std::string_view label) noexcept : Epoch(Label(label)) {}
+  // Past `limit_bytes` of growth, large allocations fail. 0 applies EPOCHALLOC_MESSAGE_LIMIT.
+  explicit Epoch(Label label = {}, uint64_t limit_bytes = 0) noexcept
+      : handle_(epochalloc_epoch_begin_limited(label.id(), limit_bytes)) {}
+  explicit Epoch(std::string_view label, uint64_t limit_bytes = 0) noexcept
+      : Epoch(Label(label), limit_bytes) {}
   Epoch(Epoch&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
   Epoch& operator=(Epoch&& other) noexcept {
     if (this != &other) {
@@ -65,6 +71,17 @@ inline Diagnosis diagnose() {
   result.size = sizeof result;
   if (epochalloc_diagnose(&result) != 0) throw std::bad_alloc();
   return result;
+}
+
+using Cost = epochalloc_cost;
+
+// What each label's messages have cost in memory.
+inline std::map<std::string, Cost> costs() {
+  std::vector<Cost> listed(256);
+  listed.resize(epochalloc_get_costs(listed.data(), listed.size()));
+  std::map<std::string, Cost> by_label;
+  for (const Cost& cost : listed) by_label.emplace(cost.label, cost);
+  return by_label;
 }
 
 // Releases everything that is cached, and returns the bytes released.

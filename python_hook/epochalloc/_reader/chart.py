@@ -1,21 +1,29 @@
-"""The ledger over time, as SVG. It holds only numbers and text of its own."""
+"""The ledger over time, as SVG."""
 
+import html
 import math
 from collections.abc import Sequence
 
-from epochalloc._reader.snapshot import Point
+from epochalloc._printable import printable, size
+from epochalloc._reader.snapshot import Point, Spike
 
 # From the bottom up. Each name is also a class in the page's style sheet.
 LAYERS = ("live", "fragmented", "cached", "metadata")
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 960, 340, 72, 24, 12, 32
+HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 340, 72, 24, 12, 32
+MOST_SPIKES = 200
+MOST_NAMED_SPIKES = 5
 MOST_POINTS = 1500
 
 
-def draw(points: Sequence[Point]) -> str:
+def highest_of(points: Sequence[Point]) -> int:
+    return max(1 << 20, *(max(point.kernel_bytes, _resident(point)) for point in points))
+
+
+def draw(points: Sequence[Point], spikes: Sequence[Spike], highest: int, width: int = 960) -> str:
+    """The scale goes up to `highest` bytes, or a little more."""
     points = _thinned(sorted(points))
     start = points[0].unix_seconds
     seconds = max(points[-1].unix_seconds - start, 0.001)
-    highest = max(1 << 20, *(max(point.kernel_bytes, _resident(point)) for point in points))
     byte_unit, byte_name = (1 << 30, "GiB") if highest >= 4 << 30 else (1 << 20, "MiB")
     byte_step = _round_step(highest / byte_unit)
     rows = math.ceil(highest / byte_unit / byte_step)
@@ -25,7 +33,7 @@ def draw(points: Sequence[Point]) -> str:
     time_step = _round_step(seconds / time_unit)
 
     def x(elapsed: float) -> float:
-        return round(LEFT + elapsed / seconds * (WIDTH - LEFT - RIGHT), 1)
+        return round(LEFT + elapsed / seconds * (width - LEFT - RIGHT), 1)
 
     def y(amount: float) -> float:
         share = amount / (rows * byte_step * byte_unit)
@@ -39,7 +47,7 @@ def draw(points: Sequence[Point]) -> str:
     for row in range(rows + 1):
         level = y(row * byte_step * byte_unit)
         parts.append(
-            f'<line class="grid" x1="{LEFT}" x2="{WIDTH - RIGHT}" y1="{level}" y2="{level}"/>'
+            f'<line class="grid" x1="{LEFT}" x2="{width - RIGHT}" y1="{level}" y2="{level}"/>'
             f'<text x="{LEFT - 8}" y="{level + 4}" text-anchor="end">'
             f"{row * byte_step:g} {byte_name}</text>"
         )
@@ -60,8 +68,24 @@ def draw(points: Sequence[Point]) -> str:
         lower = upper
     kernel = " ".join(trace([point.kernel_bytes for point in points]))
     parts.append(f'<polyline class="rss" points="{kernel}"/>')
+    shown = [spike for spike in spikes if 0 <= spike.unix_seconds - start <= seconds]
+    named: set[str] = set()
+    for spike in sorted(shown, key=lambda spike: -spike.peak_bytes)[:MOST_SPIKES]:
+        at = x(spike.unix_seconds - start)
+        text = html.escape(f"{printable(spike.label) or '(no label)'} +{size(spike.peak_bytes)}")
+        parts.append(
+            f'<line class="spike" x1="{at}" x2="{at}" y1="{TOP}" y2="{HEIGHT - BOTTOM}">'
+            f"<title>{text}</title></line>"
+        )
+        if spike.label not in named and len(named) < MOST_NAMED_SPIKES:
+            named.add(spike.label)
+            side, gap = ("end", -4) if at > width / 2 else ("start", 4)
+            parts.append(
+                f'<text class="spike" x="{at + gap}" y="{TOP + 14 * len(named)}"'
+                f' text-anchor="{side}">{text}</text>'
+            )
     return (
-        f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" '
+        f'<svg viewBox="0 0 {width} {HEIGHT}" role="img" '
         f'aria-label="The ledger stacked over time, against RSS">{"".join(parts)}</svg>'
     )
 

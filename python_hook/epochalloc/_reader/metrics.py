@@ -1,21 +1,32 @@
 """Snapshots as Prometheus metric families, with every set of labels bounded."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeHistogramMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
 
-from epochalloc._diagnosis import Diagnosis
+from epochalloc._diagnosis import Cost, Diagnosis
 from epochalloc._printable import printable
 from epochalloc._reader.family import Member
 from epochalloc._reader.shapes import fields_of
-from epochalloc._reader.snapshot import Snapshot, judge
+from epochalloc._reader.snapshot import Snapshot, costs_of, judge
 from epochalloc._stats import DOMAINS, Stats
 
 MOST_EPOCH_LABELS = 16
 OTHER = "(other)"
-VERDICTS = get_args(fields_of(Diagnosis)["verdict"])
+MOST_COST_LABELS = 64
+PEAK_BOUNDS = [*(1 << power for power in range(18, 36, 2)), math.inf]
+# Only a dead process has the verdict "message".
+VERDICTS = [each for each in get_args(fields_of(Diagnosis)["verdict"]) if each != "message"]
 
 # Each series is the sum over a group of workers, and is named by the values of its labels.
 Groups = dict[tuple[str, ...], list[Snapshot]]
@@ -66,6 +77,13 @@ def ledger_families(
     for key, members in groups.items():
         longest.add_metric(key, max(s.longest_collection_nanoseconds for s in members) * 1e-9)
     yield longest
+    limit = GaugeMetricFamily(
+        "epochalloc_limit_bytes", "The cgroup's memory limit, or EPOCHALLOC_LIMIT.", labels=names
+    )
+    for key, members in groups.items():
+        if limit_bytes := max(stats.limit_bytes for stats in members):
+            limit.add_metric(key, limit_bytes)
+    yield limit
     for name, (field, scale, meaning) in _COUNTERS.items() if counters else ():
         counter = CounterMetricFamily(f"epochalloc_{name}", meaning, labels=names)
         for key, (stats,) in groups.items():
@@ -102,6 +120,32 @@ def diagnosis_families(names: Sequence[str], groups: Groups) -> Iterator[Metric]
         for label, live_bytes in held.items():
             survivors.add_metric([*key, label], live_bytes)
     yield survivors
+
+
+def cost_families(names: Sequence[str], groups: Groups, counters: bool) -> Iterator[Metric]:
+    """A sum over workers falls when one of them ends, so it is a gauge histogram."""
+    labels = [*names, "label"]
+    peaks = (HistogramMetricFamily if counters else GaugeHistogramMetricFamily)(
+        "epochalloc_message_peak_bytes", "How far a message raised live memory.", labels=labels
+    )
+    limits = GaugeMetricFamily(
+        "epochalloc_message_limit_bytes", "The limit for one message.", labels=labels
+    )
+    for key, group in groups.items():
+        shown: dict[str, list[Cost]] = {}
+        for rank, cost in enumerate(costs_of(group, "peaks")):
+            label = printable(cost.label) if rank < MOST_COST_LABELS else OTHER
+            shown.setdefault(label, []).append(cost)
+        for label, costs in shown.items():
+            pairs = [pair for cost in costs for pair in cost.histogram]
+            buckets = [
+                (floatToGoString(bound), sum(count for peak, count in pairs if peak <= bound))
+                for bound in PEAK_BOUNDS
+            ]
+            peaks.add_metric([*key, label], buckets, sum(cost.total_peak_bytes for cost in costs))
+            if limit_bytes := costs[0].limit_bytes:
+                limits.add_metric([*key, label], limit_bytes)
+    yield from (peaks, limits)
 
 
 def verdict_family(

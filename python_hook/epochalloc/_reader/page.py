@@ -3,7 +3,7 @@
 import html
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from epochalloc._diagnosis import Diagnosis, Frame, Site
@@ -18,21 +18,59 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def render(recording: Recording) -> str:
-    title = _escape(f"{recording.program}, process {recording.pid}")
-    style = resources.files("epochalloc._reader").joinpath("page.css").read_text(encoding="utf-8")
-    diagnosis = recording.diagnosis
+    title, diagnosis = _title(recording), recording.diagnosis
+    details = _holders, _mappings, _cycles, _sites, _survivors
     sections = [
         f"<h1>{title}</h1>",
         _period(recording),
         _verdict(recording),
-        _ledger(recording),
+        _ledger(recording, [recording]),
+        _costs(recording),
         _changes(recording),
-        *(
-            part(diagnosis)
-            for part in (_holders, _mappings, _cycles, _sites, _survivors)
-            if diagnosis
-        ),
+        *(part(diagnosis) for part in details if diagnosis),
     ]
+    return _document(title, sections)
+
+
+def render_pair(names: Sequence[str], pair: Sequence[Recording]) -> str:
+    """Two recordings side by side, on one scale."""
+    title = " and ".join(map(_escape, names))
+    first, second = map(_key_figures, pair)
+    rows = [
+        [
+            f"<td>{name}</td>",
+            _figure(before),
+            _figure(second[name]),
+            f'<td class="figure">{f"{second[name] / before - 1:+.0%}" if before else ""}</td>',
+        ]
+        for name, before in first.items()
+        if name in second
+    ]
+    columns = "".join(
+        f'<div><h1>{_escape(name)}</h1><p class="note">{_title(each)}</p>{_period(each)}'
+        f"{_ledger(each, pair)}{_verdict(each)}{_costs(each)}</div>"
+        for name, each in zip(names, pair, strict=True)
+    )
+    heading = "The whole service's memory, as the kernel counts it"
+    table = _table(heading, ["<th></th>", *_headings(*names, "Change")], rows)
+    return _document(title, [table, f'<div class="pair">{columns}</div>'])
+
+
+def _key_figures(recording: Recording) -> dict[str, int]:
+    # Points from before the recording began have no proportional figure, and are spaced unevenly.
+    points = [each for each in recording.points if each.proportional_bytes] or recording.points
+    amounts = [point.kernel_bytes for point in sorted(points)]
+    if not amounts:
+        return {}
+    return {"Mean": sum(amounts) // len(amounts), "Peak": max(amounts), "At the end": amounts[-1]}
+
+
+def _title(recording: Recording) -> str:
+    return _escape(f"{recording.program}, process {recording.pid}")
+
+
+def _document(title: str, sections: list[str]) -> str:
+    style = resources.files("epochalloc._reader").joinpath("page.css").read_text(encoding="utf-8")
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
@@ -67,9 +105,8 @@ def damage_of(recording: Recording) -> str:
 def _verdict(recording: Recording) -> str:
     diagnosis = recording.diagnosis
     if diagnosis is None:
-        return (
-            '<section class="verdict"><p>The recording ends before its first verdict.</p></section>'
-        )
+        reason = "the service did not run under epochalloc, or the recording ended too soon"
+        return f'<section class="verdict"><p>There is no verdict: {reason}.</p></section>'
     verdict = _escape(diagnosis.verdict)
     earlier = {period.diagnosis.verdict for period in recording.periods} - {verdict, *QUIET}
     heading = verdict + (f", and earlier {' and '.join(sorted(earlier))}" if earlier else "")
@@ -85,15 +122,20 @@ def _verdict(recording: Recording) -> str:
     )
 
 
-def _ledger(recording: Recording) -> str:
+def _ledger(recording: Recording, on_one_scale: Sequence[Recording]) -> str:
     if not recording.points:
         return ""
     last = max(recording.points)
     keys = [(name, name, getattr(last, f"{name}_bytes")) for name in chart.LAYERS]
+    highest = chart.highest_of([point for each in on_one_scale for point in each.points])
+    drawing = chart.draw(
+        recording.points, recording.spikes, highest, 960 if len(on_one_scale) == 1 else 640
+    )
     kernel = "RSS" if last.processes == 1 else f"PSS of {last.processes} processes"
     legend = "".join(
         f'<li><i class="{style}"></i>{name} <b>{size(amount)}</b></li>'
         for style, name, amount in [*keys, ("rss", kernel, last.kernel_bytes)]
+        if last.live_bytes or style == "rss"
     )
     figures = {
         f"Peak {kernel[:3]}": max(point.kernel_bytes for point in recording.points),
@@ -104,13 +146,31 @@ def _ledger(recording: Recording) -> str:
             "Private": footprint.private_bytes,
             "Proportional": footprint.proportional_bytes,
         }
-    others = "".join(f"<li>{name} <b>{size(amount)}</b></li>" for name, amount in figures.items())
+    others = "".join(
+        f"<li>{name} <b>{size(amount)}</b></li>" for name, amount in figures.items() if amount
+    )
     return (
-        f'<h2>Memory over time</h2><ul class="legend">{legend}</ul>{chart.draw(recording.points)}'
+        f'<h2>Memory over time</h2><ul class="legend">{legend}</ul>{drawing}'
         f'<ul class="legend">{others}</ul>'
         '<p class="note">The line is the memory as the kernel counts it. The gap'
         " between it and the stack is outside epochalloc's heap.</p>"
     )
+
+
+def _costs(recording: Recording) -> str:
+    rows = [
+        [
+            f"<td><b>{_escape(cost.label) or '(no label)'}</b>"
+            f"{' <small>approximate</small>' * cost.approximate}"
+            f"{''.join(f'<br>{_site(site)}' for site in cost.sites[:1])}</td>",
+            f'<td class="figure">{cost.count:,}</td>',
+            *map(_figure, (cost.median_peak_bytes, cost.p99_peak_bytes, cost.max_peak_bytes)),
+        ]
+        for cost in recording.costs
+    ]
+    figures = _headings("Messages", "Median", "99th percentile", "Maximum")
+    title = "The cost of a message <small>how far it raised live memory</small>"
+    return _table(title, ["<th>Label, and the line of the worst</th>", *figures], rows)
 
 
 def _changes(recording: Recording) -> str:

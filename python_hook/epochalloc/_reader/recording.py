@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, NamedTuple
 
-from epochalloc._diagnosis import Diagnosis
+from epochalloc._diagnosis import Cost, Diagnosis
 from epochalloc._reader import UnreadableError
 from epochalloc._reader.encodings import repacking_of
 from epochalloc._reader.shapes import conform
-from epochalloc._reader.snapshot import Point, Snapshot, judge
+from epochalloc._reader.snapshot import Point, Snapshot, Spike, costs_of, judge
 from epochalloc._reader.workers import read_snapshot_file
 
 FORMAT = "epochalloc-recording"
@@ -52,6 +52,9 @@ class Recording:
     """Why it stops. None if the file was cut off."""
     footprint: Footprint | None = None
     """The last."""
+    costs: tuple[Cost, ...] = ()
+    """The last."""
+    spikes: list[Spike] = field(default_factory=list)
     damaged_lines: int = 0
 
     @property
@@ -127,6 +130,7 @@ def _from_snapshot(snapshot: Snapshot) -> Recording:
     ending = "this is the last snapshot that the process wrote"
     recording = Recording(snapshot.pid, snapshot.program, snapshot.history, ending=ending)
     recording.add(judge([snapshot]))
+    recording.costs, recording.spikes = tuple(costs_of([snapshot])), snapshot.spikes
     if (stats := snapshot.stats).proportional_bytes:
         recording.footprint = Footprint(stats.private_bytes, stats.proportional_bytes)
     return recording
@@ -156,6 +160,10 @@ def _read_entries(recording: Recording, lines: Iterator[bytes]) -> None:
                 recording.add(conform(entry["diagnosis"], Diagnosis))
             elif "footprint" in entry:
                 recording.footprint = conform(entry["footprint"], Footprint)
+            elif "costs" in entry:
+                recording.costs = conform(entry["costs"], tuple[Cost, ...])
+            elif "spike" in entry:
+                recording.spikes.append(conform(entry["spike"], Spike))
             elif "end" in entry:
                 recording.ending = conform(entry["end"], str)
         except (ValueError, KeyError, TypeError):

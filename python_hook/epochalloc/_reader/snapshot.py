@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from epochalloc import _native
-from epochalloc._diagnosis import Diagnosis
+from epochalloc._diagnosis import Cost, Diagnosis
 from epochalloc._reader.shapes import conform
 from epochalloc._stats import stats_from
 
@@ -27,6 +27,7 @@ class _Input(ctypes.Structure):
         ("proportional_bytes", ctypes.c_uint64),
         ("root", ctypes.c_char_p),
         ("with_holders", ctypes.c_bool),
+        ("has_died", ctypes.c_bool),
     )
 
 
@@ -45,6 +46,14 @@ class Point(NamedTuple):
     processes: int = 1
 
 
+class Spike(NamedTuple):
+    """A message that raised memory by much."""
+
+    unix_seconds: float
+    label: str
+    peak_bytes: int
+
+
 class Snapshot:
     """One process at one moment. Raises ValueError, with the cause, if `contents` is no snapshot."""
 
@@ -52,14 +61,17 @@ class Snapshot:
         """`running_pid` is the process's PID as the reader sees it, and `root` prefixes its paths."""
         self.contents, self.running_pid, self.root = contents, running_pid, root
         self.proportional_bytes = 0
+        self.has_died = False
         facts = ask("facts", [self])
         self.pid: int = facts["pid"]
+        self.start_ticks: int = facts["start_ticks"]
         self.program: str = facts["program"]
         self.settled_program: str = facts["settled_program"] or self.program
         """Its name when it began to work."""
         self.unix_seconds: float = facts["unix_ns"] / 1e9
         self.stats = stats_from(facts["stats"])
         self.history = [Point(*figures) for figures in facts["history"]]
+        self.spikes = [spike for each in facts["spikes"] if (spike := Spike(*each)).peak_bytes]
         self.walks: int = facts["walks"]
         self.obstacle: str | None = facts["obstacle"]
         """Why the process would not look for holders."""
@@ -81,6 +93,11 @@ def judge(
     return diagnosis
 
 
+def costs_of(snapshots: Sequence[Snapshot], question: str = "costs") -> list[Cost]:
+    """Over all of the processes. The costliest label comes first."""
+    return [conform(each, Cost) for each in ask(question, snapshots)]
+
+
 def ask(
     question: str,
     snapshots: Sequence[Snapshot],
@@ -91,7 +108,8 @@ def ask(
     for index, each in enumerate(snapshots):
         now_ns = time.time_ns() if each.running_pid else 0
         figures = len(each.contents), each.running_pid, now_ns, each.proportional_bytes
-        inputs[index] = _Input(each.contents, *figures, os.fsencode(each.root), each in walked)
+        flags = each in walked, each.has_died
+        inputs[index] = _Input(each.contents, *figures, os.fsencode(each.root), *flags)
     answers: list[bytes] = []
     sizes = ctypes.c_size_t(len(inputs)), ctypes.c_uint64(other_bytes)
     _library().epochalloc_diagnosis_answer(

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from epochalloc._reader import UnreadableError
+from epochalloc._reader import UnreadableError, deaths
 from epochalloc._reader.encodings import repacking_of
 from epochalloc._reader.snapshot import Snapshot
 
@@ -171,12 +171,8 @@ class Worker:
         )
 
     def _earlier_snapshot(self, who: str) -> str:
-        directory = os.environ.get("EPOCHALLOC_SNAPSHOT_DIR")
-        with contextlib.suppress(OSError):
-            files = Path(directory).glob(f"epochalloc-{self.pid}-*.snapshot") if directory else ()
-            if newest := max(files, key=os.path.getmtime, default=None):
-                return f".\n{who} left a snapshot, which can stand in for the PID: {newest}"
-        return ""
+        file = next(iter(deaths.files(pid=self.pid)), None)
+        return f".\n{who} left a snapshot, which can stand in for the PID: {file}" if file else ""
 
     def _read_start_ticks(self) -> int:
         fields = (self._directory / "stat").read_bytes().rpartition(b")")[2].split()
@@ -231,7 +227,11 @@ def read_snapshot_file(path: str) -> Snapshot:
         contents = _contents(Path(path))
         if cause := repacking_of(contents):
             raise ValueError(cause)
-        return Snapshot(contents)
+        snapshot = Snapshot(contents)
+        # Old formats have the start time only in the file's name.
+        identity = deaths.identity_of(Path(path)) or (snapshot.pid, snapshot.start_ticks)
+        snapshot.has_died = identity not in deaths.running({identity[1]})
+        return snapshot
     except OSError as error:
         raise UnreadableError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as fault:

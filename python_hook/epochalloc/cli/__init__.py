@@ -20,9 +20,10 @@ SUBCOMMANDS = {
     "doctor": "allocate through each hook, and say why any is off",
     "stats": "show a worker's ledger",
     "diagnose": "say whether a service's memory is growing, and where",
+    "costs": "show the memory that each route or task needs, and how many workers fit",
     "top": "watch all of your workers",
     "record": "write a service's memory and diagnosis to a file as it runs",
-    "report": "turn a recording or a snapshot into one HTML page",
+    "report": "turn a recording or a snapshot into an HTML page, or compare two",
     "metrics": "give Prometheus the figures of all of your workers",
 }
 

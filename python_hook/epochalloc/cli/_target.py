@@ -6,23 +6,26 @@ import math
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from epochalloc._printable import printable
-from epochalloc._reader import recording
+from epochalloc._reader import UnreadableError, deaths, recording
 from epochalloc._reader.family import Family, Member, family_of
-from epochalloc._reader.workers import Worker, read_snapshot_file
+from epochalloc._reader.snapshot import judge
+from epochalloc._reader.workers import EndedError, Worker, read_snapshot_file
 from epochalloc.cli import CommandError
 
 JSON_VERSION = 1
+MOST_DEATHS = 5
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "target",
         metavar="PID|FILE",
-        help="a running process, the snapshot of one that was killed, or a directory of snapshots",
+        help="a process that is running or was killed, a snapshot, or a directory of snapshots",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -36,30 +39,39 @@ def seconds(text: str) -> float:
 
 
 def file_of(path: str) -> str:
-    """A directory stands for its newest snapshot."""
+    """A directory stands for the snapshot of the worker that died last."""
     if not os.path.isdir(path):
         return path
-    try:
-        files = [file for file in Path(path).iterdir() if file.match("epochalloc-*.snapshot")]
-        newest = max(files, key=os.path.getmtime, default=None)
-    except OSError as error:
-        raise CommandError(f"cannot read {path}: {error.strerror}") from None
-    if newest is None:
-        raise CommandError(f"{path} holds no snapshot: only a running or killed worker has one")
+    if not os.access(path, os.R_OK | os.X_OK):
+        raise CommandError(f"cannot read {path}: Permission denied")
+    if not (files := deaths.files(Path(path))):
+        raise CommandError(f"{path} holds no snapshot of a worker that has died")
     if len(files) > 1:
-        print(printable(f"Reading the newest of {len(files)}: {newest}"), file=sys.stderr)
-    return str(newest)
+        print(printable(f"Reading the newest of {len(files)}: {files[0]}"), file=sys.stderr)
+        print(*describe_deaths(files[1 : 1 + MOST_DEATHS]), sep="\n", file=sys.stderr)
+    return str(files[0])
+
+
+def describe_deaths(files: list[Path]) -> Iterator[str]:
+    for file in files:
+        with contextlib.suppress(UnreadableError):
+            snapshot = read_snapshot_file(str(file))
+            when = time.strftime("%F %T", time.localtime(snapshot.unix_seconds))
+            summary = judge([snapshot], "verdict").summary
+            yield printable(
+                f"Died: {snapshot.program}, process {snapshot.pid}, at {when}. {summary}"
+            )
 
 
 def read_family(target: str, alone: bool = False) -> Family:
     """It has at least one snapshot. With `alone`, it is that of the process itself."""
     if target.strip().isdecimal():
-        family = family_of(int(target))
-        family = Family(family[:1]) if alone else family
-        if not family.snapshots:
-            Worker(int(target)).snapshot()  # says why there is none, unless it has just appeared
-            return read_family(target, alone)
-        return family
+        try:
+            return _running_family(int(target), alone)
+        except EndedError:
+            if not (files := deaths.files(pid=int(target))):
+                raise
+        target = str(files[0])
     target = file_of(target)
     if os.path.isfile(target) and recording.is_recording(target):
         raise CommandError(f"{target} is a recording: open it with `epochalloc report`")
@@ -67,6 +79,15 @@ def read_family(target: str, alone: bool = False) -> Family:
     stats, rss_bytes = snapshot.stats, snapshot.history[-1].kernel_bytes
     figures = rss_bytes, stats.private_bytes, stats.proportional_bytes
     return Family([Member(snapshot.pid, 0, snapshot.program, snapshot, False, *figures)])
+
+
+def _running_family(pid: int, alone: bool) -> Family:
+    while True:
+        family = family_of(pid)
+        family = Family(family[:1]) if alone else family
+        if family.snapshots:
+            return family
+        Worker(pid).snapshot()  # says why there is none, unless it has just appeared
 
 
 def heading(family: Family) -> str:
@@ -86,6 +107,7 @@ def json_heading(family: Family) -> dict[str, Any]:
         "pid": family[0].pid,
         "program": family[0].program,
         "unix_seconds": max(each.unix_seconds for each in family.snapshots),
+        "has_died": family.snapshots[0].has_died,
         "processes": [{name: getattr(member, name) for name in fields} for member in family],
     }
 

@@ -96,6 +96,7 @@ class _AllWorkers:
         ledgers = {key: [member.stats for member in members] for key, members in groups.items()}
         yield from metrics.ledger_families(names, ledgers, counters=self._per_process)
         yield from metrics.footprint_families(names, everyone)
+        yield from metrics.cost_families(names, groups, counters=self._per_process)
         # A parent that handles no messages has no verdict of its own, but its service has one.
         parents = {f[0].pid for f in found if any(member.snapshot for member in f[1:])}
         workers = {

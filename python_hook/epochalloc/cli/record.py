@@ -9,7 +9,7 @@ import time
 from epochalloc._printable import printable
 from epochalloc._reader.family import Family, family_of
 from epochalloc._reader.recording import Footprint, Writer
-from epochalloc._reader.snapshot import Point
+from epochalloc._reader.snapshot import Point, costs_of
 from epochalloc._reader.workers import EndedError, Worker
 from epochalloc.cli import _output, _target
 
@@ -53,9 +53,12 @@ def _follow(
         writer.write(point=point._asdict())
     deadline = time.monotonic() + options.duration
     written, due = None, 0.0
+    # By PID, the time of the last spike that was written.
+    spikes_until: dict[int, float] = {}
     try:
         while True:
             writer.write(point=_point_of(family)._asdict())
+            _write_spikes(family, writer, spikes_until)
             if family.snapshots:
                 state = family.diagnose("verdict").verdict, sum(s.walks for s in family.snapshots)
                 if state != written or time.monotonic() >= due:
@@ -93,7 +96,17 @@ def _point_of(family: Family) -> Point:
     return Point(now, epochs, live, cached, fragmented, metadata, kernel, total, len(family))
 
 
+def _write_spikes(family: Family, writer: Writer, written_until: dict[int, float]) -> None:
+    for snapshot in family.snapshots:
+        for spike in sorted(snapshot.spikes):
+            # Each snapshot works out the same spike's time anew, and a little differently.
+            if spike.unix_seconds > written_until.get(snapshot.running_pid, 0) + 0.05:
+                written_until[snapshot.running_pid] = spike.unix_seconds
+                writer.write(spike=spike._asdict())
+
+
 def _write_diagnosis(family: Family, writer: Writer) -> None:
     writer.write(diagnosis=family.diagnose().as_dict() | {"text": ""})
+    writer.write(costs=[each.as_dict() | {"histogram": []} for each in costs_of(family.snapshots)])
     private = sum(member.private_bytes for member in family)
     writer.write(footprint=Footprint(private, family.proportional_bytes)._asdict())

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import time
+from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -11,12 +12,14 @@ from rich.text import Text
 
 from epochalloc._diagnosis import Diagnosis
 from epochalloc._printable import printable
+from epochalloc._reader import deaths
 from epochalloc._reader.family import Family, Member, families
 from epochalloc.cli import _target
 
 STYLES = {"steady": "green", "leak": "bold red", "outside": "bold red", "unknown": "dim"}
 GROWING = ("leak", "filling", "outside", "copied")
 MOST_NOTES = 3
+RECENT_SECONDS = 24 * 3600
 LINES_BESIDE_ROWS = 4 + MOST_NOTES  # the title, the headings, the total and the last line
 WIDE_COLUMNS = 120
 
@@ -52,8 +55,14 @@ def execute(options: argparse.Namespace) -> int:
 def _view(pid: int | None, width: int, most_rows: int | None) -> RenderableType:
     found = families(pid)
     everyone = [member for family in found for member in family]
+    died = [
+        Text(line, "red", no_wrap=bool(most_rows), overflow="ellipsis") for line in _recent_deaths()
+    ]
     if not everyone:
-        return Text("No worker is publishing. Start one with `epochalloc run -- COMMAND`.")
+        return Group(
+            Text("No worker is publishing. Start one with `epochalloc run -- COMMAND`."), *died
+        )
+    most_rows = most_rows and max(most_rows - len(died), 1)
     rows: list[dict[str, Text]] = []
     notes: list[str] = []
     for family in found:
@@ -86,8 +95,19 @@ def _view(pid: int | None, width: int, most_rows: int | None) -> RenderableType:
         title += ", the smaller ones only in the total"
     notes += _target.lost_preloads(everyone)
     return Group(
-        Text(title), table, *(Text(note, "yellow") for note in notes[: most_rows and MOST_NOTES])
+        Text(title),
+        table,
+        *(Text(note, "yellow") for note in notes[: most_rows and MOST_NOTES]),
+        *died,
     )
+
+
+def _recent_deaths() -> Iterator[str]:
+    recent = []
+    for file in deaths.files()[: _target.MOST_DEATHS]:
+        with contextlib.suppress(OSError):
+            recent += [file] * (time.time() - file.stat().st_mtime < RECENT_SECONDS)
+    return _target.describe_deaths(recent)
 
 
 def _row(member: Member, diagnosis: Diagnosis | None) -> dict[str, Text]:

@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any
 
-from epochalloc.integrations import asgi, wsgi
+from epochalloc.integrations import _recycling, asgi, wsgi
 from epochalloc.integrations._patching import function_of, or_unmarked, replaces
 
 # Only workers whose protocol is known: others, like uvicorn's, keep no WSGI application in `wsgi`.
@@ -26,4 +26,6 @@ def patch_worker(module: ModuleType) -> None:
         with or_unmarked("gunicorn"):
             if not isinstance(app := getattr(self, attribute), middleware):
                 setattr(self, attribute, middleware(app))
+            # This is how max_requests ends a worker.
+            _recycling.after_requests(lambda: setattr(self, "alive", False))
         return unmarked(self, *args, **kwargs)

@@ -1,12 +1,16 @@
 """An epoch whose beginning and end are in different calls."""
 
+from collections.abc import Callable
+from typing import ClassVar
+
 from epochalloc import _native
 
 
 class OpenEpoch:
     """At most one epoch at a time. If it is dropped while open, the epoch ends."""
 
-    __slots__ = ("_epoch",)
+    __slots__ = ("__weakref__", "_epoch")
+    after_end: ClassVar[Callable[[], None] | None] = None
 
     def __init__(self) -> None:
         self._epoch: _native.Epoch | None = None
@@ -32,3 +36,5 @@ class OpenEpoch:
         epoch, self._epoch = self._epoch, None
         if epoch is not None:
             epoch.__exit__(None, None, None)
+            if OpenEpoch.after_end is not None:
+                OpenEpoch.after_end()

@@ -80,7 +80,7 @@ def mark_methods(owner: type, labels: dict[str, str], *, is_async: bool = False)
     """Makes each call of the named methods an epoch, if all of them are as expected."""
     methods = {name: function_of(owner, name, takes=1, is_async=is_async) for name in labels}
     for name, method in methods.items():
-        replaces(owner, name)(wrapper_for(method)(method, labels[name]))
+        replaces(owner, name)(wrapper_for(method)(method, labels[name], None))
 
 
 def mark_calls(owner: object, name: str, label_of: Callable[[tuple[Any, ...]], str | None]) -> None:

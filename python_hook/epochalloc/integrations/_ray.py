@@ -27,5 +27,5 @@ def _marked(info: Any, descriptor: Any) -> Any:
     is_method = bool(descriptor.class_name)
     like = info.function.method if is_method else info.function
     name = f"{descriptor.class_name}.{descriptor.function_name}".lstrip(".")
-    wrapper = wrapper_for(like)(info.function, f"ray:{name.rpartition('<locals>.')[2]}")
+    wrapper = wrapper_for(like)(info.function, f"ray:{name.rpartition('<locals>.')[2]}", None)
     return info._replace(function=functools.wraps(info.function)(wrapper))

@@ -1,11 +1,13 @@
 """ASGI middleware. Under uvicorn and gunicorn the integrations add it by themselves."""
 
+import sys
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from epochalloc.integrations._http import request_label, with_route
+from epochalloc.integrations._http import begin_request, name_route, request_label, with_route
 from epochalloc.integrations._open_epoch import OpenEpoch
+from epochalloc.integrations._patching import replaces
 from epochalloc.integrations._routes import declared_route
 
 __all__ = ["EpochMiddleware"]
@@ -23,6 +25,9 @@ class EpochMiddleware:
 
     def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
         self.app = app
+        for module, name in (("starlette.routing", "Route"), ("fastapi.routing", "APIRoute")):
+            if "handle" in vars(route := getattr(sys.modules.get(module), name, object)):
+                _name_routes_early(route)
 
     def __getattr__(self, name: str) -> Any:
         """Server hooks that reach for the application's attributes still find them."""
@@ -38,8 +43,7 @@ class EpochMiddleware:
 
     async def _request(self, scope: _Scope, receive: _Receive, send: _Send) -> None:
         label = request_label(scope.get("method"))
-        epoch = OpenEpoch()
-        epoch.begin(label)
+        epoch = begin_request(label)
         stream_from = 0.0
 
         async def send_in_epoch(message: Any) -> None:
@@ -84,6 +88,15 @@ class EpochMiddleware:
             return await self.app(scope, receive_in_epoch, send_in_epoch)
         finally:
             epoch.end()
+
+
+def _name_routes_early(route: Any) -> None:
+    handle_unnamed = route.handle
+
+    @replaces(route, "handle")
+    async def handle(self: object, scope: _Scope, *args: Any, **kwargs: Any) -> Any:
+        name_route(declared_route(scope))
+        return await handle_unnamed(self, scope, *args, **kwargs)
 
 
 def _is_event_stream(start: Any) -> bool:

@@ -1,9 +1,10 @@
 """WSGI middleware. Under gunicorn the integrations add it by themselves."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from epochalloc.integrations._http import request_label, with_route
+from epochalloc.integrations._http import begin_request, name_route, request_label, with_route
 from epochalloc.integrations._open_epoch import OpenEpoch
 
 __all__ = ["EpochMiddleware"]
@@ -14,6 +15,8 @@ class EpochMiddleware:
 
     def __init__(self, app: Callable[..., Iterable[bytes]]) -> None:
         self.app = app
+        if (flask := sys.modules.get("flask")) and hasattr(flask.request_started, "receivers"):
+            flask.request_started.connect(_name_flask_route)
 
     def __getattr__(self, name: str) -> Any:
         """Server hooks that reach for the application's attributes still find them."""
@@ -23,15 +26,14 @@ class EpochMiddleware:
         self, environ: dict[str, Any], start_response: Callable[..., Any]
     ) -> Iterable[bytes]:
         label = request_label(environ.get("REQUEST_METHOD"))
-        epoch = OpenEpoch()
+        epoch = begin_request(label)
 
-        # Flask forgets the request before it returns, so the route is read here.
+        # Flask may have been imported after the middleware was made, and have sent no signal.
         def start_routed_response(*args: Any, **kwargs: Any) -> Any:
             rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
             epoch.rename(with_route(label, getattr(rule, "rule", None)))
             return start_response(*args, **kwargs)
 
-        epoch.begin(label)
         try:
             body = self.app(environ, start_routed_response)
         except BaseException:
@@ -41,6 +43,10 @@ class EpochMiddleware:
             epoch.end()
             return body
         return (_SizedBody if hasattr(body, "__len__") else _Body)(body, epoch)
+
+
+def _name_flask_route(_app: object, **_: object) -> None:
+    name_route(getattr(sys.modules["flask"].request.url_rule, "rule", None))
 
 
 def _server_must_recognise(body: object, environ: dict[str, Any]) -> bool:

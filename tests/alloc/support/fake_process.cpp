@@ -9,6 +9,9 @@ namespace epochalloc::process {
 
 void background::start(const void* /*caller*/) { test::TestHeap::current().wake(); }
 
+bool background::is_in_loader(const void* /*caller*/) { return false; }
+
+int64_t host::room_bytes() { return INT64_MAX; }
 constinit Relaxed<bool> host::follows_epochs;
 void host::after_growth(const void* /*caller*/) { heap.scavenger().forget_growth(); }
 void host::after_epoch() {}
@@ -18,6 +21,11 @@ void look_at_allocation(ThreadHeap& thread, NewBlock made) {
 }
 void forget_sample(const void* block) { test::TestHeap::current().forget_sample(block); }
 void observe_release() {}
+void observe_worst_message(const records::OpenMessage& /*message*/) {}
+void observe_worst_renamed(LabelId /*before*/, LabelId /*after*/) {}
+void observe_large_message(const void* /*caller*/) {}
+void observe_end_of_large_message() {}
+uint64_t latest_sample_ns() { return 0; }
 void observe_rename(Attribution /*epoch*/) {}
 
 // A test's heap is never disabled, and is given no foreign block.

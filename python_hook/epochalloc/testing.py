@@ -1,0 +1,103 @@
+"""A check for leaks, for use in a test suite."""
+
+import gc
+import inspect
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from epochalloc import _native
+from epochalloc._hooks import install
+from epochalloc._printable import printable, size
+from epochalloc._questions import diagnose
+from epochalloc._stats import stats
+
+__all__ = ["assert_no_leak"]
+
+# Less than any object takes, for each call.
+_HARMLESS_BYTES = 8
+# The interpreter's own caches move by about this much.
+_NOISE_BYTES = 8 << 10
+# A quiet round counts only after this much work, as a function may leak in few of its calls.
+_LEAST_CALLS, _LEAST_SECONDS = 250, 2.0
+_SAMPLES = 200
+
+
+class _Round(NamedTuple):
+    calls: int
+    kept_bytes: int
+    seconds: float
+
+
+def assert_no_leak(
+    function: Callable[[], object],
+    *,
+    max_calls: int = 20_000,
+    max_bytes: int = 256 << 20,
+    max_seconds: float = 30,
+) -> None:
+    """Calls `function` until it stops keeping memory, and raises AssertionError if it never does.
+
+    It gives up at the first of the three maxima, so a cache has to fill before that.
+    """
+    __tracebackhide__ = True
+    if not (hook := install().python):
+        raise RuntimeError(f"assert_no_leak cannot see Python's objects: {hook.reason}")
+    if inspect.iscoroutine(result := function()):
+        result.close()
+        raise TypeError("assert_no_leak needs a plain function, such as lambda: asyncio.run(f())")
+    del result
+
+    rounds = [_run(function, 2)]
+    while True:
+        last, total = rounds[-1], _Round(*map(sum, zip(*rounds, strict=True)))
+        is_enough = total.calls >= _LEAST_CALLS or total.seconds >= _LEAST_SECONDS
+        if is_enough and last.kept_bytes <= _HARMLESS_BYTES * last.calls:
+            return
+        calls_left = min(
+            max_calls - total.calls,
+            (max_bytes - total.kept_bytes) * last.calls / max(last.kept_bytes, 1),
+            (max_seconds - total.seconds) * last.calls / max(last.seconds, 1e-9),
+        )
+        if calls_left < 1:
+            break
+        rounds.append(_run(function, min(total.calls, int(calls_left))))
+
+    # The last round decides, and only its blocks are sampled.
+    calls = max(total.calls // 8, 1)
+    _native.focus(min(max(total.kept_bytes // 8 // _SAMPLES, 64), 4 << 10))
+    try:
+        last = _run(function, calls)
+        if last.kept_bytes > _HARMLESS_BYTES * calls + _NOISE_BYTES:
+            raise AssertionError(_explain(function, last, total.calls))
+    finally:
+        _native.focus(0)
+
+
+def _run(function: Callable[[], object], calls: int) -> _Round:
+    before_bytes, start = _live_bytes(), time.monotonic()
+    for _ in range(calls):
+        function()
+    seconds = time.monotonic() - start
+    return _Round(calls, _live_bytes() - before_bytes, seconds)
+
+
+def _live_bytes() -> int:
+    gc.collect()
+    now = stats()
+    return now.live_bytes + now.other_malloc_live_bytes
+
+
+def _explain(function: Callable[[], object], last: _Round, earlier_calls: int) -> str:
+    name = getattr(function, "__qualname__", None) or repr(function)
+    lines = [
+        f"{name} keeps {size(last.kept_bytes / last.calls)} for each call,"
+        f" even after {earlier_calls:,} calls."
+    ]
+    for holder in diagnose(holders=True).holders[:3]:
+        lines.append(f"Held by {holder.path}, allocated at {holder.site.file}:{holder.site.line}")
+    if not lines[1:]:
+        lines.append(
+            "Native code holds it. To learn where, run the tests with `epochalloc run --`."
+        )
+    return "\n".join(map(printable, lines))
