@@ -29,8 +29,8 @@ constexpr uint64_t kSweepGapNs = 10 * kMillisecondNs;  // at most
 constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
 
 // Cached pages may exceed the high-water mark of used pages by this much plus a 16th of that mark.
-constexpr size_t kPeakAllowancePages = pages_for(4 * kMiB);
-constexpr size_t kPeakAllowanceDivisor = 16;
+constexpr size_t kPeakMarginPages = pages_for(4 * kMiB);
+constexpr size_t kPeakMarginDivisor = 16;
 
 // The threads that hold pages share 4 MiB for their run caches.
 constexpr size_t run_cache_share(size_t threads) {
@@ -162,8 +162,8 @@ void Scavenger::keep_peak() {
   const size_t used_pages = pages_.used_pages();
   peak_used_pages_.raise_to(used_pages);
   const size_t peak_pages = peak_used_pages_.get();
-  const size_t room_pages = minus_or_zero(peak_pages, used_pages) + kPeakAllowancePages +
-                            peak_pages / kPeakAllowanceDivisor;
+  const size_t room_pages =
+      minus_or_zero(peak_pages, used_pages) + kPeakMarginPages + peak_pages / kPeakMarginDivisor;
   const size_t keep = std::max(room_pages, least_pages());
   if (spare_pages() > keep + kChunkPages) release_excess(spare_pages() - keep, keep);
   peak_dirty_pages_.raise_to(pages_.dirty_pages());
@@ -181,7 +181,7 @@ void Scavenger::trim_at_epoch_end(ThreadHeap& own) {
   size_t overflows = 0;
   {
     const HeapVisit visit(threads_, own);
-    if (own.overflows != 0 || (keeps_nothing && own.runs.pages() >= kRunCachePagesAtRest)) {
+    if (own.overflows != 0 || (keeps_nothing && own.runs.pages() >= kIdleRunCachePages)) {
       blocks_.flush(own, true);
     }
     overflows = std::exchange(own.overflows, 0);
@@ -242,7 +242,7 @@ void Scavenger::set_awake(bool awake) {
   wants_waking_.set(false);
   grown_pages_.set(0);
   blocks_.set_watched(awake);
-  run_cache_pages_.set(awake ? run_cache_share(threads_.count()) : kRunCachePagesAtRest);
+  run_cache_pages_.set(awake ? run_cache_share(threads_.count()) : kIdleRunCachePages);
 }
 
 void Scavenger::wake() {

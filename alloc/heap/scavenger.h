@@ -74,7 +74,7 @@ class Scavenger {
 
  private:
   static constexpr size_t kUnbounded = SIZE_MAX / 4;
-  static constexpr size_t kRunCachePagesAtRest = pages_for(256 * kKiB);
+  static constexpr size_t kIdleRunCachePages = pages_for(256 * kKiB);
 
   // The pages that the two largest messages of one tick needed.
   struct Needs {
@@ -112,7 +112,7 @@ class Scavenger {
   Relaxed<size_t> floor_pages_;
   Relaxed<uint64_t> idle_ns_{kDefaultIdleNs};
   Relaxed<bool> has_timer_{true};  // while awake
-  Relaxed<size_t> run_cache_pages_{kRunCachePagesAtRest};
+  Relaxed<size_t> run_cache_pages_{kIdleRunCachePages};
 
   // Hints, which any thread may write.
   Relaxed<bool> awake_;

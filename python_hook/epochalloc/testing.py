@@ -10,7 +10,7 @@ from epochalloc import _native
 from epochalloc._hooks import install
 from epochalloc._printable import printable, size
 from epochalloc._questions import diagnose
-from epochalloc._stats import stats
+from epochalloc._stats import Stats, stats
 
 __all__ = ["assert_no_leak"]
 
@@ -26,6 +26,8 @@ _SAMPLES = 200
 class _Round(NamedTuple):
     calls: int
     kept_bytes: int
+    sampled_bytes: int
+    """The part of that which is in epochalloc's heap, and so can be traced to a holder."""
     seconds: float
 
 
@@ -65,7 +67,7 @@ def assert_no_leak(
 
     # The last round decides, and only its blocks are sampled.
     calls = max(total.calls // 8, 1)
-    _native.focus(min(max(total.kept_bytes // 8 // _SAMPLES, 64), 4 << 10))
+    _native.focus(min(max(total.sampled_bytes // 8 // _SAMPLES, 64), 4 << 10))
     try:
         last = _run(function, calls)
         if last.kept_bytes > _HARMLESS_BYTES * calls + _NOISE_BYTES:
@@ -75,17 +77,19 @@ def assert_no_leak(
 
 
 def _run(function: Callable[[], object], calls: int) -> _Round:
-    before_bytes, start = _live_bytes(), time.monotonic()
+    before, start = _settled_stats(), time.monotonic()
     for _ in range(calls):
         function()
     seconds = time.monotonic() - start
-    return _Round(calls, _live_bytes() - before_bytes, seconds)
+    after = _settled_stats()
+    own_bytes = after.live_bytes - before.live_bytes
+    other_bytes = after.other_malloc_live_bytes - before.other_malloc_live_bytes
+    return _Round(calls, own_bytes + other_bytes, own_bytes, seconds)
 
 
-def _live_bytes() -> int:
+def _settled_stats() -> Stats:
     gc.collect()
-    now = stats()
-    return now.live_bytes + now.other_malloc_live_bytes
+    return stats()
 
 
 def _explain(function: Callable[[], object], last: _Round, earlier_calls: int) -> str:

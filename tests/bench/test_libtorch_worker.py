@@ -42,6 +42,26 @@ def test_gives_its_memory_back_after_each_message(program, queue, preloaded, req
         assert resident_bytes(worker.pid) < resident + 16 * MIB
 
 
+@pytest.mark.parametrize("preloaded", [False, True])
+def test_meters_and_limits_a_message(program, tmp_path, preloaded):
+    small = libtorch.request([1, 2, 3], patches=100, value=7)
+    tape.record(queue := tmp_path / "queue", [small, libtorch.request([1], 20_000, 9), small])
+
+    def replies(limit):
+        env = {"EPOCHALLOC_MESSAGE_LIMIT": limit, "LD_PRELOAD": preloaded and preload_library()}
+        env = {name: value for name, value in env.items() if value}
+        result = run(program, queue, input="start\nnext\nnext\nnext\ncosts\n", env=env)
+        return [line.split() for line in result.stdout.splitlines()[1:]], result.stderr
+
+    (*answers, costs), _ = replies(None)
+    count, median, largest = map(int, costs)
+    assert count == 3
+    assert 10 * median < largest > 100 * MIB
+    (*limited, _), log = replies(largest // 2)
+    assert [each[0] for each in limited] == [answers[0][0], "failed", answers[2][0]]
+    assert 'failing message "execute"' in log
+
+
 def test_runs_when_disabled(program, queue):
     result = run(program, queue, input="start\nnext\nledger\n", env={"EPOCHALLOC_DISABLE": "1"})
     _, reply, ledger = result.stdout.splitlines()
