@@ -1,5 +1,5 @@
 // Finds what holds the sampled blocks, in one pause with the GIL held. This folder is a part of the
-// diagnosis library, so a worker loads it only when it is asked. See docs/holders.md.
+// diagnosis library, so a worker loads it only when it is asked. See docs/diagnosis.md.
 //
 //   roots           modules and threads, and breadth first from them into a Forest
 //   unreached       the collector's other objects: cyclic garbage, or kept by native code

@@ -1,4 +1,4 @@
-# The core under sanitizers. The top Makefile includes this; see docs/reliability.md.
+# The core under sanitizers. The top Makefile includes this; see CONTRIBUTING.md.
 
 .PHONY: test-sanitizers test-asan test-tsan
 

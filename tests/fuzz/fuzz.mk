@@ -1,4 +1,4 @@
-# Coverage-guided fuzzing. The top Makefile includes this; see docs/reliability.md.
+# Coverage-guided fuzzing. The top Makefile includes this; see CONTRIBUTING.md.
 
 .PHONY: fuzz test-fuzz-quick fuzzers
 

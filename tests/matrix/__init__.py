@@ -1,1 +1,1 @@
-"""The version matrix, and the manylinux wheel that it tests. See docs/reliability.md."""
+"""The version matrix, and the manylinux wheel that it tests. See CONTRIBUTING.md."""

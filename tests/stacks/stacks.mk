@@ -1,5 +1,5 @@
 # Whole servers with a real model on the CPU, and gVisor. They are too slow for CI. The top Makefile
-# includes this; see docs/serving.md.
+# includes this; see CONTRIBUTING.md.
 
 .PHONY: bench-vllm test-stacks test-vllm-engine test-sglang test-gvisor
 

@@ -1,5 +1,5 @@
 # CPython's and numpy's own tests, preloaded and under glibc. The top Makefile includes this; see
-# docs/reliability.md.
+# CONTRIBUTING.md.
 
 .PHONY: test-suites test-suites-quick
 

@@ -6,7 +6,7 @@ from epochalloc import _native
 from epochalloc.cli._library import preload_path
 
 # What `run` sets for libraries that keep memory of their own, unless the user has. Each costs under
-# 10% of the time: see docs/serving.md. With no delay at all, a polars query took a fifth longer.
+# 10% of the time: see docs/benchmarks.md. With no delay at all, a polars query took a fifth longer.
 FOR_LIBRARIES = {
     "ucx": ("UCX_RCACHE_MAX_UNRELEASED", "1024"),
     "pyarrow": ("ARROW_DEFAULT_MEMORY_POOL", "system"),
