@@ -44,7 +44,7 @@ std::string message_text(const std::string& label) {
 // How a process died, if no one message was the cause.
 std::string death_of(const Snapshot& snapshot, const Finding& finding) {
   if (finding.is_growth()) return "The process died after slow growth.";
-  if (snapshot.open_message_count == 0) return "The process died outside any message.";
+  if (snapshot.open_message_count == 0) return "The process has died, and was last seen outside any message.";
   const OpenMessage& message = snapshot.open_messages[0];
   return say("The process was last seen in {}, which had grown by only {}.",
              {message_text(snapshot.labels[message.label].text), size_text(message.growth_bytes)});
