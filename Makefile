@@ -29,7 +29,9 @@ export CMAKE_GENERATOR ?= Ninja
 endif
 export CMAKE_CXX_COMPILER_LAUNCHER := $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
-export CCACHE_DIR ?= $(CURDIR)/build/ccache
+export CCACHE_NOHASHDIR := 1
+# Like ccache's, this cache is the user's, so that a new checkout can use it.
+export MYPY_CACHE_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/epochalloc/mypy
 
 .PHONY: help demo bench test test-all lint lint-python lint-native test-native test-python format
 .PHONY: test-integrations bench-vllm-queue soak native clean
@@ -37,6 +39,7 @@ export CCACHE_DIR ?= $(CURDIR)/build/ccache
 help:
 	@echo 'make demo    run a ZeroMQ worker under glibc, then under epochalloc'
 	@echo 'make test    run the linters and the tests'
+	@echo 'make quick   run the fastest of those, in under two minutes once all is built'
 	@echo 'make lint    run the linters alone; `make format` mends what it can'
 	@echo 'make lint-native FILES="..."   lint only these C and C++ files'
 	@echo 'make bench   compare with glibc, jemalloc, mimalloc and tcmalloc'
@@ -88,6 +91,13 @@ test test-all:
 	@+$(side_by_side) $(setup)
 	@+$(side_by_side) $(heavy_checks) $(checks) TIDY_NODES=20000
 
+quick_tests := tests/formats tests/test_docs.py tests/test_layout.py \
+  $(addprefix tests/python_hook/,test_epoch.py test_hooks.py test_stats.py messages)
+.PHONY: quick
+quick: $(stamps)/dev $(stamps)/package
+	@+$(side_by_side) test-python test-native lint-python lint-layout ARGS='$(quick_tests)' \
+	  CTEST_ARGS="-E 'endurance|heap'"
+
 test-python: $(stamps)/dev $(stamps)/package
 	$(python) -m pytest $(ARGS)
 
@@ -106,7 +116,7 @@ native: $(native)/compile_commands.json
 	cmake --build $(native) -j $(JOBS)
 
 test-native: native
-	ctest --test-dir $(native) --output-on-failure --no-tests=error -j $(JOBS)
+	ctest --test-dir $(native) --output-on-failure --no-tests=error -j $(JOBS) $(CTEST_ARGS)
 
 # Headers are most of each file's time, so the tests' builds compile a target as one file.
 # clang-tidy needs the files apart.
@@ -148,9 +158,11 @@ lint-layout: $(stamps)/dev
 # The system's Clang may be far older than clang-tidy. The fuzzers' build tries it on the core.
 hook_sources = $(filter python_hook/%.cpp torch_hook/takeover/%.cpp,$(FILES))
 lint-clang: $(stamps)/dev
-	@echo clang++; echo $(hook_sources) | xargs -r clang++ -std=c++20 -fsyntax-only -Werror -I. \
-	  $(addprefix -I,$(wildcard */include)) \
-	  -isystem "$$($(python) -c 'import sysconfig; print(sysconfig.get_path("include"))')"
+	@echo clang++; for folder in $(sort $(dir $(hook_sources))); do \
+	  printf '#include "%s"\n' $$folder*.cpp | clang++ -std=c++20 -fsyntax-only -Werror -xc++ - -I. \
+	    $(addprefix -I,$(wildcard */include)) \
+	    -isystem "$$($(python) -c 'import sysconfig; print(sysconfig.get_path("include"))')" || exit; \
+	done
 
 $(tidy_jobs): tidy/%: $(lint)/compile_commands.json
 	@echo clang-tidy $*; $(CLANG_TIDY) -quiet $(tidy_depth) -p $(lint) $*

@@ -90,7 +90,13 @@ int epochalloc_private_open_cost(epochalloc_private_cost* cost) noexcept {
   return 1;
 }
 
-uint64_t epochalloc_private_open_messages() noexcept { return meter::messages.open_count(); }
+uint64_t epochalloc_private_open_bytes() noexcept {
+  int64_t bytes = 0;
+  meter::messages.for_each([&](const records::Message& message) {
+    if (message.parent.get() == 0) bytes += std::max<int64_t>(message.own_bytes.get(), 0);
+  });
+  return bytes;
+}
 
 int epochalloc_private_parse_limit(const char* text, uint64_t* limit_bytes) noexcept {
   static_assert(kAutoLimit == EPOCHALLOC_LIMIT_AUTO);

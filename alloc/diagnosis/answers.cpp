@@ -168,6 +168,7 @@ Json facts_json(const Snapshot& snapshot) {
                        {"stats", Json::list(snapshot.stats, std::identity())},
                        {"history", Json::list(snapshot.history(), point_json)},
                        {"walks", snapshot.walk_count},
+                       {"parent_pid", snapshot.parent_pid},
                        {"start_ticks", snapshot.start_ticks},
                        {"spikes", Json::list(snapshot.spikes, spike_json)},
                        {"obstacle", Json::or_null(reason_for(snapshot.walk_obstacle))}});

@@ -23,7 +23,16 @@ Sites peak_sites(const Process& process, size_t label) {
 void add_process(const Process& process, std::map<std::string, Cost>& by_label) {
   const Snapshot& snapshot = process.snapshot;
   for (size_t label = 0; label < kMostLabels; ++label) {
-    const LabelRow& row = snapshot.labels[label];
+    LabelRow row = snapshot.labels[label];
+    // The message that a process died in counts, with as much as it had grown by then.
+    const OpenMessage& open = snapshot.open_messages[0];
+    const uint64_t open_bytes = open.label == label ? std::max<int64_t>(open.growth_bytes, 0) : 0;
+    if (process.has_died && open_bytes != 0) {
+      ++row.messages;
+      row.total_peak_bytes += open_bytes;
+      row.max_peak_bytes = std::max(row.max_peak_bytes, open_bytes);
+      ++by_label[row.text].histogram[open_bytes];
+    }
     if (row.messages == 0) continue;
     Cost& cost = by_label[row.text];
     cost.label = row.text;
@@ -35,7 +44,8 @@ void add_process(const Process& process, std::map<std::string, Cost>& by_label) 
     cost.sums.limit_bytes = row.limit_bytes;
     if (row.max_peak_bytes <= cost.sums.max_peak_bytes) continue;
     cost.sums.max_peak_bytes = row.max_peak_bytes;
-    cost.sites = peak_sites(process, label);
+    // The lines are those of a message that is still open, if that has set a new record.
+    cost.sites = open_bytes > row.max_peak_bytes ? Sites{} : peak_sites(process, label);
   }
   for (const Bucket& bucket : std::span(snapshot.buckets, snapshot.bucket_count)) {
     const auto found = by_label.find(snapshot.labels[bucket.label].text);

@@ -44,7 +44,8 @@ std::string message_text(const std::string& label) {
 // How a process died, if no one message was the cause.
 std::string death_of(const Snapshot& snapshot, const Finding& finding) {
   if (finding.is_growth()) return "The process died after slow growth.";
-  if (snapshot.open_message_count == 0) return "The process has died, and was last seen outside any message.";
+  if (snapshot.open_message_count == 0)
+    return "The process has died, and was last seen outside any message.";
   const OpenMessage& message = snapshot.open_messages[0];
   return say("The process was last seen in {}, which had grown by only {}.",
              {message_text(snapshot.labels[message.label].text), size_text(message.growth_bytes)});
@@ -286,8 +287,11 @@ std::string Wording::holders_note() const {
   return join(
       {diagnosis.processes.size() == 1
            ? ""
-           : say("{} of {} processes answered.",
-                 {count_text(walked->size()), count_text(diagnosis.processes.size())}),
+           : say("Holders come from {} of {} processes{}.",
+                 {count_text(walked->size()), count_text(diagnosis.processes.size()),
+                  walked->size() == diagnosis.processes.size()
+                      ? ""
+                      : ", as a master that only waits or a worker that hangs cannot answer"}),
        say("The walk of {} objects took {} ms{}.",
            {count_text(walk.objects), count_text(walk.pause_ns / kMillisecondNs),
             age_seconds == 0 ? "" : say(", {} s before this snapshot", {count_text(age_seconds)})}),
@@ -300,6 +304,9 @@ const Held* Wording::holder_for(const Finding& finding) const {
   if (finding.sites.empty() || finding.code == Code::kDiedInMessage ||
       (!is_first && !finding.is_growth()))
     return nullptr;
+  for (const Held& held : diagnosis.holders) {
+    if (finding.code == Code::kSteady && held.site.growth_bytes >= 4 * kMiB) return &held;
+  }
   for (const Held& held : diagnosis.holders) {
     // Where two labels leak, each has the holder of its own site.
     const bool is_own = std::ranges::any_of(

@@ -247,6 +247,7 @@ struct Snapshot {
   uint32_t walk_count;
   WalkObstacle walk_obstacle;
   Walk walk;
+  uint64_t parent_pid;
   Teeth teeth;
   Counts counts;
   Counts marked_counts[kMarks];

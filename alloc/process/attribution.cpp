@@ -8,6 +8,7 @@ namespace {
 
 // Its release publishes the layout that the reader was set up with.
 constinit std::atomic<MarkReader> mark_reader{nullptr};
+constinit Relaxed<MarkReader> context_reader;
 // A later mark has no samples, which spares most renamings a search.
 constinit Relaxed<uint64_t> last_sampled_mark;
 
@@ -26,7 +27,14 @@ uint64_t deciding_mark(const ThreadHeap* thread) {
 
 }  // namespace
 
-void set_mark_reader(MarkReader reader) { mark_reader.store(reader, std::memory_order_release); }
+void set_mark_reader(MarkReader reader, MarkReader of_context) {
+  if (of_context != nullptr) context_reader.set(of_context);
+  mark_reader.store(reader, std::memory_order_release);
+}
+
+uint64_t read_context() {
+  return mark_reader.load(std::memory_order_acquire) != nullptr ? context_reader.get()() : 0;
+}
 
 uint64_t read_mark() {
   const MarkReader reader = mark_reader.load(std::memory_order_acquire);

@@ -15,8 +15,10 @@ struct Attribution {
 // The newest open mark in the calling thread's context, or 0: see context_api.h. It runs inside
 // malloc, on any thread, so it may not allocate, lock or fault.
 using MarkReader = uint64_t (*)();
-void set_mark_reader(MarkReader reader);
+// The second reader gives the context's address, which tells one task from another.
+void set_mark_reader(MarkReader reader, MarkReader of_context);
 uint64_t read_mark();
+uint64_t read_context();
 
 // For a sample that the thread is taking. The reader may not run inside the dynamic loader.
 Attribution attribute_sample(ThreadHeap& thread, bool may_read_marks);

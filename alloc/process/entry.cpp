@@ -15,6 +15,11 @@ int64_t live_bytes_of(const ThreadHeap* thread) {
   return thread != nullptr ? thread->total_live_bytes() : 0;
 }
 
+Domain domain_of(void* block) {
+  const std::optional<BlockInfo> info = heap.describe(block, true);
+  return info ? info->domain : Domain::kMalloc;
+}
+
 void follow_growth(const void* caller) {
   if (heap.scavenger().has_grown()) host::after_growth(caller);
 }
@@ -85,7 +90,7 @@ void* reallocate_slowly(void* block, size_t size, const void* caller) {
     return moved;
   }
   if (own.get() != nullptr && message_limit::is_in_use.get() &&
-      message_limit::refuses(*own.get(), Domain::kMalloc, size, usable_size(block), caller)) {
+      message_limit::refuses(*own.get(), domain_of(block), size, usable_size(block), caller)) {
     return finish(own.get(), {nullptr, size, caller}, 0);
   }
   if (tables.map.tag(address_of(block)).sampled()) forget_sample(block);

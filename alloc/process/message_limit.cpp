@@ -1,10 +1,12 @@
 #include "alloc/process/message_limit.h"
 
 #include "alloc/base/fixed_text.h"
+#include "alloc/process/attribution.h"
 #include "alloc/process/host.h"
 #include "alloc/process/private_api.h"
 #include "alloc/record/labels.h"
 #include "alloc/sampling/countdown.h"
+#include "alloc/sampling/modules.h"
 
 namespace epochalloc::process::message_limit {
 
@@ -22,6 +24,24 @@ constexpr int64_t kGraceBytes = 32 * kMiB;
 
 constinit Relaxed<uint64_t> failed_messages;
 constinit Relaxed<int (*)(int shares_thread)> interrupt;
+constinit Relaxed<void (*)()> withdraw;
+
+// Parts of the paths of libraries that turn a null from malloc into an error. Many do not: Rust
+// aborts, and pandas' hash tables crash. operator new is in libepochalloc.
+constexpr std::string_view kCheckingLibraries[] = {
+    "/libepochalloc", "/libpython", "/lib-dynload/", "/_multiarray_umath", "/_imaging.",
+    "/libarrow.",     "/libc10.",   "/libffi.",      "/libsqlite3.",       "/libz."};
+
+// With no interpreter there is no other way to stop a message, and the program itself has asked.
+bool may_refuse(Domain domain, const void* caller) {
+  if (domain != Domain::kMalloc || interrupt.get() == nullptr) return true;
+  records::Module module{};
+  if (!records::find_module(address_of(caller), module)) return false;
+  const std::string_view path = module.link->l_name;
+  return path.empty() || std::ranges::any_of(kCheckingLibraries, [&](std::string_view part) {
+           return path.find(part) != path.npos;
+         });
+}
 
 bool is_largest(const Message& message, int64_t bytes) {
   bool found = true;
@@ -40,11 +60,14 @@ bool passes_limit(const Message& message, int64_t more_bytes) {
   return bytes >= kLeastAutoBytes && more_bytes > host::room_bytes() && is_largest(message, bytes);
 }
 
-// An epoch's own limit takes the place of the setting's in those that it is nested in.
+// An epoch's own limit takes the place of the setting's in those that it is nested in. An epoch
+// that another thread or task has begun is a message of its own, which outer limits do not fail.
 Message* find_overrun(Message* running, int64_t more_bytes) {
   Message* found = nullptr;
   bool has_own_limit = false;
+  if (running == nullptr) return nullptr;
   messages.for_each_enclosing(running, [&](Message& message) {
+    if (message.runner.get() != running->runner.get()) return;
     const bool applies = !has_own_limit || !message.has_default_limit.get();
     has_own_limit |= !message.has_default_limit.get();
     if (applies && passes_limit(message, more_bytes)) found = &message;
@@ -77,7 +100,7 @@ void fail(Message& running, const Message& guilty, int64_t more_bytes) {
 
 }  // namespace
 
-void set(Message& message, uint64_t limit_bytes) {
+void set(Message& message, uint64_t limit_bytes, const ThreadHeap& thread, bool shares_thread) {
   message.has_default_limit.set(limit_bytes == 0);
   if (const Settings* read = settings_if_read(); limit_bytes == 0 && read != nullptr) {
     limit_bytes = read->message_limit_bytes;
@@ -86,6 +109,13 @@ void set(Message& message, uint64_t limit_bytes) {
   message.large_grace_bytes.set(0);
   message.small_grace_bytes.set(0);
   if (message.limit_bytes.get() != 0) is_in_use.set(true);
+  message.runner.set(!is_in_use.get() ? 0 : shares_thread ? read_context() : address_of(&thread));
+}
+
+void withdraw_interrupt(ThreadHeap& thread) {
+  const auto take_back =
+      std::exchange(thread.metering.is_interrupted, false) ? withdraw.get() : nullptr;
+  if (take_back != nullptr) take_back();
 }
 
 bool refuses_large(ThreadHeap& thread, Domain domain, size_t more_bytes, const void* caller) {
@@ -97,7 +127,8 @@ bool refuses_large(ThreadHeap& thread, Domain domain, size_t more_bytes, const v
     Message* running = thread.sampling.busy ? nullptr : meter::running(thread, caller);
     const auto bytes = static_cast<int64_t>(std::min(more_bytes, kMaxBlockBytes));
     const Message* guilty = find_overrun(running, bytes);
-    if (guilty == nullptr) return false;
+    if (guilty == nullptr || !may_refuse(domain, caller)) return false;
+    withdraw_interrupt(thread);
     fail(*running, *guilty, bytes);
   }
   refused_bytes = domain == Domain::kTorch ? round_up(more_bytes, kPageBytes) : 0;
@@ -111,6 +142,7 @@ void check_small_growth(ThreadHeap& thread, Message* message) {
   const bool shares_thread =
       thread.epochs.has_others(messages.for_each_enclosing(message, [](Message& /*each*/) {}));
   thread.metering.is_overdue = ask(shares_thread ? 1 : 0) == 0;
+  thread.metering.is_interrupted |= !thread.metering.is_overdue;
   if (thread.metering.is_overdue) records::look_at_next_allocation(thread);
 }
 
@@ -119,7 +151,9 @@ void check_small_growth(ThreadHeap& thread, Message* message) {
 using namespace epochalloc;
 using namespace epochalloc::process;
 
-void epochalloc_private_set_interrupt(int (*interrupt)(int shares_thread)) noexcept {
+void epochalloc_private_set_interrupt(int (*interrupt)(int shares_thread),
+                                      void (*withdraw)()) noexcept {
+  message_limit::withdraw.set(withdraw);
   message_limit::interrupt.set(interrupt);
 }
 

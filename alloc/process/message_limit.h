@@ -1,5 +1,5 @@
-// Fails the message that passes its limit. A large block is refused, because its caller checks for
-// that. Callers of small ones often do not, so an interpreter is asked to raise an error instead.
+// Fails the message that passes its limit. A large block is refused if its caller checks for that.
+// For other blocks, an interpreter is asked to raise an error instead.
 #pragma once
 
 #include "alloc/process/meter.h"
@@ -13,7 +13,10 @@ inline constexpr size_t kLeastRefusedBytes = 256 * kKiB;
 extern constinit Relaxed<bool> is_in_use;
 
 // `limit_bytes` is as epochalloc_epoch_begin_limited takes it.
-void set(records::Message& message, uint64_t limit_bytes);
+void set(records::Message& message, uint64_t limit_bytes, const ThreadHeap& thread,
+         bool shares_thread);
+// So that a message fails only once, and nothing fails after its end.
+void withdraw_interrupt(ThreadHeap& thread);
 inline bool has_failed(const records::Message& message) {
   return message.large_grace_bytes.get() != 0;
 }

@@ -36,7 +36,7 @@ int64_t exact_live_bytes() {
 }
 
 int64_t growth_of(const Message& message) {
-  return is_approximate(message) ? message.own_bytes.get()
+  return is_approximate(message) ? std::min(message.own_bytes.get(), metered_bytes.get())
                                  : exact_live_bytes() - message.first_live_bytes.get();
 }
 
@@ -51,7 +51,14 @@ Ref ref_of(const Message* message) { return message != nullptr ? message->ref.ge
 
 void credit(Message* message, int64_t bytes) {
   if (message == nullptr) unowned_bytes.add_shared(bytes);
-  messages.for_each_enclosing(message, [&](Message& each) { each.own_bytes.add_shared(bytes); });
+  messages.for_each_enclosing(message, [&](Message& each) {
+    const int64_t own_bytes = each.own_bytes.add_shared(bytes);
+    // What a message has freed beyond its own allocations may have been another message's.
+    const int64_t excess_bytes =
+        std::min<int64_t>(own_bytes, 0) - std::min<int64_t>(own_bytes - bytes, 0);
+    if (excess_bytes != 0 && each.parent.get() == 0 && messages.open_count() > 1)
+      unowned_bytes.add_shared(excess_bytes);
+  });
 }
 
 int64_t take_pending(ThreadHeap& thread) {
@@ -159,7 +166,7 @@ OpenEpochs::Handle begin(ThreadHeap& thread, LabelId label, uint64_t flags, uint
     message->first_live_bytes.set(exact_live_bytes());
   else
     overlaps.add_shared(1);
-  message_limit::set(*message, limit_bytes);
+  message_limit::set(*message, limit_bytes, thread, (flags & OpenEpochs::kSharesThread) != 0);
   note_overlap(*message, messages.open(*message));
   innermost.set(thread.metering.message = message->ref.get());
   return epoch;
@@ -169,6 +176,7 @@ void end(ThreadHeap* thread, OpenEpochs::Handle epoch) {
   Message* message = message_of(epoch);
   if (message == nullptr) return costs.add({.label = static_cast<LabelId>(epoch.entry)});
   if (thread != nullptr) {
+    message_limit::withdraw_interrupt(*thread);
     settle(*thread);
     if (thread->metering.message == message->ref.get())
       thread->metering.message = message->parent.get();
@@ -180,7 +188,7 @@ void end(ThreadHeap* thread, OpenEpochs::Handle epoch) {
       message->limit_bytes.get(), is_approximate(*message), message_limit::has_failed(*message)};
   const bool was_published = message->published_bytes.get() != 0;
   if (outcome.is_approximate && message->parent.get() == 0)
-    unowned_bytes.add_shared(message->own_bytes.get());
+    unowned_bytes.add_shared(std::max<int64_t>(message->own_bytes.get(), 0));
   innermost.set(message->parent.get());
   messages.close(*message);
   costs.beat_record(outcome.label, outcome.peak_bytes);

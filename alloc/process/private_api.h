@@ -67,8 +67,10 @@ EPOCHALLOC_API epochalloc_private_settings epochalloc_private_read_settings() no
 // In the core: reads a limit as EPOCHALLOC_MESSAGE_LIMIT would be read. 0 if the text is none.
 EPOCHALLOC_API int epochalloc_private_parse_limit(const char* text, uint64_t* limit_bytes) noexcept;
 // In the core: `interrupt` is called inside malloc when the running message has passed its limit in
-// small blocks. It returns 0 to be called again at the thread's next allocation.
-EPOCHALLOC_API void epochalloc_private_set_interrupt(int (*interrupt)(int shares_thread)) noexcept;
+// blocks that cannot be refused. It returns 0 to be called again at the thread's next allocation.
+// `withdraw` takes back the calling thread's error, if that has not been raised yet.
+EPOCHALLOC_API void epochalloc_private_set_interrupt(int (*interrupt)(int shares_thread),
+                                                     void (*withdraw)()) noexcept;
 // In the core: if the running message is over its limit, logs that and returns 1. The caller then
 // has to make it fail.
 EPOCHALLOC_API int epochalloc_private_fail_if_over_limit() noexcept;
@@ -79,8 +81,9 @@ struct epochalloc_private_cost {
   bool is_approximate;
 };
 EPOCHALLOC_API int epochalloc_private_open_cost(epochalloc_private_cost* cost) noexcept;
-// In the core: how many messages are open, and how many their limits have failed so far.
-EPOCHALLOC_API uint64_t epochalloc_private_open_messages() noexcept;
+// In the core: how far the open messages have grown, and how many messages their limits have failed
+// so far.
+EPOCHALLOC_API uint64_t epochalloc_private_open_bytes() noexcept;
 EPOCHALLOC_API uint64_t epochalloc_private_failed_messages() noexcept;
 // In the core: samples at this gap from now on, and has walks ignore older blocks. 0 ends that.
 EPOCHALLOC_API void epochalloc_private_focus(uint64_t gap_bytes) noexcept;

@@ -31,6 +31,7 @@ struct alignas(kCacheLineBytes) Message {
 
   Relaxed<uint64_t> limit_bytes;  // 0 if it has none
   Relaxed<bool> has_default_limit;
+  Relaxed<uint64_t> runner;  // the thread or task that began it, or 0 if no limit was in use
   // Once it has failed, its clean-up may grow to the first figure in large blocks, and to the
   // second in small ones. Until then both are 0.
   Relaxed<int64_t> large_grace_bytes;

@@ -30,6 +30,7 @@ void identify_process(Snapshot& snapshot) {
   const auto pid = static_cast<uint64_t>(getpid());
   if (std::exchange(snapshot.pid, pid) != pid || snapshot.start_ticks == 0) {
     snapshot.start_ticks = read_field("/proc/self/stat", kStatStartTicks);
+    snapshot.parent_pid = getppid();
   }
   // The file ends in a newline. If it cannot be read just now, what it said before still holds.
   const size_t length = read_file("/proc/self/comm", snapshot.program).size();

@@ -12,6 +12,7 @@
 //   ledger  replies with the bytes that are live in all, live in tensors, and cached
 //   fork    hands over to a child, which replies with its process ID and takes the next commands
 //   join    ends that child; its parent replies with 0
+#include <c10/util/Exception.h>
 #include <sys/wait.h>
 #include <unistd.h>
 

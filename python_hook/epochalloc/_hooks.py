@@ -45,6 +45,7 @@ def install() -> Hooks:
     this again is harmless, and returns the state at that time.
     """
     _startup.note_packages(_native)
+    _startup.watch_interrupts()
     if _native.enabled() and not _native.serves_malloc():
         _watch_exits()
     # Objects go before the arena hook: see epochalloc/python.h.
@@ -70,7 +71,7 @@ def _watch_exits() -> None:
         exit_now(status)
 
     if isinstance(exit_now, type(len)):
-        os._exit = _exit  # type: ignore[assignment]
+        os._exit = _exit
 
 
 def _hook(reason: str | None) -> Hook:

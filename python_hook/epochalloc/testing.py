@@ -1,9 +1,12 @@
 """A check for leaks, for use in a test suite."""
 
+import contextlib
 import gc
 import inspect
+import logging
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from epochalloc import _native
@@ -34,9 +37,9 @@ class _Round(NamedTuple):
 def assert_no_leak(
     function: Callable[[], object],
     *,
-    max_calls: int = 20_000,
+    max_calls: int = 100_000,
     max_bytes: int = 256 << 20,
-    max_seconds: float = 30,
+    max_seconds: float = 20,
 ) -> None:
     """Calls `function` until it stops keeping memory, and raises AssertionError if it never does.
 
@@ -78,13 +81,29 @@ def assert_no_leak(
 
 def _run(function: Callable[[], object], calls: int) -> _Round:
     before, start = _settled_stats(), time.monotonic()
-    for _ in range(calls):
-        function()
+    with _unrecorded():
+        for _ in range(calls):
+            function()
     seconds = time.monotonic() - start
     after = _settled_stats()
     own_bytes = after.live_bytes - before.live_bytes
     other_bytes = after.other_malloc_live_bytes - before.other_malloc_live_bytes
     return _Round(calls, own_bytes + other_bytes, own_bytes, seconds)
+
+
+@contextlib.contextmanager
+def _unrecorded() -> Iterator[None]:
+    """pytest keeps every log record and warning of a test, which is not the function's leak."""
+    root = logging.getLogger()
+    recorders = [each for each in root.handlers if type(each).__module__.startswith("_pytest")]
+    quiet = logging.NullHandler()
+    root.handlers = [quiet, *(each for each in root.handlers if each not in recorders)]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        root.handlers = [*(each for each in root.handlers if each is not quiet), *recorders]
 
 
 def _settled_stats() -> Stats:

@@ -18,6 +18,8 @@ using GetThread = PyThreadState* (*)();
 constinit GetThread attached_thread = nullptr;
 constinit Relaxed<bool> is_pending;
 
+bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
+
 // Another task may have taken over the thread by now, so the core is asked again.
 int raise_if_over(void* /*unused*/) {
   is_pending.set(false);
@@ -27,11 +29,11 @@ int raise_if_over(void* /*unused*/) {
 }
 
 // It runs inside malloc. Only the main thread runs pending calls. Any other gets an asynchronous
-// exception, which takes the GIL to set and cannot be taken back, so it is not for a thread on
-// which another task could receive it.
+// exception, which takes the GIL to set and is raised in whatever runs next, so it is not for a
+// thread on which another task could receive it.
 int interrupt(int shares_thread) {
   if (Py_IsInitialized() == 0) return 1;
-  if (syscall(SYS_gettid) == getpid()) {
+  if (is_main_thread()) {
     if (!is_pending.exchange(true) && Py_AddPendingCall(raise_if_over, nullptr) != 0)
       is_pending.set(false);
     return 1;
@@ -45,6 +47,13 @@ int interrupt(int shares_thread) {
   return 1;
 }
 
+void withdraw() {
+  if (Py_IsInitialized() == 0 || is_main_thread() || attached_thread == nullptr) return;
+  PyThreadState* own = PyGILState_GetThisThreadState();
+  if (own != nullptr && attached_thread() == own)
+    PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), nullptr);
+}
+
 }  // namespace
 
 void prepare_interrupts() {
@@ -53,7 +62,7 @@ void prepare_interrupts() {
     attached_thread = reinterpret_cast<GetThread>(dlsym(RTLD_DEFAULT, name));
     dlerror();  // the host's next call must not see our failure
   }
-  epochalloc_private_set_interrupt(interrupt);
+  epochalloc_private_set_interrupt(interrupt, withdraw);
 }
 
 }  // namespace epochalloc::extension

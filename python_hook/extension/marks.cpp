@@ -129,7 +129,7 @@ bool core_can_read(PyObject* context) {
 // The host may start Python again, or unload it.
 void forget() {
   epochalloc_private_follow_marks(nullptr, 0);
-  epochalloc_private_set_interrupt(nullptr);
+  epochalloc_private_set_interrupt(nullptr, nullptr);
   the_variable = nullptr;
 }
 

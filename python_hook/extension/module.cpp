@@ -169,7 +169,7 @@ PyMethodDef module_functions[] = {
     {"wants_pacer", wants_pacer, METH_NOARGS, nullptr},
     {"snapshot_directory", snapshot_directory, METH_NOARGS, nullptr},
     {"recycle_bytes", recycle_bytes, METH_NOARGS, nullptr},
-    {"open_messages", read_count<epochalloc_private_open_messages>, METH_NOARGS, nullptr},
+    {"open_bytes", read_count<epochalloc_private_open_bytes>, METH_NOARGS, nullptr},
     {"failed_messages", read_count<epochalloc_private_failed_messages>, METH_NOARGS, nullptr},
     {"parse_size", parse_size, METH_O, nullptr},
     {"focus", focus, METH_O, nullptr},

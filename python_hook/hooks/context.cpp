@@ -24,9 +24,10 @@ constinit int thread_context = 0;  // where PyThreadState has its context
 
 class Lookup {
  public:
+  Address context() { return memory_.read(address_of(layout.this_thread()), thread_context); }
+
   uint64_t newest_open_mark() {
-    const Address context = memory_.read(address_of(layout.this_thread()), thread_context);
-    const Address marks = value_in(field(field(context, 1), 0));
+    const Address marks = value_in(field(field(context(), 1), 0));
     for (size_t count = std::min(field(marks, 0), kMostMarks); count > 0; --count) {
       const Address mark =
           memory_.read(marks, layout.tuple_bytes + static_cast<int>(count - 1) * kWord);
@@ -71,6 +72,11 @@ class Lookup {
   CarefulReader memory_{process::tables.map};
 };
 
+uint64_t read_context() {
+  const KeepErrno keep;
+  return Lookup().context();
+}
+
 uint64_t read_mark() {
   const KeepErrno keep;
   return Lookup().newest_open_mark();
@@ -83,7 +89,7 @@ int epochalloc_private_follow_marks(const epochalloc_private_marks* marks,
                                     uint64_t expected) noexcept {
   using namespace epochalloc;
   using namespace epochalloc::python;
-  process::set_mark_reader(nullptr);
+  process::set_mark_reader(nullptr, nullptr);
   if (marks == nullptr) return 0;
   const KeepErrno keep;
   layout = *marks;
@@ -91,7 +97,7 @@ int epochalloc_private_follow_marks(const epochalloc_private_marks* marks,
   for (thread_context = 0; thread_context < kSearchedThreadBytes; thread_context += kWord) {
     const Address found = memory.read(address_of(layout.this_thread()), thread_context);
     if (found != address_of(layout.context) || read_mark() != expected) continue;
-    process::set_mark_reader(read_mark);
+    process::set_mark_reader(read_mark, read_context);
     return 1;
   }
   return 0;

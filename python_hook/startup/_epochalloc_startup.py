@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SETTING = "EPOCHALLOC_INTEGRATIONS"
 _PACKAGE = "epochalloc"
+_POPEN = "multiprocessing.popen_fork"
 
 # A framework's module, and the module and function in epochalloc.integrations that patch it.
 _PATCHES = {
@@ -29,6 +30,7 @@ _PATCHES = {
     "gunicorn.workers.ggevent": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.gthread": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.sync": ("_gunicorn", "patch_worker"),
+    _POPEN: ("", ""),  # patched from here, as so many programs import it
     "ray._private.function_manager": ("_ray", "patch_function_manager"),
     "ray._private.services": ("_ray_node", "patch_services"),
     "torch.utils.data._utils": ("_dataloader", "patch_fetchers"),
@@ -86,13 +88,14 @@ def _start_pacer() -> None:
     if spec := folders and PathFinder.find_spec(f"{_PACKAGE}._native", folders):
         try:
             note_packages(native := _imp.create_dynamic(spec))
+            watch_interrupts()
             native.start_pacer()
         except (ImportError, AttributeError) as error:  # another release is first on the path
             _warn(f"the pacer is off: {error}")
 
 
 def note_packages(native: "Any") -> None:
-    """Tells the sampler of packages outside site-packages, as `pip install --target` leaves them."""
+    """Tells the sampler of the packages that `pip install --target` has put elsewhere."""
     global _native
     _native = native
     new_entries = [entry for entry in sys.path if entry not in _noted_path]
@@ -116,6 +119,39 @@ def note_packages(native: "Any") -> None:
             ):
                 is_folder = "." not in name
                 native.add_package(os.fsencode(f"{folder}/{name}{'/' * is_folder}"))
+
+
+def watch_interrupts() -> None:
+    """After Ctrl-C, CPython ends by raising SIGINT again, which would look like a kill."""
+    import atexit
+
+    atexit.unregister(_exit_if_interrupted)
+    atexit.register(_exit_if_interrupted)
+
+
+def _exit_if_interrupted() -> None:
+    if getattr(sys, "last_type", None) is KeyboardInterrupt:
+        _native.exiting()
+
+
+def _forget_terminated_children(popen_fork: "ModuleType") -> None:
+    """A Pool ends its workers with SIGTERM, so their snapshots are not those of deaths."""
+    terminate_only = popen_fork.Popen.terminate
+
+    def terminate(self: "Any") -> None:
+        # One that has been killed already keeps its snapshot.
+        was_running = self.poll() is None
+        terminate_only(self)
+        if was_running and _native is not None:
+            folder = _native.snapshot_directory() or f"/tmp/epochalloc-{os.geteuid()}"
+            try:
+                for name in os.listdir(folder):
+                    if name.startswith(f"epochalloc-{self.pid}-"):
+                        os.unlink(f"{folder}/{name}")
+            except OSError:
+                pass
+
+    popen_fork.Popen.terminate = terminate
 
 
 def _plug_in(name: str) -> "Any":
@@ -168,6 +204,8 @@ def watch(patches: "dict[str, tuple[str, str]]" = _PATCHES) -> None:
 def _patch(name: str, module: "ModuleType") -> None:
     if name == _PACKAGE:
         return watch(_LABEL_PATCHES)
+    if name == _POPEN:
+        return _forget_terminated_children(module)
     try:
         apply = _plug_in("integrations._patching").apply
     except ImportError as error:

@@ -51,6 +51,7 @@ def recording(tmp_path):
 def test_stats_reads_a_snapshot(snapshot):
     stats = json.loads(run(*COMMAND, "stats", "--json", snapshot).stdout)
     assert {name: stats.pop(name) for name in STORED_STATS} == STORED_STATS
+    assert stats.pop("has_died")
     del stats["processes"], stats["version"], stats["unix_seconds"]
     # The rest were 0 in that worker, or have been appended since.
     assert stats == dict.fromkeys(stats, 0)

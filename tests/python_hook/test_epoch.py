@@ -96,8 +96,8 @@ def test_one_object_may_be_nested_and_shared_between_threads(ended):
     [
         (lambda: epoch(3), "must be a str, not <class 'int'>"),
         (lambda: epoch(b"x"), "must be a str, not <class 'bytes'>"),
-        (lambda: epoch("a", "b"), "one optional argument"),
-        (lambda: epoch(name="a"), "one optional argument"),
+        (lambda: epoch("a", "b"), "takes an optional 'label'"),
+        (lambda: epoch(name="a"), "takes an optional 'label'"),
         (lambda: epoch()(print, print), "one function"),
         (lambda: epoch()(function=print), "one function"),
         (lambda: epoch()(3), "decorates a function, not 3"),

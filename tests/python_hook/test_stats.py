@@ -109,6 +109,6 @@ def test_importing_loads_next_to_nothing():
         before = set(sys.modules)
         import epochalloc
         epochalloc.install(), epochalloc.stats().as_dict()
-        print(*(name for name in set(sys.modules) - before if not name.startswith("epochalloc")))
+        print(*(name for name in set(sys.modules) - before if "epochalloc" not in name))
     """
-    assert set(run_python(code).stdout.split()) <= {"__future__", "_types", "gc", "types"}
+    assert set(run_python(code).stdout.split()) <= {"__future__", "_types", "atexit", "gc", "types"}

@@ -12,7 +12,6 @@ from prometheus_client.core import (
     HistogramMetricFamily,
     Metric,
 )
-from prometheus_client.utils import floatToGoString
 
 from epochalloc._diagnosis import Cost, Diagnosis
 from epochalloc._printable import printable
@@ -139,7 +138,10 @@ def cost_families(names: Sequence[str], groups: Groups, counters: bool) -> Itera
         for label, costs in shown.items():
             pairs = [pair for cost in costs for pair in cost.histogram]
             buckets = [
-                (floatToGoString(bound), sum(count for peak, count in pairs if peak <= bound))
+                (
+                    str(float(bound)).replace("inf", "+Inf"),
+                    sum(count for peak, count in pairs if peak <= bound),
+                )
                 for bound in PEAK_BOUNDS
             ]
             peaks.add_metric([*key, label], buckets, sum(cost.total_peak_bytes for cost in costs))

@@ -278,9 +278,10 @@ def _survivors(diagnosis: Diagnosis) -> str:
         shown = [held[label] for label in labels]
         others = [held.total() - sum(shown)] if has_others else []
         share = 100 * held.total() / max(totals.total(), 1)
+        unit = "epochs" if marked else "s"
         rows.append(
             [
-                f'<td class="age">{age:,} to {max(10 * age - 1, 1):,} {"epochs" if marked else "s"}</td>',
+                f'<td class="age">{age:,} to {max(10 * age - 1, 1):,} {unit}</td>',
                 *map(_figure, [*shown, *others, held.total()]),
                 f'<td class="bar"><i class="live" style="width:{share:.1f}%"></i></td>',
             ]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 
 def conform(value: Any, shape: Any) -> Any:
-    """Unknown keys are ignored. Raises ValueError, TypeError or KeyError if `value` does not fit."""
+    """Ignores unknown keys. Raises ValueError, TypeError or KeyError if `value` does not fit."""
     kind, parts = typing.get_origin(shape), typing.get_args(shape)
     if kind is types.UnionType:
         return None if value is None else conform(value, parts[0])

@@ -55,15 +55,16 @@ class Spike(NamedTuple):
 
 
 class Snapshot:
-    """One process at one moment. Raises ValueError, with the cause, if `contents` is no snapshot."""
+    """One process at one moment. Raises ValueError if `contents` is no snapshot."""
 
     def __init__(self, contents: bytes, running_pid: int = 0, root: str = "") -> None:
-        """`running_pid` is the process's PID as the reader sees it, and `root` prefixes its paths."""
+        """`running_pid` is its PID as the reader sees it, and `root` prefixes its paths."""
         self.contents, self.running_pid, self.root = contents, running_pid, root
         self.proportional_bytes = 0
         self.has_died = False
         facts = ask("facts", [self])
         self.pid: int = facts["pid"]
+        self.parent_pid: int = facts["parent_pid"]
         self.start_ticks: int = facts["start_ticks"]
         self.program: str = facts["program"]
         self.settled_program: str = facts["settled_program"] or self.program

@@ -2,23 +2,25 @@
 
 import argparse
 import contextlib
+import itertools
 import math
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from epochalloc._printable import printable
 from epochalloc._reader import UnreadableError, deaths, recording
 from epochalloc._reader.family import Family, Member, family_of
-from epochalloc._reader.snapshot import judge
+from epochalloc._reader.snapshot import Snapshot, judge
 from epochalloc._reader.workers import EndedError, Worker, read_snapshot_file
 from epochalloc.cli import CommandError
 
 JSON_VERSION = 1
 MOST_DEATHS = 5
+MOST_DEATHS_READ = 64
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
@@ -48,19 +50,33 @@ def file_of(path: str) -> str:
         raise CommandError(f"{path} holds no snapshot of a worker that has died")
     if len(files) > 1:
         print(printable(f"Reading the newest of {len(files)}: {files[0]}"), file=sys.stderr)
-        print(*describe_deaths(files[1 : 1 + MOST_DEATHS]), sep="\n", file=sys.stderr)
+        print(*describe_deaths(read_dead(files[1:])), sep="\n", file=sys.stderr)
     return str(files[0])
 
 
-def describe_deaths(files: list[Path]) -> Iterator[str]:
+def read_dead(files: list[Path]) -> Iterator[Snapshot]:
     for file in files:
         with contextlib.suppress(UnreadableError):
-            snapshot = read_snapshot_file(str(file))
-            when = time.strftime("%F %T", time.localtime(snapshot.unix_seconds))
-            summary = judge([snapshot], "verdict").summary
-            yield printable(
-                f"Died: {snapshot.program}, process {snapshot.pid}, at {when}. {summary}"
-            )
+            yield read_snapshot_file(str(file))
+
+
+def dead_children(family: Family) -> list[Snapshot]:
+    """The killed workers of a running service, the latest first."""
+    parents = {each.pid: each.start_ticks for each in family.snapshots if each.running_pid}
+    # A master may publish nothing.
+    parents = {member.pid: 0 for member in family if parents} | parents
+    return [
+        each
+        for each in read_dead(deaths.files()[:MOST_DEATHS_READ] if parents else [])
+        if each.start_ticks >= parents.get(each.parent_pid, math.inf)
+    ]
+
+
+def describe_deaths(dead: Iterable[Snapshot]) -> Iterator[str]:
+    for snapshot in itertools.islice(dead, MOST_DEATHS):
+        when = time.strftime("%F %T", time.localtime(snapshot.unix_seconds))
+        summary = judge([snapshot], "verdict").summary
+        yield printable(f"Process {snapshot.pid} was killed at about {when}. {summary}")
 
 
 def read_family(target: str, alone: bool = False) -> Family:
@@ -114,7 +130,7 @@ def json_heading(family: Family) -> dict[str, Any]:
 
 def lost_preloads(members: list[Member]) -> list[str]:
     return [
-        f"Process {member.pid} has lost its hooks, as it was started without its parent's LD_PRELOAD."
+        f"Process {member.pid} has lost its hooks: it did not get its parent's LD_PRELOAD."
         for member in members
         if member.has_lost_preload
     ]

@@ -34,13 +34,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--limit",
         metavar="SIZE",
         type=_size,
-        help="the memory that the workers have to fit in, such as 4G; default: their cgroup's limit",
+        help="the memory that the workers have to fit in; default: their cgroup's limit",
     )
 
 
 def execute(options: argparse.Namespace) -> int:
     family = _target.read_family(options.target)
-    costs = costs_of(family.snapshots)
+    costs = costs_of([*family.snapshots, *_target.dead_children(family)])
     capacity = _capacity(family, costs, options.limit)
     if options.json:
         figures = {cost.label: cost.as_dict() for cost in costs}
@@ -57,6 +57,8 @@ def execute(options: argparse.Namespace) -> int:
         print("Figures marked ~ are approximate, because those messages overlapped with others.")
     if capacity:
         print("", _explain(capacity), sep="\n")
+    elif options.limit:
+        print("To tell how many workers fit, the service has to be running and have had messages.")
     print("", _target.heading(family), sep="\n")
     return 0
 
@@ -81,7 +83,9 @@ def _print_cost(cost: Cost) -> None:
 
 
 def _capacity(family: Family, costs: list[Cost], limit_bytes: int | None) -> Capacity | None:
-    workers = [each for each in family if each.snapshot and each.snapshot.stats.epochs_ended]
+    busy = [each for each in family if each.snapshot and each.snapshot.stats.epochs_ended]
+    # After a kill, the replacement may have had no message yet.
+    workers = busy or family[1:]
     if not costs or not workers or not family.snapshots[0].running_pid:
         return None
     limit_bytes = limit_bytes or max(each.stats.limit_bytes for each in family.snapshots) or None
@@ -89,7 +93,10 @@ def _capacity(family: Family, costs: list[Cost], limit_bytes: int | None) -> Cap
     depths = {each.depth for each in workers} - {0}
     workers += [each for each in family if each.depth in depths and each not in workers]
     shared = family.proportional_bytes - sum(each.private_bytes for each in workers)
-    private, peak = max(each.private_bytes for each in workers), costs[0].max_peak_bytes
+    private = max(each.private_bytes for each in workers)
+    # Where a message was refused, the next may take all that the limit allows.
+    allowed = (cost.limit_bytes or 0 for cost in costs if cost.failed_count)
+    peak = max([costs[0].max_peak_bytes, *allowed])
     count = max((limit_bytes - shared) // max(private + peak, 1), 0) if limit_bytes else None
     return Capacity(limit_bytes, shared, private, peak, count)
 
@@ -102,7 +109,8 @@ def _explain(capacity: Capacity) -> str:
         else "To learn how many workers fit, give a memory limit with --limit."
     )
     return (
-        f"{answer}\nThe service needs {size(shared)} once. Each worker needs {size(private)} of its"
-        f" own, and {size(peak)} more for the worst message.\nThis assumes that a worker handles one"
-        " message at a time, that all may get the worst one together, and that nothing leaks."
+        f"{answer}\nThe service needs {size(shared)} once. Each worker needs {size(private)}"
+        f" of its own, and {size(peak)} more for the worst message.\n"
+        "This assumes that a worker handles one message at a time, that all may get the worst"
+        " one together, and that nothing leaks."
     )

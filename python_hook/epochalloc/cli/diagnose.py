@@ -38,8 +38,13 @@ def execute(options: argparse.Namespace) -> int:
         with _output.writing(options.pprof) as file:
             file.write(pprof.encode(family.snapshots))
     diagnosis = family.diagnose(walked=walked)
+    dead = _target.dead_children(family)
     if options.json:
-        print(json.dumps(_target.json_heading(family) | diagnosis.as_dict()))
-    else:
-        print(diagnosis, "", _target.heading(family), *_target.lost_preloads(family), sep="\n")
+        killed = {"killed_pids": [each.pid for each in dead]}
+        print(json.dumps(_target.json_heading(family) | diagnosis.as_dict() | killed))
+        return 0
+    print(diagnosis, "", _target.heading(family), *_target.lost_preloads(family), sep="\n")
+    if dead:
+        print("", *_target.describe_deaths(dead), sep="\n")
+        print(f"For the line and the advice, run `epochalloc diagnose {dead[0].pid}`.")
     return 0

@@ -56,7 +56,8 @@ def _view(pid: int | None, width: int, most_rows: int | None) -> RenderableType:
     found = families(pid)
     everyone = [member for family in found for member in family]
     died = [
-        Text(line, "red", no_wrap=bool(most_rows), overflow="ellipsis") for line in _recent_deaths()
+        Text(line, "red", no_wrap=bool(most_rows), overflow="ellipsis")
+        for line in _recent_deaths(found[0] if found and pid is not None else None)
     ]
     if not everyone:
         return Group(
@@ -102,12 +103,10 @@ def _view(pid: int | None, width: int, most_rows: int | None) -> RenderableType:
     )
 
 
-def _recent_deaths() -> Iterator[str]:
-    recent = []
-    for file in deaths.files()[: _target.MOST_DEATHS]:
-        with contextlib.suppress(OSError):
-            recent += [file] * (time.time() - file.stat().st_mtime < RECENT_SECONDS)
-    return _target.describe_deaths(recent)
+def _recent_deaths(family: Family | None) -> Iterator[str]:
+    dead = _target.dead_children(family) if family else _target.read_dead(deaths.files())
+    since = time.time() - RECENT_SECONDS
+    return _target.describe_deaths(each for each in dead if each.unix_seconds > since)
 
 
 def _row(member: Member, diagnosis: Diagnosis | None) -> dict[str, Text]:

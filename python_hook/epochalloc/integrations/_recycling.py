@@ -19,8 +19,6 @@ _TURN = struct.Struct("qd")
 # If no replacement reports for work within this time, the next worker gets its turn anyway.
 _LONGEST_TURN_SECONDS = 120
 _GAP_SECONDS = 1
-# Other open messages may account for the memory, so beside them it has to stay high this long.
-_OVERLAP_SECONDS = 10
 # Measuring takes at most one part in this many of a worker's time.
 _TIME_DIVISOR = 50
 
@@ -60,7 +58,7 @@ class Recycler:
         self._turn_file = turn_file
         self._pid = os.getpid()
         self._lock = threading.Lock()  # held for good once the worker is to retire
-        self._next_look = self._last_under = time.monotonic()
+        self._next_look = time.monotonic()
 
     def is_due(self) -> bool:
         """Asked after each message. It says True once, and the worker then has to retire."""
@@ -69,12 +67,9 @@ class Recycler:
             return False
         self.private_bytes = _private_bytes(self.limit_bytes)
         self._next_look = now + _TIME_DIVISOR * (time.monotonic() - now)
-        if self.private_bytes <= self.limit_bytes:
-            self._last_under = now
-        elif not _native.open_messages() or now - self._last_under > _OVERLAP_SECONDS:
-            if self._take_turn(now):
-                self._announce()
-                return True
+        if self.private_bytes > self.limit_bytes and self._take_turn(now):
+            self._announce()
+            return True
         self._lock.release()
         return False
 
@@ -99,11 +94,17 @@ class Recycler:
 
 
 def _private_bytes(limit_bytes: int) -> int:
-    """A purge costs page faults later, so there is one only if it could change the answer."""
-    if (private := _native.footprint_of(os.getpid())[0]) <= limit_bytes:
+    """It leaves out what open messages have allocated, which they may yet free."""
+
+    def measure() -> int:
+        open_bytes = _native.open_bytes()
+        return _native.footprint_of(os.getpid())[0] - max(open_bytes, _native.open_bytes())
+
+    # A purge costs page faults later, so there is one only if it could change the answer.
+    if (private := measure()) <= limit_bytes:
         return private
     _native.purge()
-    return _native.footprint_of(os.getpid())[0]
+    return measure()
 
 
 @contextlib.contextmanager

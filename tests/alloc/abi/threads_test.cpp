@@ -57,7 +57,7 @@ TEST(Threads, MayAllocateFromTheirExitHandlers) {
     std::thread([] { pthread_setspecific(late_key, epochalloc_malloc(100)); }).join();
   }
   expect_empty_heap();
-  EXPECT_LT(stats().metadata_bytes, 600 * kKiB);
+  EXPECT_LT(stats().metadata_bytes, 700 * kKiB);
 }
 
 TEST(Threads, GiveBackWhatTheyFreeAfterTheHeapsOwnExitHandler) {

@@ -3,7 +3,10 @@
 #include "alloc/process/host.h"
 #include "alloc/process/observer.h"
 #include "alloc/process/system_malloc.h"
+#include "alloc/sampling/modules.h"
 #include "tests/alloc/support/test_heap.h"
+
+bool epochalloc::records::find_module(Address /*address*/, Module& /*module*/) { return false; }
 
 namespace epochalloc::process {
 

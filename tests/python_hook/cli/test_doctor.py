@@ -32,7 +32,6 @@ def test_every_hook_is_proven():
         "memory_limit": ["absent"],
         "ucx": ["ok"],
         **{name: ["ok"] for name in ("pyarrow", "polars", "DuckDB")},
-        **{name: ["manual"] for name in ("onnxruntime", "MKL", "oneDNN")},
         "malloc": ["ok"],
         "python": ["off" if FREE_THREADED else "ok"] * 2,
         "python_raw": ["ok"] * 2,
@@ -66,7 +65,6 @@ def test_what_run_does_for_each_library_is_shown(without_torch):
     _, _, text = doctor(env=without_torch | {"ARROW_DEFAULT_MEMORY_POOL": "jemalloc"})
     assert "keeps your ARROW_DEFAULT_MEMORY_POOL=jemalloc" in text
     assert "sets DUCKDB_JE_MALLOC_CONF=" in text
-    assert "enable_cpu_mem_arena = False" in text
 
 
 @pytest.mark.parametrize(

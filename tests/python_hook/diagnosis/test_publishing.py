@@ -54,7 +54,7 @@ def test_the_last_snapshot_explains_a_kill(tmp_path):
         process.send_signal(signal.SIGKILL)
     (file,) = tmp_path.iterdir()
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
-    assert str(file) in refusal("diagnose", process.pid, env=env)
+    assert "died after slow growth" in command("diagnose", process.pid, env=env).stdout
     diagnosis = json.loads(command("diagnose", file, "--json").stdout)
     assert (diagnosis["verdict"], diagnosis["pid"]) == ("leak", process.pid)
     assert diagnosis["sites"][0]["line"] == workers.site_line(workers.growing_log)

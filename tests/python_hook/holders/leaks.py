@@ -305,10 +305,14 @@ def frozen_garbage():
 
 def lose_box(decoy):
     """Loses a reference to a box, and keeps what `decoy(box)` returns."""
-    lost = ctypes.py_object(Box(payloads()))
-    address, kept = id(lost.value), decoy(lost.value)
-    ctypes.pythonapi.Py_IncRef(lost)
-    del lost
+
+    # In a frame that is still running, an old slot of the value stack could pass for the holder.
+    def lose():
+        lost = ctypes.py_object(Box(payloads()))
+        ctypes.pythonapi.Py_IncRef(lost)
+        return id(lost.value), decoy(lost.value)
+
+    address, kept = lose()
     holder = keep(kept)
     ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(address))
     return holder

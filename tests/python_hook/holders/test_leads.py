@@ -103,7 +103,8 @@ def test_a_package_from_pip_install_target_is_not_the_application(tmp_path, is_s
     (packages / "renderer" / "__init__.py").write_text(source)
     (tmp_path / "app.py").write_text(
         f"import sys; sys.path.append({str(packages)!r})\nimport epochalloc, renderer\n"
-        "kept = [renderer.render(30) for _ in range(40)]\nprint(epochalloc.diagnose().sites[0].file)"
+        "kept = [renderer.render(30) for _ in range(40)]\n"
+        "print(epochalloc.diagnose().sites[0].file)"
     )
     launcher = sys.executable, "-m", "epochalloc", "run", "--"
     assert run(*launcher, sys.executable, tmp_path / "app.py").stdout == f"{tmp_path}/app.py\n"

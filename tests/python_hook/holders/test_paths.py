@@ -35,7 +35,7 @@ PATHS = {
     "thread_local": "__main__.LOCAL.sessions[...] -> bytes",
     "context_variable": 'a thread* -> context variable "trail"[...] -> bytes',
     "task": 'a task -> coroutine *consume -> local "unacknowledged"[...] -> bytes',
-    "loop_iterable": "a thread -> frame of loop_iterable -> a loop or call -> list_iterator*",
+    "loop_iterable": "a thread -> frame of loop_iterable -> a loop or call -> list*",
     "weakly_named": 'a thread -> frame of weakly_named -> local "owners"[...].contents -> bytes',
     "frozen": "__main__.KEPT[...].contents -> bytes",
     "garbage": "cyclic garbage (Request -> partial -> Request) -> Request.body -> bytes",

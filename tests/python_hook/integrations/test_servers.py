@@ -74,9 +74,10 @@ def check_one_epoch_each(client, requests):
 )
 def test_each_request_is_an_epoch_labelled_by_its_route(serve, server, way):
     client = serve(server, way)
+    item_route = "/items/<name>" if FLASK in SERVERS[server] else "/items/{name}"
     for number in range(5):
         item = client.json(f"/items/secret-{number}")
-        assert (item["label"], item["hooked"]) == ("http:GET", True)
+        assert (item["label"], item["hooked"]) == (f"http:GET {item_route}", True)
     assert client.request("/secret").status == 404
     assert client.request("/fail").status == 500
     source = Path(__file__).with_name(
@@ -87,7 +88,6 @@ def test_each_request_is_an_epoch_labelled_by_its_route(serve, server, way):
     assert [chunk["label"][:8] for chunk in chunks] == ["http:GET"] * 2
     check_one_epoch_each(client, requests=9)
 
-    item_route = "/items/<name>" if FLASK in SERVERS[server] else "/items/{name}"
     routes = {f"http:GET {route}" for route in (item_route, "/fail", "/file", "/stream")}
     assert set(client.json("/items/last")["labels"]) == {"http:GET", *routes}
 
@@ -98,7 +98,7 @@ def test_overlapping_streams_keep_their_epochs_open_to_the_last_chunk(serve, ser
     streams = [client.request("/stream?held=1") for _ in range(3)]
     assert [json.loads(stream.readline())["ended"] for stream in streams] == [0, 0, 0]
     opener = client.json("/open", "POST")
-    assert (opener["label"], opener["ended"]) == ("http:POST", 0)
+    assert (opener["label"], opener["ended"]) == ("http:POST /open", 0)
     assert all(json.load(stream)["label"].startswith("http:") for stream in streams)
     check_one_epoch_each(client, requests=4)
 

@@ -1,6 +1,8 @@
 """Messages with limits. Each function runs in a process of its own, and asserts for itself."""
 
 import asyncio
+import json
+import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -94,6 +96,80 @@ def other_tasks_do_not_fail():
         return await asyncio.gather(*tasks, return_exceptions=True)
 
     assert [type(each) for each in asyncio.run(main())] == [type(None), MemoryError, type(None)]
+
+
+def fails_only_once_in_a_thread():
+    text = json.dumps([{"a": [1, 2, "xyz"]}] * 500_000)
+
+    def serve():
+        with epochalloc.epoch("greedy", limit="50M"):
+            try:
+                json.loads(text)
+            except MemoryError:
+                return [str(number) for number in range(1000)][-1]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(serve).result() == "999"
+
+
+def rust_would_abort():
+    import pydantic
+
+    adapter, rows = pydantic.TypeAdapter(list[str]), ["x" * 1000] * 100_000
+
+    def serve():
+        kept = adapter.dump_json(rows)
+        return [kept, str(len(kept))]
+
+    with pytest.raises(BaseException) as raised, epochalloc.epoch("greedy", limit="50M"):  # noqa: PT011
+        serve()
+    assert raised.typename in ("MemoryError", "PanicException")
+
+
+def array():
+    import numpy
+
+    with pytest.raises(MemoryError, match="Unable to"), epochalloc.epoch("greedy", limit="50M"):
+        numpy.ones(10**9)
+
+
+def another_message_frees_its_blocks():
+    chunks = queue.Queue(2)
+
+    @epochalloc.epoch("consumer")
+    def consume():
+        while chunks.get():
+            pass
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(consume)
+        try:
+            with epochalloc.epoch("producer", limit="50M"):
+                for _ in range(300):
+                    chunks.put(bytes(MIB))
+        finally:
+            chunks.put(None)
+
+
+def a_task_that_it_starts_has_its_own_epoch():
+    @epochalloc.epoch("background")
+    async def background():
+        bytearray(80 * MIB)
+
+    @epochalloc.epoch("request", limit="50M")
+    async def request():
+        await asyncio.create_task(background())
+
+    asyncio.run(request())
+
+
+def nested():
+    with (
+        pytest.raises(MemoryError),
+        epochalloc.epoch("greedy", limit="50M"),
+        epochalloc.epoch("step"),
+    ):
+        bytearray(60 * MIB)
 
 
 def tensor():

@@ -5,7 +5,7 @@ import pytest
 from tests.support.processes import Mode, python_command, run, run_python
 
 SUITE = """
-import functools, itertools, json
+import functools, itertools, json, logging, warnings
 import numpy
 from epochalloc.testing import assert_no_leak
 
@@ -41,6 +41,9 @@ def test_clean_cache():
 
 def test_clean_cycles():
     assert_no_leak(cycle)
+
+def test_clean_logging():
+    assert_no_leak(lambda: (logging.getLogger("shop").warning("slow"), warnings.warn("old")))
 """
 
 
@@ -53,7 +56,7 @@ def test_under_pytest(tmp_path, launched):
     options = "-rA", "--tb=line", "-vv", "--disable-plugin-autoload", "--rootdir", tmp_path
     summary = run(*command, suite, *options).stdout.partition("short test summary info")[2]
     outcomes = re.findall(r"^(PASSED|FAILED) \S+::test_(clean|leaks)", summary, re.M)
-    assert outcomes == [("PASSED", "clean")] * 3 + [("FAILED", "leaks")] * 4
+    assert outcomes == [("PASSED", "clean")] * 4 + [("FAILED", "leaks")] * 4
     assert summary.count("Held by test_suite.KEPT[") >= 3
     assert re.search(r"Held by .*seen.*test_suite.py:24", summary)
 

@@ -61,7 +61,7 @@ def test_sigkill(upload, mode):
     assert log.count("\n") == 1
     assert '"upload"' in log
     assert "upload.py:10" in log
-    assert f"process {pid}" in command("top", "--once").stdout
+    assert f"Process {pid} was killed" in command("top", "--once").stdout
     (file,) = deaths.files(pid=pid)
     assert [stat.S_IMODE(each.stat().st_mode) for each in (file, file.parent)] == [0o600, 0o700]
     assert b"top secret" not in file.read_bytes()
@@ -108,9 +108,10 @@ def test_a_directory_gives_its_dead(upload, tmp_path):
     [
         "kept = bytearray(200 << 20); time.sleep(1.2); assert files()",
         "kept = bytearray(200 << 20); time.sleep(1.2); assert files(); os._exit(0)",
+        "kept = bytearray(200 << 20); time.sleep(1.2); assert files(); raise KeyboardInterrupt",
         "kept = bytearray(1 << 20); time.sleep(1.2); assert not files()",
     ],
-    ids=["exit", "_exit", "small"],
+    ids=["exit", "_exit", "Ctrl-C", "small"],
 )
 def test_nothing_is_left_otherwise(code, mode):
     prologue = f"""
@@ -118,8 +119,23 @@ import glob, os, time
 print(os.getpid(), flush=True)
 files = lambda: glob.glob(f"{DEFAULT_DIRECTORY}/epochalloc-{{os.getpid()}}-*")
 """
-    pid = int(run_python(prologue + code, mode, env={"EPOCHALLOC_SNAPSHOT_DIR": None}).stdout)
-    assert not deaths.files(pid=pid)
+    result = run_python(prologue + code, mode, env={"EPOCHALLOC_SNAPSHOT_DIR": None}, check=False)
+    assert "AssertionError" not in result.stderr
+    assert not deaths.files(pid=int(result.stdout))
+
+
+def test_a_pool_that_is_closed_leaves_nothing(tmp_path):
+    code = f"""
+        import multiprocessing, os, time
+        def work():
+            kept = bytearray(200 << 20)
+            time.sleep(1.2)
+            return os.listdir({str(tmp_path)!r})
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply(work)
+    """
+    run_python(code, Mode.PRELOADED, env={"EPOCHALLOC_SNAPSHOT_DIR": tmp_path})
+    assert not list(tmp_path.iterdir())
 
 
 def test_deaths_are_bounded_in_number(upload):

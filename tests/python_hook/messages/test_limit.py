@@ -19,6 +19,8 @@ def log_of(scenario, mode, **options):
         "clean_up_can_allocate",
         "other_threads_do_not_fail",
         "other_tasks_do_not_fail",
+        "fails_only_once_in_a_thread",
+        "nested",
         "tensor",
     ],
 )
@@ -26,6 +28,18 @@ def test_only_the_greedy_message_fails(scenario, mode):
     (line,) = log_of(scenario, mode).splitlines()
     assert line.startswith('epochalloc: failing message "greedy" in process')
     assert "MiB, which is more than its limit of" in line
+
+
+@pytest.mark.parametrize("scenario", ["array", "rust_would_abort"])
+def test_native_libraries_fail_without_a_crash(scenario):
+    assert "failing message" in log_of(scenario, Mode.PRELOADED)
+
+
+@pytest.mark.parametrize(
+    "scenario", ["another_message_frees_its_blocks", "a_task_that_it_starts_has_its_own_epoch"]
+)
+def test_an_innocent_message_does_not_fail(scenario):
+    assert log_of(scenario, Mode.PRELOADED) == ""
 
 
 @pytest.mark.parametrize("limit", ["50M", " 50 MiB ", "auto", "AUTO"])

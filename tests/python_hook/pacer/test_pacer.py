@@ -177,8 +177,8 @@ def test_cycles_that_keep_holding_much_are_named_from_outside(tmp_path):
         command("record", worker.pid, "-o", tmp_path / "recording", "--duration", "0.1")
     site = diagnosis["cycle_site"]
     assert "self.me, self.payload =" in lines[site["line"] - 1]
-    assert f"support.py:{site['line']}" in diagnosis["summary"]
-    assert diagnosis["advice"].startswith("Break the cycle")
+    (finding,) = (each for each in diagnosis["findings"] if each["code"] == "cycles")
+    assert "Break the cycle" in finding["advice"]
     assert site["source"] in text
     command("report", tmp_path / "recording", "-o", tmp_path / "page.html")
     assert site["source"] in (tmp_path / "page.html").read_text()

@@ -1,9 +1,11 @@
 """Costs, limits, last words and recycling, on real services with mixed traffic."""
 
+import http.client
 import json
 import os
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -39,11 +41,14 @@ def assert_costliest(pid, label, count):
     assert cost["sites"][0]["source"].startswith("pixels =")
 
 
-def assert_kill_is_explained(pid, label):
+def assert_kill_is_explained(service, pid, label):
     wait_until(lambda: resident_bytes(pid) > 400 * MIB)
     os.kill(pid, signal.SIGKILL)
     (file,) = wait_until(lambda: deaths.files(pid=pid))
     found = ask("diagnose", pid)
+    wait_until(lambda: command("costs", service.pid, check=False).returncode == 0)
+    assert ask("diagnose", service.pid)["killed_pids"] == [pid]
+    assert next(iter(ask("costs", service.pid)["costs"].values()))["max_peak_bytes"] > 250 * MIB
     file.unlink()
     assert found["verdict"] == "message"
     assert found["label"].startswith(label)
@@ -79,7 +84,7 @@ def test_gunicorn_names_the_route_of_a_killed_worker(gunicorn, server):
     pid = int(service.request("/pid")[1])
     with ThreadPoolExecutor(1) as pool:
         pool.submit(service.request, "/upload/420?wait=100", b"pixel")
-        assert_kill_is_explained(pid, "http:POST /upload/")
+        assert_kill_is_explained(service, pid, "http:POST /upload/")
 
 
 @every_server
@@ -89,6 +94,7 @@ def test_gunicorn_survives_an_oversized_upload(gunicorn, server):
     for mib, status in ((2000, 500), (80, 200), (2000, 500)):
         assert service.request(f"/upload/{mib}", b"pixel")[0] == status
     assert service.request("/pid") == before
+    wait_until(lambda: ask("costs", service.pid)["capacity"]["peak_bytes"] == 100 * MIB)
     assert service.log().count('failing message "http:POST /upload/') == 2
 
 
@@ -100,6 +106,22 @@ def test_gunicorn_recycles_and_loses_no_request(gunicorn, server):
         assert service.request("/login")[0] == 200
 
     assert_recycled_in_turn(service, log_in, "uploads.SESSIONS[")
+
+
+@pytest.mark.parametrize("server", ["gthread", "uvicorn"])
+def test_recycling_loses_no_request_on_a_kept_connection(gunicorn, server):
+    service = gunicorn(*SERVERS[server], "--workers=2", env={"EPOCHALLOC_RECYCLE": "80M"})
+
+    def client():
+        connection = http.client.HTTPConnection("127.0.0.1", service.port, timeout=120)
+        while service.log().count("recycling process") < 2:
+            connection.request("GET", "/login")
+            assert int(connection.getresponse().read())
+            time.sleep(0.03)
+
+    with ThreadPoolExecutor(4) as pool:
+        for future in [pool.submit(client) for _ in range(4)]:
+            future.result()
 
 
 def test_a_worker_that_starts_over_the_threshold_is_kept(gunicorn):
@@ -125,7 +147,7 @@ def test_celery_costs_and_last_words(celery):
         pid = worker.send("pid").get(timeout=120)
     assert_costliest(worker.pid, "celery:render", 6)
     worker.send("render", 420, 100).forget()
-    assert_kill_is_explained(pid, "celery:render")
+    assert_kill_is_explained(worker, pid, "celery:render")
 
 
 @pytest.mark.parametrize("pool", ["prefork", "solo", "threads"])
