@@ -62,7 +62,8 @@ uint64_t Cost::quantile(double fraction) const {
   for (const auto& entry : histogram) left += fraction * static_cast<double>(entry.second);
   for (const auto& [bytes, messages] : histogram) {
     // Rounding must not carry a whole number of messages into the next bucket.
-    if ((left -= static_cast<double>(messages)) < 1e-6) return std::min(bytes, sums.max_peak_bytes);
+    left -= static_cast<double>(messages);
+    if (left < 1e-6) return std::min(bytes, sums.max_peak_bytes);
   }
   return sums.max_peak_bytes;
 }
@@ -71,6 +72,7 @@ std::vector<Cost> costs_of(std::span<const Process> processes) {
   std::map<std::string, Cost> by_label;
   for (const Process& process : processes) add_process(process, by_label);
   std::vector<Cost> costs;
+  costs.reserve(by_label.size());
   for (const auto& entry : by_label) costs.push_back(entry.second);
   std::ranges::sort(costs, std::greater(),
                     [](const Cost& cost) { return cost.sums.max_peak_bytes; });

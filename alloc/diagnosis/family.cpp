@@ -143,6 +143,23 @@ void add_counts_of(const Snapshot& snapshot, std::vector<Count>& counts) {
   }
 }
 
+std::vector<Mapping> blamed_mappings(const std::vector<Finding>& findings, bool is_growing) {
+  std::vector<Mapping> mappings;
+  for (const Finding& finding : findings) {
+    if (finding.code != Code::kGrowingOutside && finding.code != Code::kMostlyOutside) continue;
+    for (const Process* process : finding.processes) {
+      for (const Mapping& mapping : process->snapshot.outside_mappings()) {
+        const int64_t bytes = finding.is_growth() ? mapping.growth_bytes : mapping.resident_bytes;
+        if (bytes > 0) mappings.push_back(mapping);
+      }
+    }
+  }
+  std::ranges::sort(mappings, std::greater(), [&](const Mapping& mapping) {
+    return is_growing ? mapping.growth_bytes : mapping.resident_bytes;
+  });
+  return mappings;
+}
+
 }  // namespace
 
 Diagnosis diagnose(std::span<const Process> processes, std::span<const Process* const> walked) {
@@ -163,18 +180,7 @@ Diagnosis diagnose(std::span<const Process> processes, std::span<const Process* 
         static_cast<uint32_t>(std::min(share, 1.0) * static_cast<uint32_t>(held->objects));
     result.counts.push_back({held->type + " objects", held->objects, growth});
   }
-  for (const Finding& finding : result.findings) {
-    if (finding.code != Code::kGrowingOutside && finding.code != Code::kMostlyOutside) continue;
-    for (const Process* process : finding.processes) {
-      for (const Mapping& mapping : process->snapshot.outside_mappings()) {
-        const int64_t bytes = finding.is_growth() ? mapping.growth_bytes : mapping.resident_bytes;
-        if (bytes > 0) result.mappings.push_back(mapping);
-      }
-    }
-  }
-  std::ranges::sort(result.mappings, std::greater(), [&](const Mapping& mapping) {
-    return is_growing ? mapping.growth_bytes : mapping.resident_bytes;
-  });
+  result.mappings = blamed_mappings(result.findings, is_growing);
   return result;
 }
 

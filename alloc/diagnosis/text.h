@@ -35,6 +35,7 @@ struct Json {
   template <class Items, class Convert>
   static Json list(const Items& items, Convert convert) {
     std::vector<std::string> parts;
+    parts.reserve(std::size(items));
     for (const auto& item : items) parts.push_back(Json(convert(item)).text);
     Json json;
     json.text = '[' + join(parts, ",") + ']';

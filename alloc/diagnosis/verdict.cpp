@@ -272,7 +272,8 @@ const Library* keeper_of(const Site& site) {
        frames.first(std::min<size_t>(frames.size(), site.place.stack().site + 1))) {
     for (const Library& library : kLibraries) {
       for (const std::string_view mark : library.marks) {
-        if (!mark.empty() && site.place.text(frame.file).find(mark) != mark.npos) return &library;
+        if (!mark.empty() && site.place.text(frame.file).find(mark) != std::string_view::npos)
+          return &library;
       }
     }
   }

@@ -26,7 +26,8 @@ std::string amount_of(const Site& site) {
 void add_row(Lines& lines, std::string amount, const Lines& texts) {
   for (const std::string& text : texts) {
     if (text.empty()) continue;
-    lines.push_back(std::string(minus_or_zero(13, amount.size()), ' ') + amount + "  " + text);
+    lines.push_back(
+        say("{}{}  {}", {std::string(minus_or_zero(13, amount.size()), ' '), amount, text}));
     amount.clear();
   }
 }
@@ -52,7 +53,7 @@ std::string death_of(const Snapshot& snapshot, const Finding& finding) {
 }
 
 std::string rate_of(const Finding& finding) {
-  const std::string per_minute = size_text(finding.bytes_per_minute) + " a minute";
+  std::string per_minute = size_text(finding.bytes_per_minute) + " a minute";
   if (finding.messages <= 0) return per_minute;
   const std::string label = finding.label.empty() ? "" : '"' + finding.label + "\" ";
   return say("{} with each {}message, or {}",

@@ -39,7 +39,7 @@ bool may_refuse(Domain domain, const void* caller) {
   if (!records::find_module(address_of(caller), module)) return false;
   const std::string_view path = module.link->l_name;
   return path.empty() || std::ranges::any_of(kCheckingLibraries, [&](std::string_view part) {
-           return path.find(part) != path.npos;
+           return path.find(part) != std::string_view::npos;
          });
 }
 

@@ -268,7 +268,8 @@ void epochalloc_private_focus(uint64_t gap_bytes) noexcept {
   sampler.focus(gap_bytes, gap_bytes != 0 ? os.now_ns() : 0);
   if (epochalloc::ThreadHeap* thread = existing_heap()) {
     epochalloc::records::look_at_next_allocation(*thread);
-    thread->sampling.bytes_left[1] = thread->sampling.mean_gap_bytes[1] = 0;
+    thread->sampling.bytes_left[1] = 0;
+    thread->sampling.mean_gap_bytes[1] = 0;
   }
 }
 

@@ -13,10 +13,9 @@ using Ref = uint32_t;
 
 // The thread that begins it sets it up. Afterwards any thread that works for it may add to it.
 struct alignas(kCacheLineBytes) Message {
-  Relaxed<Ref> ref;          // 0 once it has ended
-  Relaxed<Ref> parent;       // the message that was running when it began
-  Relaxed<uint64_t> serial;  // of its epoch
-  Relaxed<LabelId> label;
+  Relaxed<Ref> ref;            // 0 once it has ended
+  Relaxed<Ref> parent;         // the message that was running when it began
+  Relaxed<uint64_t> serial;    // of its epoch
   Relaxed<uint64_t> since_ns;  // its samples were born after this
 
   Relaxed<int64_t> own_bytes;  // allocated less freed, by code that is known to work for it
@@ -30,13 +29,14 @@ struct alignas(kCacheLineBytes) Message {
   Relaxed<int64_t> published_bytes;
 
   Relaxed<uint64_t> limit_bytes;  // 0 if it has none
-  Relaxed<bool> has_default_limit;
-  Relaxed<uint64_t> runner;  // the thread or task that began it, or 0 if no limit was in use
+  Relaxed<uint64_t> runner;       // the thread or task that began it, or 0 if no limit was in use
   // Once it has failed, its clean-up may grow to the first figure in large blocks, and to the
   // second in small ones. Until then both are 0.
   Relaxed<int64_t> large_grace_bytes;
   Relaxed<int64_t> small_grace_bytes;
   Relaxed<uint32_t> uses;
+  Relaxed<LabelId> label;
+  Relaxed<bool> has_default_limit;
 };
 
 // It takes no lock. All zeros when new.

@@ -21,7 +21,8 @@ constinit std::atomic<size_t> prefixes_length{0};
 // Where the package's name begins in the path, or 0 if it is in no installed package.
 size_t package_start(std::string_view file) {
   constexpr std::string_view kPackages = "-packages/";
-  if (const size_t at = file.rfind(kPackages); at != file.npos) return at + kPackages.size();
+  if (const size_t at = file.rfind(kPackages); at != std::string_view::npos)
+    return at + kPackages.size();
   for (std::string_view rest(prefixes, prefixes_length.load()); !rest.empty();) {
     const std::string_view prefix = take_field(rest, '\n');
     if (file.starts_with(prefix)) return prefix.rfind('/', prefix.size() - 2) + 1;
@@ -41,8 +42,8 @@ Origin origin_of(std::string_view file) {
         kGeneralPackages, [&](std::string_view name) { return file.starts_with(name); });
     return is_general ? Origin::kGeneralLibrary : Origin::kPackage;
   }
-  if (file.find("/python3.") != file.npos) return Origin::kGeneralLibrary;
-  const bool is_launcher = !file.ends_with(".py") && file.find("/bin/") != file.npos;
+  if (file.find("/python3.") != std::string_view::npos) return Origin::kGeneralLibrary;
+  const bool is_launcher = !file.ends_with(".py") && file.find("/bin/") != std::string_view::npos;
   return is_launcher ? Origin::kGenerated : Origin::kApplication;
 }
 

@@ -79,6 +79,19 @@ def test_a_snapshot_of_version_2_has_its_holder_and_its_later_figures(tmp_path):
     assert stats["proportional_bytes"] >= stats["private_bytes"] > 60_000_000
 
 
+def test_a_snapshot_of_version_3_has_its_costs_and_its_fatal_message(tmp_path):
+    path = tmp_path / "version-3.snapshot"
+    path.write_bytes(gzip.decompress((FOLDER / "version-3.snapshot.gz").read_bytes()))
+    diagnosis = json.loads(run(*COMMAND, "diagnose", "--json", path).stdout)
+    assert (diagnosis["verdict"], diagnosis["label"]) == ("message", "upload")
+    assert (diagnosis["sites"][0]["file"], diagnosis["sites"][0]["line"]) == (
+        "/srv/app/worker.py",
+        6,
+    )
+    cost = json.loads(run(*COMMAND, "costs", "--json", path).stdout)["costs"]["request"]
+    assert (cost["count"], cost["median_peak_bytes"]) == (100, pytest.approx(3e6, rel=0.1))
+
+
 @pytest.mark.parametrize("kind", ["snapshot", "recording"])
 def test_report_reads_all_of_a_file(request, tmp_path, kind):
     page = tmp_path / "page.html"

@@ -117,7 +117,8 @@ def _verdict(recording: Recording) -> str:
     )
     return (
         f'<section class="verdict {style}"><h2>Verdict: {heading}</h2>'
-        f"<p>{_escape(diagnosis.overview)}</p><p>{_escape(diagnosis.summary)}</p>"
+        f"<p>{_escape(diagnosis.overview)}</p>"
+        f"<div>{_escape(diagnosis.summary)}{_evidence(diagnosis)}</div>"
         f"<p><b>What to do:</b> {_escape(diagnosis.advice)}</p>{others}</section>"
     )
 

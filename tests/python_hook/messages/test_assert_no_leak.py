@@ -57,7 +57,7 @@ def test_under_pytest(tmp_path, launched):
     summary = run(*command, suite, *options).stdout.partition("short test summary info")[2]
     outcomes = re.findall(r"^(PASSED|FAILED) \S+::test_(clean|leaks)", summary, re.M)
     assert outcomes == [("PASSED", "clean")] * 4 + [("FAILED", "leaks")] * 4
-    assert summary.count("Held by test_suite.KEPT[") >= 3
+    assert summary.count("Held by test_suite.KEPT") >= 3
     assert re.search(r"Held by .*seen.*test_suite.py:24", summary)
 
 
