@@ -31,13 +31,4 @@ struct SamplingState {
   bool collecting = false;  // what it frees is cyclic garbage
 };
 
-// Likewise its part in the meter.
-struct MeteringState {
-  int64_t metered_bytes = 0;  // the thread's live bytes at the meter's last look
-  size_t refused_tensor_bytes = 0;
-  uint32_t message = 0;         // the one that was running then
-  bool is_overdue = false;      // its message is over the limit, and could not yet be interrupted
-  bool is_interrupted = false;  // an error may be waiting for the interpreter to raise it
-};
-
 }  // namespace epochalloc

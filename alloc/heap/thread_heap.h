@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "alloc/base/metering_state.h"
 #include "alloc/heap/inbox.h"
 #include "alloc/heap/open_epochs.h"
 #include "alloc/heap/run_cache.h"

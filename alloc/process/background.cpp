@@ -40,7 +40,7 @@ constinit Lock control;                  // held while starting, and while the t
 constinit Relaxed<pid_t> owner_pid;      // 0 until the library's constructor has run
 constinit std::atomic<pid_t> thread_id;  // of the latest thread, which may have gone
 constinit std::atomic<bool> ticking;     // false once the thread has no more to do with the heap
-constinit std::atomic<bool> listening;  // the heap is at rest; who clears this decides what follows
+constinit std::atomic<bool> listening;   // the heap is asleep; who clears this decides what follows
 constinit Relaxed<uint64_t> next_attempt_ns;  // 0 unless the last attempt to start it failed
 constinit Relaxed<uint64_t> quiet_until_ns;
 
@@ -61,7 +61,7 @@ bool tick(Scavenger& scavenger) {
   return true;
 }
 
-// True once the heap is at rest, and false if the thread is to stop.
+// True once the heap is asleep, and false if the thread is to stop.
 bool watch_heap() {
   Scavenger& scavenger = heap.scavenger();
   for (uint64_t ticked_ns = os.now_ns();;) {

@@ -222,7 +222,7 @@ def ask_for_holders(workers: list[Worker], seconds: float) -> dict[int, Snapshot
     return {answer.running_pid: answer for answer in answers or [asked[0].result()]}
 
 
-def read_snapshot_file(path: str) -> Snapshot:
+def read_snapshot_file(path: str, is_known_dead: bool = False) -> Snapshot:
     try:
         contents = _contents(Path(path))
         if cause := repacking_of(contents):
@@ -230,7 +230,7 @@ def read_snapshot_file(path: str) -> Snapshot:
         snapshot = Snapshot(contents)
         # Old formats have the start time only in the file's name.
         identity = deaths.identity_of(Path(path)) or (snapshot.pid, snapshot.start_ticks)
-        snapshot.has_died = identity not in deaths.running({identity[1]})
+        snapshot.has_died = is_known_dead or identity not in deaths.running({identity[1]})
         return snapshot
     except OSError as error:
         raise UnreadableError(f"cannot read {path}: {error.strerror}") from None

@@ -57,7 +57,7 @@ def file_of(path: str) -> str:
 def read_dead(files: list[Path]) -> Iterator[Snapshot]:
     for file in files:
         with contextlib.suppress(UnreadableError):
-            yield read_snapshot_file(str(file))
+            yield read_snapshot_file(str(file), is_known_dead=True)
 
 
 def dead_children(family: Family) -> list[Snapshot]:

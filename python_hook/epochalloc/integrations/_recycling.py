@@ -14,6 +14,7 @@ from epochalloc._printable import printable, size
 from epochalloc._questions import diagnose
 from epochalloc.integrations._open_epoch import OpenEpoch
 
+_FILE_NAME = "epochalloc-recycling"
 # The PID of the worker that is retiring, or 0, and the time before which no other may.
 _TURN = struct.Struct("qd")
 # If no replacement reports for work within this time, the next worker gets its turn anyway.
@@ -29,7 +30,7 @@ def prepare_master() -> None:
     """Makes the file by which the workers, which inherit it, take turns."""
     global _turn_file
     if _turn_file is None and _native.recycle_bytes():
-        _turn_file = os.memfd_create("epochalloc-recycling")
+        _turn_file = os.memfd_create(_FILE_NAME)
         os.write(_turn_file, _TURN.pack(0, 0))
 
 
@@ -37,7 +38,7 @@ def start() -> "Recycler | None":
     """For a worker that is ready for its first message. None if it is never to be recycled."""
     if not (limit_bytes := _native.recycle_bytes()):
         return None
-    if _turn_file is None:
+    if _turn_file is None or not _is_turn_file(_turn_file):
         _log("EPOCHALLOC_RECYCLE needs epochalloc in the master: start it with `epochalloc run --`")
         return None
     with _locked(_turn_file) as (retiring_pid, _):
@@ -67,7 +68,8 @@ class Recycler:
             return False
         self.private_bytes = _private_bytes(self.limit_bytes)
         self._next_look = now + _TIME_DIVISOR * (time.monotonic() - now)
-        if self.private_bytes > self.limit_bytes and self._take_turn(now):
+        is_over = self.private_bytes > self.limit_bytes
+        if is_over and _is_turn_file(self._turn_file) and self._take_turn(now):
             self._announce()
             return True
         self._lock.release()
@@ -91,6 +93,14 @@ class Recycler:
                 text += f" {holder.site.file}:{holder.site.line}"
                 text += f' in "{holder.label}".' if holder.label else "."
         _log(text)
+
+
+def _is_turn_file(descriptor: int) -> bool:
+    """The application may have closed it, and opened a file of its own under that number."""
+    try:
+        return _FILE_NAME in os.readlink(f"/proc/self/fd/{descriptor}")
+    except OSError:
+        return False
 
 
 def _private_bytes(limit_bytes: int) -> int:
