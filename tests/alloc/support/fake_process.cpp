@@ -6,7 +6,10 @@
 #include "alloc/sampling/modules.h"
 #include "tests/alloc/support/test_heap.h"
 
-bool epochalloc::records::find_module(Address /*address*/, Module& /*module*/) { return false; }
+// The tests of sampling link the real one.
+[[gnu::weak]] bool epochalloc::records::find_module(Address /*address*/, Module& /*module*/) {
+  return false;
+}
 
 namespace epochalloc::process {
 
