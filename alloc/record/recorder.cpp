@@ -107,6 +107,7 @@ void Recorder::follow_teeth(Sampler& sampler, int64_t live_bytes, uint64_t now_n
 void Recorder::record_into(const Subject& subject, Snapshot& copy) {
   const Guard guard(lock_);
   record(subject, Occasion::kAsked);
+  life_.next_count_ns = 0;
   describe(subject);
   subject.sampler.copy_to(copy);
 }

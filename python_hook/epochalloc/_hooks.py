@@ -45,7 +45,6 @@ def install() -> Hooks:
     this again is harmless, and returns the state at that time.
     """
     _startup.note_packages(_native)
-    _startup.watch_interrupts()
     if _native.enabled() and not _native.serves_malloc():
         _watch_exits()
     # Objects go before the arena hook: see epochalloc/python.h.

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "alloc/base/relaxed.h"
 #include "alloc/format/snapshot.h"
 #include "alloc/process/private_api.h"
 #include "python_hook/extension/epoch.h"
@@ -210,6 +211,17 @@ PyModuleDef_Slot* slots_for_this_version() {
   return minor_version >= 12 ? module_slots : module_slots + 1;
 }
 
+// After Ctrl-C, the python program ends by raising SIGINT again, which would look like a kill. A
+// program that embeds Python has no orig_argv, and may go on without the interpreter.
+void end_with_interpreter() {
+  static constinit Relaxed<bool> is_registered;
+  PyObject* words = PySys_GetObject("orig_argv");
+  if (words != nullptr && PyList_Check(words) && PyList_Size(words) > 0 &&
+      !is_registered.exchange(true)) {
+    Py_AtExit(epochalloc_private_exiting);
+  }
+}
+
 PyModuleDef definition = {
     .m_base = PyModuleDef_HEAD_INIT,
     .m_name = "epochalloc._native",
@@ -225,4 +237,7 @@ PyModuleDef definition = {
 }  // namespace
 }  // namespace epochalloc::extension
 
-PyMODINIT_FUNC PyInit__native() { return PyModuleDef_Init(&epochalloc::extension::definition); }
+PyMODINIT_FUNC PyInit__native() {
+  epochalloc::extension::end_with_interpreter();
+  return PyModuleDef_Init(&epochalloc::extension::definition);
+}

@@ -88,7 +88,6 @@ def _start_pacer() -> None:
     if spec := folders and PathFinder.find_spec(f"{_PACKAGE}._native", folders):
         try:
             note_packages(native := _imp.create_dynamic(spec))
-            watch_interrupts()
             native.start_pacer()
         except (ImportError, AttributeError) as error:  # another release is first on the path
             _warn(f"the pacer is off: {error}")
@@ -119,19 +118,6 @@ def note_packages(native: "Any") -> None:
             ):
                 is_folder = "." not in name
                 native.add_package(os.fsencode(f"{folder}/{name}{'/' * is_folder}"))
-
-
-def watch_interrupts() -> None:
-    """After Ctrl-C, CPython ends by raising SIGINT again, which would look like a kill."""
-    import atexit
-
-    atexit.unregister(_exit_if_interrupted)
-    atexit.register(_exit_if_interrupted)
-
-
-def _exit_if_interrupted() -> None:
-    if getattr(sys, "last_type", None) is KeyboardInterrupt:
-        _native.exiting()
 
 
 def _forget_terminated_children(popen_fork: "ModuleType") -> None:

@@ -111,4 +111,4 @@ def test_importing_loads_next_to_nothing():
         epochalloc.install(), epochalloc.stats().as_dict()
         print(*(name for name in set(sys.modules) - before if "epochalloc" not in name))
     """
-    assert set(run_python(code).stdout.split()) <= {"__future__", "_types", "atexit", "gc", "types"}
+    assert set(run_python(code).stdout.split()) <= {"__future__", "_types", "gc", "types"}

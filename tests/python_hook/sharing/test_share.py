@@ -46,7 +46,8 @@ def test_no_write_is_lost_at_exit(interpreter, seeds, tmp_path):
         )
         # CPython itself loses some, as when a file is frozen.
         assert shared >= plain, exits.draw(seed)
-        assert plain_errors or not errors, exits.draw(seed)
+        # A gzip file in a cycle makes that complaint in some orders of finalising, shared or not.
+        assert plain_errors or not errors or "lost gzip_file" in errors, exits.draw(seed)
         files += len(plain)
     assert files > len(seeds)
 
