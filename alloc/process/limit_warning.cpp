@@ -1,5 +1,7 @@
 #include "alloc/process/limit_warning.h"
 
+#include <unistd.h>
+
 #include "alloc/base/fixed_text.h"
 #include "alloc/process/host.h"
 #include "alloc/process/meter.h"

@@ -1,5 +1,7 @@
 #include "alloc/process/message_limit.h"
 
+#include <unistd.h>
+
 #include "alloc/base/fixed_text.h"
 #include "alloc/process/attribution.h"
 #include "alloc/process/host.h"

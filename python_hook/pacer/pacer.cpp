@@ -220,6 +220,7 @@ const char* obstacle() {
 }  // namespace
 
 const char* start() {
+  if (epochalloc_enabled() == 0) return obstacle();
   if (kIsFreeThreaded) return "a free-threaded build's objects are not in epochalloc's ledger";
   if (!is_in_main_interpreter()) return "only the main interpreter is paced";
   if (state == State::kOn) return nullptr;
