@@ -143,17 +143,6 @@ TEST(CppApi, AnEpochEndsOnceWhereverItMoves) {
   EXPECT_EQ(stats().epochs_ended, before + 3);
 }
 
-TEST(CppApi, AMessageIsMeteredAndLimited) {
-  for (int round = 0; round < 3; ++round) {
-    const Epoch epoch("limited", 20 * kMiB);
-    const std::pmr::vector<char> modest(10 * kMiB, memory_resource());
-    EXPECT_THROW(std::pmr::vector<char>(15 * kMiB, memory_resource()), std::bad_alloc);
-  }
-  const Cost cost = costs().at("limited");
-  EXPECT_EQ(std::pair(cost.count, cost.failed_count), std::pair(uint64_t{3}, uint64_t{3}));
-  EXPECT_NEAR(static_cast<double>(cost.median_peak_bytes), 10.0 * kMiB, 0.2 * kMiB);
-}
-
 TEST(CppApi, TheMemoryResourceServesContainers) {
   const uint64_t before = stats().live_bytes;
   {

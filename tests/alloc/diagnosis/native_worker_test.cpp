@@ -90,4 +90,19 @@ TEST(NativeWorker, SamplingGoesOnWhileAnotherThreadHoldsTheLoadersLock) {
   EXPECT_EQ(status, 0);
 }
 
+TEST(NativeWorker, AMessageIsMeteredAndLimited) {
+  std::vector<char> modest;
+  std::vector<char> greedy;
+  for (int round = 0; round < 3; ++round) {
+    const epochalloc::Epoch epoch("limited", 20 << 20);
+    modest.resize(10 << 20);
+    EXPECT_THROW(greedy.resize(15 << 20), std::bad_alloc);
+    modest = std::vector<char>();
+  }
+  const epochalloc::Cost cost = epochalloc::costs().at("limited");
+  EXPECT_EQ(cost.count, 3U);
+  EXPECT_EQ(cost.failed_count, 3U);
+  EXPECT_NEAR(static_cast<double>(cost.median_peak_bytes), 10 << 20, 1 << 18);
+}
+
 }  // namespace
