@@ -20,34 +20,33 @@ namespace {
 // The last two stages each have this part of the limits to themselves.
 constexpr uint64_t kStageDivisor = 8;
 
-std::vector<Survivor> survivors_of(const records::WalkRequest& request) {
+// The list must not be in the heap, where a stale pointer to it would lead to every sampled block.
+void list_survivors(const records::WalkRequest& request, Array<Survivor>& survivors) {
   const diagnosis::Process process{request.snapshot};
   const std::vector growth = diagnosis::growth_of_samples(process);
-  std::vector<Survivor> survivors;
   for (size_t index = 0; index < growth.size(); ++index) {
     const records::Sample& sample = request.snapshot.samples[index];
     if (sample.born_ns < request.since_ns) continue;
     const bool is_inherited = sample.born_ns < request.snapshot.copying.forked_ns;
-    survivors.push_back(
-        {request.blocks[index],
-         std::max<size_t>(sample.size, 1),
-         {sample.weight_bytes, growth[index], is_inherited ? sample.weight_bytes : 0},
-         sample.stack});
+    survivors.push({request.blocks[index],
+                    std::max<size_t>(sample.size, 1),
+                    {sample.weight_bytes, growth[index], is_inherited ? sample.weight_bytes : 0},
+                    sample.stack});
   }
-  std::ranges::sort(survivors, {}, &Survivor::block);
-  return survivors;
+  std::ranges::sort(survivors.items(), {}, &Survivor::block);
 }
 
 [[gnu::noinline]] void walk_objects(records::WalkRequest& request) try {
   const bool is_leaking =
       std::ranges::any_of(diagnosis::examine({request.snapshot}), &diagnosis::Finding::is_growth);
   request.copy_samples(request);
-  const std::vector survivors = survivors_of(request);
   const auto types = std::make_unique<Types>();
   const uint64_t stage_ns = request.longest_ns / kStageDivisor;
   const size_t stage_bytes = request.most_bytes / kStageDivisor;
   Budget budget(request.longest_ns - 2 * stage_ns, request.most_bytes - 2 * stage_bytes);
-  Forest forest(budget, *types, survivors);
+  Array<Survivor> survivors(budget);
+  list_survivors(request, survivors);
+  Forest forest(budget, *types, survivors.items());
   spread_from_roots(forest);
   Unreached unreached(forest);
   spread_from_value_stacks(forest, unreached);

@@ -124,6 +124,23 @@ def test_it_survives_blocks_that_cannot_be_read(harm):
     assert observe(code, Mode.PRELOADED, flags=["-u"]).startswith("__main__.kept")
 
 
+def test_stale_pointers_do_not_lead_into_the_walks_own_lists():
+    code = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.calloc.restype = ctypes.c_void_p
+        for _ in range(60):
+            libc.malloc(MIB)
+        # Whatever the walk allocates is likely to take the place of one of these blocks.
+        sizes = [size for size in range(512, 16384, 256) for _ in range(8)]
+        stale = [ctypes.c_void_p(libc.calloc(1, size)) for size in sizes]
+        for pointer in stale:
+            libc.free(pointer)
+        report(epochalloc.diagnose(holders=True).holders[0].path)
+    """
+    assert observe(code, Mode.PRELOADED) == "held by native code"
+
+
 def test_it_says_why_there_was_no_walk():
     code = """
         try:
