@@ -49,7 +49,7 @@ void after_fork(bool in_child) {
   const Fork fork = current_fork.get();
   heap.unlock_after_fork(existing_heap(), fork, in_child);
   if (in_child) forget_lost_threads();
-  if (in_child) restart_observer_in_child();
+  if (in_child) restart_observer_in_child(fork == Fork::kInterrupting);
   if (fork != Fork::kAlone) sampler.unlock_after_fork();
   if (override_is_loaded()) in_child ? _IO_list_resetlock() : _IO_list_unlock();
   host::after_fork(in_child);

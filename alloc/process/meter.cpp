@@ -249,9 +249,10 @@ records::OpenMessage largest_open() {
 
 uint64_t activity() { return 2 * heap.threads().epochs_ended() + messages.open_count(); }
 
-// A child that was forked in a message is no part of it.
-void forget_in_child() {
-  messages.close_all_in_child();
+// A child that was forked in a message is no part of it, unless it returns from a signal handler to
+// a call that may be halfway through opening or closing one.
+void forget_in_child(bool interrupted) {
+  if (!interrupted) messages.close_all_in_child();
   costs.forget_in_child();
 }
 

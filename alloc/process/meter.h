@@ -46,7 +46,7 @@ void describe(records::Snapshot& snapshot);
 records::OpenMessage largest_open();
 // It changes whenever a message begins or ends.
 uint64_t activity();
-void forget_in_child();
+void forget_in_child(bool interrupted);
 
 }  // namespace epochalloc::process::meter
 #pragma GCC visibility pop

@@ -238,11 +238,11 @@ void take_snapshot(records::Snapshot& copy) {
   recorder.record_into(subject(), copy);
 }
 
-void restart_observer_in_child() {
+void restart_observer_in_child(bool interrupted) {
   const KeepErrno keep;
   recorder.restart_in_child(sampler, epochs_ended(), owner_pid.get(), os.now_ns());
   forget_footprint_in_child();
-  meter::forget_in_child();
+  meter::forget_in_child(interrupted);
   new (&publishing_messages) Lock;
   is_forked.set(true);
   owner_pid.set(getpid());

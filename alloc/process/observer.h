@@ -57,7 +57,8 @@ void set_hook_check(HookCheck has_lost_objects);
 // provided that it was all zeros.
 void take_snapshot(records::Snapshot& copy);
 
-void restart_observer_in_child();
+// `interrupted` says that the fork came from a signal handler, in the middle of a call of ours.
+void restart_observer_in_child(bool interrupted);
 
 }  // namespace epochalloc::process
 #pragma GCC visibility pop

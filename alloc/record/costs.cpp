@@ -6,6 +6,14 @@
 #include "alloc/os/clocks.h"
 
 namespace epochalloc::records {
+namespace {
+
+void* map_zeros(void* in_place_of, size_t bytes) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (in_place_of != nullptr ? MAP_FIXED : 0);
+  return mmap(in_place_of, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+}
+
+}  // namespace
 
 constinit Costs costs;
 
@@ -14,8 +22,7 @@ Costs::Histogram* Costs::histogram_of(Row& row) {
     return row.histogram.get();
   }
   const KeepErrno keep;
-  void* made =
-      mmap(nullptr, sizeof(Histogram), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* made = map_zeros(nullptr, sizeof(Histogram));
   if (made == MAP_FAILED) return nullptr;
   row.histogram.replace(nullptr, static_cast<Histogram*>(made));
   if (row.histogram.get() != made) munmap(made, sizeof(Histogram));
@@ -95,8 +102,12 @@ void Costs::describe(Snapshot& snapshot) const {
 
 void Costs::forget_in_child() {
   for (Row& row : rows_) {
-    if (row.histogram.get() != nullptr) munmap(row.histogram.get(), sizeof(Histogram));
+    Histogram* histogram = row.histogram.get();
     if (row.messages.get() != 0 || row.record_bytes.get() != 0) new (&row) Row;
+    if (histogram == nullptr) continue;
+    // It stays mapped, since the fork may have come from a signal handler that interrupted its use.
+    map_zeros(histogram, sizeof(Histogram));
+    row.histogram.set(histogram);
   }
   for (Relaxed<uint64_t>& spike : spike_bytes_and_label_) spike.set(0);
 }
