@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "alloc/diagnosis/findings.h"
+#include "alloc/diagnosis/text.h"
 
 namespace epochalloc::diagnosis {
 namespace {
@@ -272,8 +273,7 @@ const Library* keeper_of(const Site& site) {
        frames.first(std::min<size_t>(frames.size(), site.place.stack().site + 1))) {
     for (const Library& library : kLibraries) {
       for (const std::string_view mark : library.marks) {
-        if (!mark.empty() && site.place.text(frame.file).find(mark) != std::string_view::npos)
-          return &library;
+        if (!mark.empty() && contains(site.place.text(frame.file), mark)) return &library;
       }
     }
   }

@@ -1,6 +1,7 @@
 """Finds the snapshot files that killed processes have left."""
 
 import contextlib
+import math
 import os
 import re
 from collections.abc import Container
@@ -11,15 +12,22 @@ from epochalloc import _native
 _NAME = re.compile(r"epochalloc-([0-9]+)-([0-9]+)\.snapshot")
 
 
-def files(directory: Path | None = None, pid: int | None = None) -> list[Path]:
-    """The newest first. By default, those in EPOCHALLOC_SNAPSHOT_DIR and the default directory."""
+def files(
+    directory: Path | None = None, pid: int | None = None, since: float = -math.inf
+) -> list[Path]:
+    """The newest first. By default, those in EPOCHALLOC_SNAPSHOT_DIR and the default directory.
+
+    Files that were last written before the Unix time `since` are left out.
+    """
     found = {}
     for folder in [directory] if directory else _usual_directories():
         for file in folder.glob(f"epochalloc-{'*' if pid is None else pid}-*.snapshot"):
             # A worker that exits removes its file.
             with contextlib.suppress(OSError):
-                if identity := identity_of(file):
-                    found[file] = file.stat().st_mtime, identity
+                if (identity := identity_of(file)) and (written := file.stat().st_mtime) >= since:
+                    found[file] = written, identity
+    if not found:
+        return []
     alive = running({identity[1] for _, identity in found.values()})
     newest_first = sorted(found, key=found.__getitem__, reverse=True)
     return [file for file in newest_first if found[file][1] not in alive]

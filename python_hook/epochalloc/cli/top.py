@@ -104,8 +104,8 @@ def _view(pid: int | None, width: int, most_rows: int | None) -> RenderableType:
 
 
 def _recent_deaths(family: Family | None) -> Iterator[str]:
-    dead = _target.dead_children(family) if family else _target.read_dead(deaths.files())
     since = time.time() - RECENT_SECONDS
+    dead = _target.dead_children(family) if family else _target.read_dead(deaths.files(since=since))
     return _target.describe_deaths(each for each in dead if each.unix_seconds > since)
 
 

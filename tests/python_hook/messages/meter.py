@@ -17,10 +17,10 @@ def report_costs(**more):
     report({label: cost.as_dict() for label, cost in epochalloc.costs().items()} | more)
 
 
-def small_objects(mib):
+def small_objects(mib, length=159):
     chain = None
     for _ in range(mib * MIB // 256):
-        chain = (chain, b"x" * (mib - mib + 159))  # 64 and 192 bytes
+        chain = (chain, b"x" * length)  # 64 and 192 bytes
     while chain:
         chain = chain[0]
 
