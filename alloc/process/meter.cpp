@@ -174,7 +174,7 @@ OpenEpochs::Handle begin(ThreadHeap& thread, LabelId label, uint64_t flags, uint
 
 void end(ThreadHeap* thread, OpenEpochs::Handle epoch) {
   Message* message = message_of(epoch);
-  if (message == nullptr) return costs.add({.label = static_cast<LabelId>(epoch.entry)});
+  if (message == nullptr) return costs.add(os, {.label = static_cast<LabelId>(epoch.entry)});
   if (thread != nullptr) {
     message_limit::withdraw_interrupt(*thread);
     settle(*thread);
@@ -192,7 +192,7 @@ void end(ThreadHeap* thread, OpenEpochs::Handle epoch) {
   innermost.set(message->parent.get());
   messages.close(*message);
   costs.beat_record(outcome.label, outcome.peak_bytes);
-  costs.add(outcome);
+  costs.add(os, outcome);
   if (was_published) observe_end_of_large_message();
 }
 

@@ -1,35 +1,27 @@
 #include "alloc/record/costs.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include "alloc/base/keep_errno.h"
 #include "alloc/os/clocks.h"
 
 namespace epochalloc::records {
-namespace {
-
-void* map_zeros(void* in_place_of, size_t bytes) {
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (in_place_of != nullptr ? MAP_FIXED : 0);
-  return mmap(in_place_of, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
-}
-
-}  // namespace
 
 constinit Costs costs;
 
-Costs::Histogram* Costs::histogram_of(Row& row) {
-  if (row.histogram.get() != nullptr) [[likely]] {
-    return row.histogram.get();
+// Null if there is no address space for them.
+Costs::Histogram* Costs::map_histograms(Os& os) {
+  if (histograms_.get() != nullptr) [[likely]] {
+    return histograms_.get();
   }
-  const KeepErrno keep;
-  void* made = map_zeros(nullptr, sizeof(Histogram));
-  if (made == MAP_FAILED) return nullptr;
-  row.histogram.replace(nullptr, static_cast<Histogram*>(made));
-  if (row.histogram.get() != made) munmap(made, sizeof(Histogram));
-  return row.histogram.get();
+  const Address made = os.map(kHistogramsBytes);
+  histograms_.replace(nullptr, pointer_to<Histogram>(made));
+  if (made != 0 && address_of(histograms_.get()) != made) os.unmap({made, kHistogramsBytes});
+  return histograms_.get();
 }
 
-void Costs::add(const Outcome& outcome) {
+void Costs::add(Os& os, const Outcome& outcome) {
   Row& row = rows_[outcome.label];
   row.messages.add_shared(1);
   row.total_bytes.add_shared(outcome.peak_bytes);
@@ -37,8 +29,8 @@ void Costs::add(const Outcome& outcome) {
   row.limit_bytes.set(outcome.limit_bytes);
   if (outcome.is_approximate) row.approximate_messages.add_shared(1);
   if (outcome.has_failed) row.failed_messages.add_shared(1);
-  if (Histogram* histogram = histogram_of(row))
-    (*histogram)[bucket_of(outcome.peak_bytes)].add_shared(1);
+  if (Histogram* histograms = map_histograms(os))
+    histograms[outcome.label][bucket_of(outcome.peak_bytes)].add_shared(1);
   if (outcome.peak_bytes >= kLeastSpikeBytes) add_spike(outcome);
 }
 
@@ -76,13 +68,14 @@ void Costs::describe_labels(Snapshot& snapshot) const {
 bool Costs::describe_buckets(Snapshot& snapshot) const {
   snapshot.bucket_count = 0;
   const size_t width = size_t{1} << snapshot.bucket_shift;
-  for (size_t label = 0; label < kMostLabels; ++label) {
-    const Histogram* histogram = rows_[label].histogram.get();
+  const Histogram* histograms = histograms_.get();
+  for (size_t label = 0; histograms != nullptr && label < kMostLabels; ++label) {
+    if (rows_[label].messages.get() == 0) continue;
     const size_t last = bucket_of(rows_[label].most_bytes.get());
-    for (size_t first = 0; histogram != nullptr && first <= last; first += width) {
+    for (size_t first = 0; first <= last; first += width) {
       uint64_t messages = 0;
       for (size_t bucket = first; bucket < first + width; ++bucket)
-        messages += (*histogram)[bucket].get();
+        messages += histograms[label][bucket].get();
       if (messages == 0) continue;
       if (snapshot.bucket_count == kMostBuckets) return false;
       snapshot.buckets[snapshot.bucket_count++] = {messages, first, label};
@@ -102,13 +95,12 @@ void Costs::describe(Snapshot& snapshot) const {
 
 void Costs::forget_in_child() {
   for (Row& row : rows_) {
-    Histogram* histogram = row.histogram.get();
     if (row.messages.get() != 0 || row.record_bytes.get() != 0) new (&row) Row;
-    if (histogram == nullptr) continue;
-    // It stays mapped, since the fork may have come from a signal handler that interrupted its use.
-    map_zeros(histogram, sizeof(Histogram));
-    row.histogram.set(histogram);
   }
+  // They stay mapped, since the fork may have come from a signal handler that interrupted their
+  // use.
+  if (Histogram* histograms = histograms_.get())
+    syscall(SYS_madvise, histograms, kHistogramsBytes, MADV_DONTNEED);
   for (Relaxed<uint64_t>& spike : spike_bytes_and_label_) spike.set(0);
 }
 

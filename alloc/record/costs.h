@@ -2,6 +2,7 @@
 #pragma once
 
 #include "alloc/format/histogram.h"
+#include "alloc/os/os.h"
 #include "alloc/record/labels.h"
 
 namespace epochalloc::records {
@@ -20,7 +21,7 @@ class Costs {
   // A message with a smaller peak is not marked on a report's chart.
   static constexpr uint64_t kLeastSpikeBytes = 16 * kMiB;
 
-  void add(const Outcome& outcome);
+  void add(Os& os, const Outcome& outcome);
   // Raises the label's record to `bytes`, for a message that may still be open. False if it was
   // as high already.
   bool beat_record(LabelId label, uint64_t bytes) {
@@ -38,7 +39,9 @@ class Costs {
  private:
   using Histogram = Relaxed<uint64_t>[kBuckets];
 
-  struct Row {
+  static constexpr size_t kHistogramsBytes = kMostLabels * sizeof(Histogram);
+
+  struct alignas(kCacheLineBytes) Row {
     Relaxed<uint64_t> messages;
     Relaxed<uint64_t> approximate_messages;
     Relaxed<uint64_t> failed_messages;
@@ -46,14 +49,14 @@ class Costs {
     Relaxed<uint64_t> most_bytes;
     Relaxed<uint64_t> record_bytes;
     Relaxed<uint64_t> limit_bytes;
-    Relaxed<Histogram*> histogram;  // mapped at the label's first message
   };
 
-  static Histogram* histogram_of(Row& row);
+  Histogram* map_histograms(Os& os);
   void add_spike(const Outcome& outcome);
   bool describe_buckets(Snapshot& snapshot) const;
 
   Row rows_[kMostLabels];
+  Relaxed<Histogram*> histograms_;  // one for each label, mapped when the first message ends
   // A ring, with the largest message of each of the latest seconds that had a large one. Threads
   // that race may lose an entry, or mix two.
   Relaxed<uint64_t> spike_ns_[kMostSpikes];

@@ -122,3 +122,27 @@ def test_spans_get_the_cost():
         ["http:GET /big", about(40)],
         ["job 20", about(20)],
     ]
+
+
+def test_a_forked_child_begins_its_own_count_of_every_label():
+    found = observe(
+        """
+        import os, epochalloc
+        from tests.support.child import report
+
+        def serve(mib):
+            for label in range(250):
+                with epochalloc.epoch(str(label)):
+                    bytes(mib << 20)
+
+        serve(2)
+        serve(2)
+        if os.fork() == 0:
+            serve(8)
+            report([(cost.count, cost.median_peak_bytes) for cost in epochalloc.costs().values()])
+        else:
+            os.wait()
+        """,
+        Mode.PRELOADED,
+    )
+    assert found == [[1, about(8)]] * 250
