@@ -37,7 +37,8 @@ constexpr std::pair<std::string_view, size_t> kKindsByPath[] = {
 
 }  // namespace
 
-void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns) {
+void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns,
+                        int64_t missed_bytes) {
   snapshot.mapping_count = kKinds;
   std::fill_n(snapshot.mappings, kKinds, Mapping{});
   largest_ = {};
@@ -62,9 +63,14 @@ void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns)
 
   Sizes now;
   std::ranges::transform(snapshot.outside_mappings(), now.begin(), &Mapping::resident_bytes);
-  if (!scanned_ || age_ns >= 2 * next_baseline_age_ns_) {
-    baseline_ = std::exchange(scanned_, true) ? next_baseline_ : now;
-    next_baseline_ = now;
+  if (!std::exchange(scanned_, true)) {
+    baseline_ = now;
+    int64_t& largest_bytes = *std::ranges::max_element(baseline_);
+    largest_bytes -= std::clamp<int64_t>(missed_bytes, 0, largest_bytes);
+    next_baseline_ = baseline_;
+    next_baseline_age_ns_ = age_ns;
+  } else if (age_ns >= 2 * next_baseline_age_ns_) {
+    baseline_ = std::exchange(next_baseline_, now);
     next_baseline_age_ns_ = age_ns;
   }
   for (size_t kind = 0; kind < kKinds; ++kind) {

@@ -17,8 +17,9 @@ class MappingWatch {
  public:
   // Fills in the snapshot's mappings, `has_ucx`, `pools` and count of thread stacks. Growth is
   // since a scan made between a quarter and a half of `age_ns` into the process's life, or the
-  // nearest.
-  void scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns);
+  // nearest. The first scan has none to compare with, so it puts `missed_bytes`, the growth since
+  // it fell due, down to the largest kind.
+  void scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns, int64_t missed_bytes);
   void forget() { scanned_ = false; }
 
  private:

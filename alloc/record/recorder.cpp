@@ -200,10 +200,12 @@ void Recorder::scan(const Subject& subject, Occasion occasion) {
   if (!has_grown && snapshot.mapping_count != 0 && occasion != Occasion::kAsked) return;
   // The first is not worth starting a thread for.
   if (!has_grown && is_in_malloc(occasion) && subject.has_background) return;
+  if (life_.due_outside_bytes == 0) life_.due_outside_bytes = outside_bytes;
   if (put_off(subject, occasion)) return;
 
   const uint64_t start_ns = subject.os.now_ns();
-  mappings_.scan(snapshot, subject.heap.pages().map(), age_ns(start_ns));
+  mappings_.scan(snapshot, subject.heap.pages().map(), age_ns(start_ns),
+                 outside_bytes - life_.due_outside_bytes);
   life_.next_scan_ns =
       start_ns + std::min((subject.os.now_ns() - start_ns) * kWaitPerCost, kLongestScanWaitNs);
   life_.scanned_outside_bytes = outside_bytes;

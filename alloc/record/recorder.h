@@ -117,6 +117,7 @@ class Recorder {
     uint64_t next_count_ns = 0;
     int64_t scanned_outside_bytes = 0;  // lowered as the estimate falls
     int64_t peak_outside_bytes = 0;
+    int64_t due_outside_bytes = 0;  // when the first scan fell due
     uint64_t serial = 0;
     ToothWatch teeth;
     uint64_t described_activity = 0;

@@ -72,12 +72,12 @@ FILES = [h5py.File(shutil.copy("{tmp_path}/0", f"{tmp_path}/{{n}}.h5")) for n in
 
 
 def test_threads_that_are_never_joined_are_counted(library):
-    # Any faster, and a busy machine could finish before the first scan of the mappings.
-    message = "jobs.start_job(); time.sleep(0.001)"
-    found = diagnose(f"import ctypes, time; jobs = ctypes.CDLL('{library}')", message, 1000)
+    # A fork keeps the background thread from starting for a moment, so the first scan comes late.
+    setup = f"import ctypes, os; jobs = ctypes.CDLL('{library}'); os.fork() or os._exit(0)"
+    found = diagnose(setup, "jobs.start_job()", 500)
     assert (found["verdict"], found["mappings"][0]["kind"]) == ("outside", "thread stacks")
     counts = {each["name"]: each["count"] for each in found["counts"]}
-    assert counts["thread stacks"] == pytest.approx(1000, abs=3)
+    assert counts["thread stacks"] == pytest.approx(500, abs=3)
     assert "pthread_detach" in found["advice"]
 
 
