@@ -5,7 +5,14 @@ import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from epochalloc.integrations._http import begin_request, name_route, request_label, with_route
+from epochalloc.integrations._http import (
+    begin_request,
+    name_django_routes,
+    name_route,
+    rename_for_route,
+    request_label,
+    with_route,
+)
 from epochalloc.integrations._open_epoch import OpenEpoch
 from epochalloc.integrations._patching import replaces
 from epochalloc.integrations._routes import declared_route
@@ -25,6 +32,7 @@ class EpochMiddleware:
 
     def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
         self.app = app
+        name_django_routes()
         for module, name in (("starlette.routing", "Route"), ("fastapi.routing", "APIRoute")):
             if "handle" in vars(route := getattr(sys.modules.get(module), name, object)):
                 _name_routes_early(route)
@@ -53,13 +61,13 @@ class EpochMiddleware:
                 stream_from = time.monotonic() + delay
             await send(message)
             if message.get("more_body") and time.monotonic() >= stream_from:
-                epoch.rename(with_route(label, declared_route(scope)))
+                rename_for_route(epoch, label, declared_route(scope))
                 epoch.turn_over()
 
         try:
             return await self.app(scope, receive, send_in_epoch)
         finally:
-            epoch.rename(with_route(label, declared_route(scope)))
+            rename_for_route(epoch, label, declared_route(scope))
             epoch.end()
 
     async def _websocket(self, scope: _Scope, receive: _Receive, send: _Send) -> None:

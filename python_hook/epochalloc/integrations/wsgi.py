@@ -4,7 +4,13 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from epochalloc.integrations._http import begin_request, name_route, request_label, with_route
+from epochalloc.integrations._http import (
+    begin_request,
+    name_django_routes,
+    name_route,
+    rename_for_route,
+    request_label,
+)
 from epochalloc.integrations._open_epoch import OpenEpoch
 
 __all__ = ["EpochMiddleware"]
@@ -15,6 +21,7 @@ class EpochMiddleware:
 
     def __init__(self, app: Callable[..., Iterable[bytes]]) -> None:
         self.app = app
+        name_django_routes()
         if (flask := sys.modules.get("flask")) and hasattr(flask.request_started, "receivers"):
             flask.request_started.connect(_name_flask_route)
 
@@ -31,7 +38,7 @@ class EpochMiddleware:
         # Flask may have been imported after the middleware was made, and have sent no signal.
         def start_routed_response(*args: Any, **kwargs: Any) -> Any:
             rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
-            epoch.rename(with_route(label, getattr(rule, "rule", None)))
+            rename_for_route(epoch, label, getattr(rule, "rule", None))
             return start_response(*args, **kwargs)
 
         try:

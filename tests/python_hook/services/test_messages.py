@@ -20,6 +20,10 @@ SERVERS = {
     "gevent": ("uploads", "--worker-class=gevent"),
     "uvicorn": ("async_uploads", "--worker-class=uvicorn_worker.UvicornWorker"),
 }
+DJANGO = {
+    "django": ("django_uploads",),
+    "async django": ("async_django_uploads", "--worker-class=uvicorn_worker.UvicornWorker"),
+}
 every_server = pytest.mark.parametrize("server", SERVERS.values(), ids=SERVERS)
 
 
@@ -85,6 +89,20 @@ def test_gunicorn_names_the_route_of_a_killed_worker(gunicorn, server):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(service.request, "/upload/420?wait=100", b"pixel")
         assert_kill_is_explained(service, pid, "http:POST /upload/")
+
+
+@pytest.mark.parametrize("server", DJANGO.values(), ids=DJANGO)
+def test_django_is_measured_and_limited_by_route(gunicorn, server):
+    service = gunicorn(*server, env={"EPOCHALLOC_MESSAGE_LIMIT": "100M"})
+    before = service.request("/pid")
+    for url, status in (("/upload/2000", 500), ("/upload/80", 200), ("/secret", 404)):
+        assert service.request(url, b"pixel")[0] == status
+    assert service.request("/pid") == before
+    assert service.log().count('failing message "http:POST /upload/<int:mib>"') == 1
+    counts = {"http:POST /upload/<int:mib>": 2, "http:GET /pid": 2, "http:POST": 1}
+    wait_until(
+        lambda: counts == {k: v["count"] for k, v in ask("costs", service.pid)["costs"].items()}
+    )
 
 
 @every_server
