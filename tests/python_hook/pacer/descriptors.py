@@ -50,16 +50,21 @@ def main(seed, paced):
     epoch = epochalloc.epoch if paced else contextlib.nullcontext
     each = epoch if habits["epochs"] == "each" else contextlib.nullcontext
     recent = collections.deque(maxlen=habits["window"])
-    turn = threading.Lock()
+    # The threads take turns in a fixed order, since the order changes what a collection promotes.
+    turns = [threading.Lock() for _ in range(max(habits["threads"], 1))]
+    for turn in turns:
+        turn.acquire()
 
-    def serve(messages):
+    def serve(index):
         with epoch() if habits["epochs"] == "one" else contextlib.nullcontext():
-            for _ in range(messages):
-                with turn, each():
+            for _ in range(MESSAGES // len(turns)):
+                turns[index].acquire()
+                with each():
                     recent.append(Session(habits["session_bytes"]))
                     bytes(habits["temporary_bytes"])
                     nodes = [[] for _ in range(habits["garbage_objects"])]
                     nodes[0] += nodes, bytes(habits["garbage_bytes"])
+                turns[(index + 1) % len(turns)].release()
 
     def wait_in_epoch():
         with epoch():
@@ -71,13 +76,14 @@ def main(seed, paced):
     gc.set_threshold(*habits["thresholds"])
     gc.collect()
     before = [stats["collections"] for stats in gc.get_stats()]
-    count = habits["threads"]
-    threads = [threading.Thread(target=serve, args=(MESSAGES // count,)) for _ in range(count)]
+    threads = [threading.Thread(target=serve, args=(index,)) for index in range(habits["threads"])]
     for thread in threads:
         thread.start()
+    turns[0].release()
     for thread in threads:
         thread.join()
-    serve(0 if threads else MESSAGES)
+    if not threads:
+        serve(0)
     made = [stats["collections"] - n for stats, n in zip(gc.get_stats(), before, strict=True)]
     print(json.dumps(habits | {"most_open": Session.most_open, "collections": made}))
     del old
