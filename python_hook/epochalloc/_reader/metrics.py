@@ -12,6 +12,7 @@ from prometheus_client.core import (
     HistogramMetricFamily,
     Metric,
 )
+from prometheus_client.utils import floatToGoString
 
 from epochalloc._diagnosis import Cost, Diagnosis
 from epochalloc._printable import printable
@@ -139,7 +140,7 @@ def cost_families(names: Sequence[str], groups: Groups, counters: bool) -> Itera
             pairs = [pair for cost in costs for pair in cost.histogram]
             buckets = [
                 (
-                    str(float(bound)).replace("inf", "+Inf"),
+                    floatToGoString(bound),
                     sum(count for peak, count in pairs if peak <= bound),
                 )
                 for bound in PEAK_BOUNDS
