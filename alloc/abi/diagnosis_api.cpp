@@ -42,3 +42,5 @@ void epochalloc_private_take_snapshot(void* slot) noexcept {
 epochalloc_private_settings epochalloc_private_read_settings() noexcept {
   return {settings().snapshot_directory, settings().message_limit_bytes, settings().recycle_bytes};
 }
+
+void epochalloc_private_forget_child(int pid) noexcept { remove_snapshot_of(settings(), pid); }

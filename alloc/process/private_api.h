@@ -12,6 +12,8 @@ int epochalloc_private_has_sanitizer() noexcept;
 
 // In the core: the process is ending of its own accord. Async-signal-safe.
 EPOCHALLOC_API void epochalloc_private_exiting() noexcept;
+// In the core: the process has told this child to end, so the child's end is no death.
+EPOCHALLOC_API void epochalloc_private_forget_child(int pid) noexcept;
 // In the core: registers the fork handlers, once.
 EPOCHALLOC_API void epochalloc_private_watch_forks() noexcept;
 // In the core: 0 stops the background thread and keeps it stopped, until the same thread passes 1.

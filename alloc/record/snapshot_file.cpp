@@ -52,12 +52,15 @@ bool is_private(const Path& directory) {
          (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
+uint64_t start_ticks_of(uint64_t pid) {
+  return read_field(FixedText<40>("/proc/", pid, "/stat").c_str(), kStatStartTicks);
+}
+
 bool is_of_dead_process(std::string_view name) {
   if (take_field(name, '-') != "epochalloc") return false;
   const uint64_t pid = parse_count(take_field(name, '-')).value_or(0);
   const std::optional<uint64_t> start_ticks = parse_count(take_field(name, '.'));
-  return name == "snapshot" &&
-         start_ticks != read_field(FixedText<40>("/proc/", pid, "/stat").c_str(), kStatStartTicks);
+  return name == "snapshot" && start_ticks != start_ticks_of(pid);
 }
 
 // False once there is room for one more death.
@@ -89,6 +92,10 @@ bool prepare_default(const Path& directory) {
 Path snapshot_directory(const Settings& settings) {
   return *settings.snapshot_directory != '\0' ? Path(settings.snapshot_directory)
                                               : Path("/tmp/epochalloc-", geteuid());
+}
+
+void remove_snapshot_of(const Settings& settings, pid_t child) {
+  remove_file(path_of(settings, child, start_ticks_of(child)));
 }
 
 void SnapshotFile::write(const Settings& settings, const Slot& slot) {

@@ -23,6 +23,9 @@ inline bool may_write_file(size_t bytes) {
 // programs expect to find theirs empty, and the reader may have another.
 Path snapshot_directory(const Settings& settings);
 
+// For a child that has been told to end, and has not been waited for yet.
+void remove_snapshot_of(const Settings& settings, pid_t child);
+
 // The file is open only while it is written, and is never mapped, so a full disk is an error and
 // not a SIGBUS. The caller serialises all but remove().
 class SnapshotFile {

@@ -47,6 +47,8 @@ def install() -> Hooks:
     _startup.note_packages(_native)
     if _native.enabled() and not _native.serves_malloc():
         _watch_exits()
+        if _startup.setting() is not False:
+            _startup.watch_imports()
     # Objects go before the arena hook: see epochalloc/python.h.
     python = _python_hook(_native.OBJECTS, _users_choice())
     python_raw = _python_hook(_native.RAW, _users_choice())

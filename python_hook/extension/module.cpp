@@ -142,6 +142,13 @@ PyObject* exiting(PyObject* /*module*/, PyObject* /*unused*/) {
   return Py_BuildValue("");
 }
 
+PyObject* forget_child(PyObject* /*module*/, PyObject* arguments) {
+  int pid = 0;
+  if (!PyArg_ParseTuple(arguments, "i", &pid)) return nullptr;
+  epochalloc_private_forget_child(pid);
+  return Py_BuildValue("");
+}
+
 PyObject* is_told_to_disable(PyObject* /*module*/, PyObject* /*unused*/) {
   return PyBool_FromLong(epochalloc_private_is_told_to_disable());
 }
@@ -175,6 +182,7 @@ PyMethodDef module_functions[] = {
     {"parse_size", parse_size, METH_O, nullptr},
     {"focus", focus, METH_O, nullptr},
     {"exiting", exiting, METH_NOARGS, nullptr},
+    {"forget_child", forget_child, METH_VARARGS, nullptr},
     {"is_told_to_disable", is_told_to_disable, METH_NOARGS, nullptr},
     {"share", sharing::share, METH_VARARGS, nullptr},
     {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},

@@ -30,7 +30,6 @@ _PATCHES = {
     "gunicorn.workers.ggevent": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.gthread": ("_gunicorn", "patch_worker"),
     "gunicorn.workers.sync": ("_gunicorn", "patch_worker"),
-    _POPEN: ("", ""),  # patched from here, as so many programs import it
     "ray._private.function_manager": ("_ray", "patch_function_manager"),
     "ray._private.services": ("_ray_node", "patch_services"),
     "torch.utils.data._utils": ("_dataloader", "patch_fetchers"),
@@ -129,13 +128,7 @@ def _forget_terminated_children(popen_fork: "ModuleType") -> None:
         was_running = self.poll() is None
         terminate_only(self)
         if was_running and _native is not None:
-            folder = _native.snapshot_directory() or f"/tmp/epochalloc-{os.geteuid()}"
-            try:
-                for name in os.listdir(folder):
-                    if name.startswith(f"epochalloc-{self.pid}-"):
-                        os.unlink(f"{folder}/{name}")
-            except OSError:
-                pass
+            _native.forget_child(self.pid)
 
     popen_fork.Popen.terminate = terminate
 
@@ -173,10 +166,18 @@ def sglang_plugin() -> None:
         watch(_SGLANG_PATCHES)
 
 
+def watch_imports() -> None:
+    """A late install() needs this much without the integrations, for the sake of Pool."""
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+        if (module := sys.modules.get(_POPEN)) is not None:
+            _forget_terminated_children(module)
+
+
 def watch(patches: "dict[str, tuple[str, str]]" = _PATCHES) -> None:
     """Patches the modules that are loaded now, and the others when they are."""
     if not _watched:
-        sys.meta_path.insert(0, _Finder)
+        watch_imports()
         os.register_at_fork(after_in_child=_freeze_if_worker)
     for name, patch in patches.items():
         if name not in _watched:
@@ -189,7 +190,7 @@ def watch(patches: "dict[str, tuple[str, str]]" = _PATCHES) -> None:
 
 def _patch(name: str, module: "ModuleType") -> None:
     if name == _PACKAGE:
-        return watch(_LABEL_PATCHES)
+        return watch(_LABEL_PATCHES) if _watched else None
     if name == _POPEN:
         return _forget_terminated_children(module)
     try:
@@ -210,7 +211,7 @@ class _Finder:
     ) -> "ModuleSpec | None":
         if _native is not None and sys.path != _noted_path:
             note_packages(_native)
-        if (name not in _watched and name != _PACKAGE) or name in _being_found:
+        if (name not in _watched and name not in (_PACKAGE, _POPEN)) or name in _being_found:
             return None
         _being_found.add(name)
         try:

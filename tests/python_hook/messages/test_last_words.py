@@ -124,7 +124,7 @@ files = lambda: glob.glob(f"{DEFAULT_DIRECTORY}/epochalloc-{{os.getpid()}}-*")
     assert not deaths.files(pid=int(result.stdout))
 
 
-def test_a_pool_that_is_closed_leaves_nothing(tmp_path):
+def test_a_pool_that_is_closed_leaves_nothing(tmp_path, mode):
     code = f"""
         import multiprocessing, os, time
         def work():
@@ -134,7 +134,7 @@ def test_a_pool_that_is_closed_leaves_nothing(tmp_path):
         with multiprocessing.get_context("fork").Pool(1) as pool:
             assert pool.apply(work)
     """
-    run_python(code, Mode.PRELOADED, env={"EPOCHALLOC_SNAPSHOT_DIR": tmp_path})
+    run_python(code, mode, env={"EPOCHALLOC_SNAPSHOT_DIR": tmp_path})
     assert not list(tmp_path.iterdir())
 
 
