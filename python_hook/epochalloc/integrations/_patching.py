@@ -1,5 +1,6 @@
 """How a framework is patched, and what happens when it does not fit."""
 
+import binascii
 import contextlib
 import functools
 import importlib
@@ -14,6 +15,8 @@ from epochalloc._decorator import wrapper_for
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
+
+_LONGEST_LABEL_BYTES = 63
 
 _warned: set[str] = set()
 _wrappers: list[Function] = []
@@ -83,6 +86,15 @@ def mark_methods(owner: type, labels: dict[str, str], *, is_async: bool = False)
         replaces(owner, name)(wrapper_for(method)(method, labels[name], None))
 
 
+def fitted(label: str) -> str:
+    """The core would cut off a long label's end, which is often all that tells two routes apart."""
+    text = label.encode(errors="backslashreplace")
+    if len(text) <= _LONGEST_LABEL_BYTES:
+        return label
+    head, tail = (part.decode(errors="ignore") for part in (text[:25], text[-30:]))
+    return f"{head}..{binascii.crc_hqx(text, 0):04x}..{tail}"
+
+
 def mark_calls(owner: object, name: str, label_of: Callable[[tuple[Any, ...]], str | None]) -> None:
     """Makes each call an epoch, unless `label_of` its positional arguments is None."""
     original = getattr(owner, name)
@@ -92,5 +104,5 @@ def mark_calls(owner: object, name: str, label_of: Callable[[tuple[Any, ...]], s
         label = label_of(args)
         if label is None:
             return original(*args, **kwargs)
-        with _native.epoch(label):
+        with _native.epoch(fitted(label)):
             return original(*args, **kwargs)

@@ -24,6 +24,14 @@ def declared_route(scope: Mapping[str, Any]) -> str | None:
         return None
 
 
+def whole_route(scope: Mapping[str, Any], reported: str | None) -> str | None:
+    """As declared_route, but below a mount it has the route that Django or Flask reported."""
+    declared = declared_route(scope)
+    if declared and reported and reported != declared and declared.endswith(_BELOW_A_MOUNT):
+        return declared.removesuffix(_BELOW_A_MOUNT) + reported
+    return declared
+
+
 def _innermost(scope: Mapping[str, Any]) -> str | None:
     route = scope.get("route")
     # From FastAPI 0.137, a route does not know the prefix under which it was included.

@@ -1,21 +1,13 @@
 """ASGI middleware. Under uvicorn and gunicorn the integrations add it by themselves."""
 
-import sys
 import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from epochalloc.integrations._http import (
-    begin_request,
-    name_django_routes,
-    name_route,
-    rename_for_route,
-    request_label,
-    with_route,
-)
+from epochalloc.integrations import _routers
+from epochalloc.integrations._http import Request, with_route
 from epochalloc.integrations._open_epoch import OpenEpoch
-from epochalloc.integrations._patching import replaces
-from epochalloc.integrations._routes import declared_route
+from epochalloc.integrations._routes import declared_route, whole_route
 
 __all__ = ["EpochMiddleware"]
 
@@ -32,10 +24,6 @@ class EpochMiddleware:
 
     def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
         self.app = app
-        name_django_routes()
-        for module, name in (("starlette.routing", "Route"), ("fastapi.routing", "APIRoute")):
-            if "handle" in vars(route := getattr(sys.modules.get(module), name, object)):
-                _name_routes_early(route)
 
     def __getattr__(self, name: str) -> Any:
         """Server hooks that reach for the application's attributes still find them."""
@@ -50,8 +38,8 @@ class EpochMiddleware:
         return await self.app(scope, receive, send)
 
     async def _request(self, scope: _Scope, receive: _Receive, send: _Send) -> None:
-        label = request_label(scope.get("method"))
-        epoch = begin_request(label)
+        _routers.follow()
+        epoch = Request(scope.get("method"))
         stream_from = 0.0
 
         async def send_in_epoch(message: Any) -> None:
@@ -61,13 +49,13 @@ class EpochMiddleware:
                 stream_from = time.monotonic() + delay
             await send(message)
             if message.get("more_body") and time.monotonic() >= stream_from:
-                rename_for_route(epoch, label, declared_route(scope))
+                epoch.name(whole_route(scope, epoch.route))
                 epoch.turn_over()
 
         try:
             return await self.app(scope, receive, send_in_epoch)
         finally:
-            rename_for_route(epoch, label, declared_route(scope))
+            epoch.name(whole_route(scope, epoch.route))
             epoch.end()
 
     async def _websocket(self, scope: _Scope, receive: _Receive, send: _Send) -> None:
@@ -96,15 +84,6 @@ class EpochMiddleware:
             return await self.app(scope, receive_in_epoch, send_in_epoch)
         finally:
             epoch.end()
-
-
-def _name_routes_early(route: Any) -> None:
-    handle_unnamed = route.handle
-
-    @replaces(route, "handle")
-    async def handle(self: object, scope: _Scope, *args: Any, **kwargs: Any) -> Any:
-        name_route(declared_route(scope))
-        return await handle_unnamed(self, scope, *args, **kwargs)
 
 
 def _is_event_stream(start: Any) -> bool:

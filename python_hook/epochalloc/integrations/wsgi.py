@@ -1,16 +1,10 @@
 """WSGI middleware. Under gunicorn the integrations add it by themselves."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from epochalloc.integrations._http import (
-    begin_request,
-    name_django_routes,
-    name_route,
-    rename_for_route,
-    request_label,
-)
+from epochalloc.integrations import _routers
+from epochalloc.integrations._http import Request
 from epochalloc.integrations._open_epoch import OpenEpoch
 
 __all__ = ["EpochMiddleware"]
@@ -21,9 +15,6 @@ class EpochMiddleware:
 
     def __init__(self, app: Callable[..., Iterable[bytes]]) -> None:
         self.app = app
-        name_django_routes()
-        if (flask := sys.modules.get("flask")) and hasattr(flask.request_started, "receivers"):
-            flask.request_started.connect(_name_flask_route)
 
     def __getattr__(self, name: str) -> Any:
         """Server hooks that reach for the application's attributes still find them."""
@@ -32,13 +23,13 @@ class EpochMiddleware:
     def __call__(
         self, environ: dict[str, Any], start_response: Callable[..., Any]
     ) -> Iterable[bytes]:
-        label = request_label(environ.get("REQUEST_METHOD"))
-        epoch = begin_request(label)
+        _routers.follow()
+        epoch = Request(environ.get("REQUEST_METHOD"))
 
-        # Flask may have been imported after the middleware was made, and have sent no signal.
+        # Flask may have been imported during this request, and so have reported no route.
         def start_routed_response(*args: Any, **kwargs: Any) -> Any:
             rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
-            rename_for_route(epoch, label, getattr(rule, "rule", None))
+            epoch.name(getattr(rule, "rule", None))
             return start_response(*args, **kwargs)
 
         try:
@@ -50,10 +41,6 @@ class EpochMiddleware:
             epoch.end()
             return body
         return (_SizedBody if hasattr(body, "__len__") else _Body)(body, epoch)
-
-
-def _name_flask_route(_app: object, **_: object) -> None:
-    name_route(getattr(sys.modules["flask"].request.url_rule, "rule", None))
 
 
 def _server_must_recognise(body: object, environ: dict[str, Any]) -> bool:
