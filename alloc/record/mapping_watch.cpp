@@ -37,7 +37,7 @@ constexpr std::pair<std::string_view, size_t> kKindsByPath[] = {
 
 }  // namespace
 
-void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns,
+void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t progress,
                         int64_t missed_bytes) {
   snapshot.mapping_count = kKinds;
   std::fill_n(snapshot.mappings, kKinds, Mapping{});
@@ -63,20 +63,24 @@ void MappingWatch::scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns,
 
   Sizes now;
   std::ranges::transform(snapshot.outside_mappings(), now.begin(), &Mapping::resident_bytes);
-  if (!std::exchange(scanned_, true)) {
-    baseline_ = now;
-    int64_t& largest_bytes = *std::ranges::max_element(baseline_);
-    largest_bytes -= std::clamp<int64_t>(missed_bytes, 0, largest_bytes);
-    next_baseline_ = baseline_;
-    next_baseline_age_ns_ = age_ns;
-  } else if (age_ns >= 2 * next_baseline_age_ns_) {
-    baseline_ = std::exchange(next_baseline_, now);
-    next_baseline_age_ns_ = age_ns;
-  }
+  move_baseline({now, progress}, missed_bytes);
   for (size_t kind = 0; kind < kKinds; ++kind) {
     snapshot.mappings[kind].growth_bytes = now[kind] - baseline_[kind];
     std::ranges::copy(kKindNames[kind], snapshot.mappings[kind].name);
   }
+}
+
+void MappingWatch::move_baseline(Reading now, int64_t missed_bytes) {
+  if (!std::exchange(scanned_, true)) {
+    int64_t& largest_bytes = *std::ranges::max_element(now.sizes);
+    largest_bytes -= std::clamp<int64_t>(missed_bytes, 0, largest_bytes);
+    baseline_ = (next_baseline_ = now).sizes;
+  } else if (now.progress >= 2 * next_baseline_.progress) {
+    // All that came before the latest scan was warming up, if that scan was in the first quarter.
+    baseline_ = (now.progress >= 4 * latest_.progress ? latest_ : next_baseline_).sizes;
+    next_baseline_ = now;
+  }
+  latest_ = now;
 }
 
 MappingWatch::Area MappingWatch::parse_area(std::string_view line, Snapshot& snapshot) {

@@ -16,15 +16,20 @@ namespace epochalloc::records {
 class MappingWatch {
  public:
   // Fills in the snapshot's mappings, `has_ucx`, `pools` and count of thread stacks. Growth is
-  // since a scan made between a quarter and a half of `age_ns` into the process's life, or the
-  // nearest. The first scan has none to compare with, so it puts `missed_bytes`, the growth since
-  // it fell due, down to the largest kind.
-  void scan(Snapshot& snapshot, const PageMap& map, uint64_t age_ns, int64_t missed_bytes);
+  // since a scan made between a quarter and a half of the way to `progress`, or the nearest. The
+  // first scan has none to compare with, so it puts `missed_bytes`, the growth since it fell due,
+  // down to the largest kind.
+  void scan(Snapshot& snapshot, const PageMap& map, uint64_t progress, int64_t missed_bytes);
   void forget() { scanned_ = false; }
 
  private:
   static constexpr size_t kKinds = 8;
   using Sizes = std::array<int64_t, kKinds>;
+
+  struct Reading {
+    Sizes sizes = {};
+    uint64_t progress = 0;
+  };
 
   // One of the kernel's mappings. It is empty if it is of no interest.
   struct Area {
@@ -33,6 +38,7 @@ class MappingWatch {
     size_t kind = 0;
   };
 
+  void move_baseline(Reading now, int64_t missed_bytes);
   Area parse_area(std::string_view line, Snapshot& snapshot);
   Address next_boundary(const PageMap& map, Address start, Address end);
   template <typename Measure>
@@ -41,8 +47,8 @@ class MappingWatch {
 
   Sizes largest_ = {};
   Sizes baseline_ = {};
-  Sizes next_baseline_ = {};
-  uint64_t next_baseline_age_ns_ = 0;
+  Reading next_baseline_;
+  Reading latest_;
   Address own_block_end_ = 0;
   Address guard_end_ = 0;
   bool scanned_ = false;

@@ -28,6 +28,7 @@ constexpr int64_t kBytesToPublish = 16 * kMiB;
 constexpr uint64_t kAgeForFileNs = kSecondNs;
 constexpr int64_t kGrowthForFileBytes = 64 * kMiB;
 
+constexpr uint64_t kWorkToBeginNs = 100 * kMillisecondNs;
 constexpr uint64_t kWorkToSettleNs = 10 * kSecondNs;
 constexpr uint64_t kEpochsBetweenPublications = 4;
 constexpr size_t kLeastSwingPages = pages_for(4 * kMiB);
@@ -135,6 +136,7 @@ void Recorder::record(const Subject& subject, Occasion occasion) {
   const bool publishes = is_worker || shared_.exists();
   const bool does_chores = has_chores() && !put_off(subject, occasion);
   if (does_chores) has_chores_.set(false);
+  restart_scans_with_work(point);
   if (publishes || occasion == Occasion::kAsked) scan(subject, occasion);
   const bool has_scanned = scan_copies(subject, point, occasion);
   if (publishes && (does_chores || has_scanned || should_publish(point, occasion)))
@@ -188,6 +190,15 @@ void Recorder::mark(const Subject& subject, const Point& point) {
   subject.sampler.mark(point.time_ns);
 }
 
+// What a program maps as it starts is no growth, so scans from before its work are not compared
+// with.
+void Recorder::restart_scans_with_work(const Point& point) {
+  const int stage = point.epochs != 0 ? 2 : static_cast<int>(point.work_ns >= kWorkToBeginNs);
+  if (std::exchange(life_.stage, stage) == stage) return;
+  life_.owes_scan |= std::exchange(life_.due_outside_bytes, 0) != 0;
+  mappings_.forget();
+}
+
 // Only growth is worth a scan, so a steady process makes none after its first.
 void Recorder::scan(const Subject& subject, Occasion occasion) {
   Snapshot& snapshot = subject.sampler.snapshot();
@@ -197,17 +208,20 @@ void Recorder::scan(const Subject& subject, Occasion occasion) {
   const bool has_grown = outside_bytes > life_.scanned_outside_bytes + kOutsideStepBytes &&
                          (point.time_ns >= life_.next_scan_ns ||
                           outside_bytes > life_.peak_outside_bytes * 5 / 4 + kOutsideStepBytes);
-  if (!has_grown && snapshot.mapping_count != 0 && occasion != Occasion::kAsked) return;
+  const bool is_due = has_grown || life_.owes_scan;
+  if (!is_due && snapshot.mapping_count != 0 && occasion != Occasion::kAsked) return;
   // The first is not worth starting a thread for.
-  if (!has_grown && is_in_malloc(occasion) && subject.has_background) return;
+  if (!is_due && is_in_malloc(occasion) && subject.has_background) return;
   if (life_.due_outside_bytes == 0) life_.due_outside_bytes = outside_bytes;
   if (put_off(subject, occasion)) return;
 
   const uint64_t start_ns = subject.os.now_ns();
-  mappings_.scan(snapshot, subject.heap.pages().map(), age_ns(start_ns),
+  mappings_.scan(snapshot, subject.heap.pages().map(),
+                 point.epochs != 0 ? point.epochs : point.work_ns,
                  outside_bytes - life_.due_outside_bytes);
   life_.next_scan_ns =
       start_ns + std::min((subject.os.now_ns() - start_ns) * kWaitPerCost, kLongestScanWaitNs);
+  life_.owes_scan = false;
   life_.scanned_outside_bytes = outside_bytes;
   life_.peak_outside_bytes = std::max(life_.peak_outside_bytes, outside_bytes);
   subject.measure_footprint();

@@ -81,6 +81,7 @@ class Recorder {
   void record(const Subject& subject, Occasion occasion);
   Point read(const Subject& subject, Occasion occasion);
   void mark(const Subject& subject, const Point& point);
+  void restart_scans_with_work(const Point& point);
   void scan(const Subject& subject, Occasion occasion);
   bool scan_copies(const Subject& subject, const Point& point, Occasion occasion);
   bool should_publish(const Point& point, Occasion occasion) const;
@@ -118,6 +119,8 @@ class Recorder {
     int64_t scanned_outside_bytes = 0;  // lowered as the estimate falls
     int64_t peak_outside_bytes = 0;
     int64_t due_outside_bytes = 0;  // when the first scan fell due
+    int stage = 0;                  // 1 once it has worked, and 2 once it has ended an epoch
+    bool owes_scan = false;
     uint64_t serial = 0;
     ToothWatch teeth;
     uint64_t described_activity = 0;

@@ -177,6 +177,21 @@ def test_a_block_that_is_touched_slowly_is_no_growth_outside():
     assert diagnose(workers.buffer_touched_slowly, 390)["verdict"] == "steady"
 
 
+@pytest.mark.parametrize("before", ["pass", "with epochalloc.epoch(): pass"])
+def test_nor_does_a_mapping_from_start_up_make_it_so(before):
+    code = f"""
+        {before}
+        table = mmap.mmap(-1, 40 * MIB, flags=mmap.MAP_PRIVATE)
+        for mib, seconds in ((20, 1), (20, 0.3)):
+            table.write(b"t" * (mib * MIB))
+            time.sleep(seconds)
+            epochalloc.diagnose()
+        worker = serve(buffer_touched_slowly, 200)
+        report(epochalloc.diagnose().verdict)
+    """
+    assert watch(code) == "steady"
+
+
 def test_too_little_history_is_unknown_and_imports_are_no_history():
     verdicts = watch("""
         import torch
