@@ -27,10 +27,10 @@ void Costs::add(Os& os, const Outcome& outcome) {
   row.total_bytes.add_shared(outcome.peak_bytes);
   row.most_bytes.raise_to(outcome.peak_bytes);
   row.limit_bytes.set(outcome.limit_bytes);
-  if (outcome.is_approximate) row.approximate_messages.add_shared(1);
+  Histogram* histograms = map_histograms(os);
+  if (outcome.is_approximate || histograms == nullptr) row.approximate_messages.add_shared(1);
   if (outcome.has_failed) row.failed_messages.add_shared(1);
-  if (Histogram* histograms = map_histograms(os))
-    histograms[outcome.label][bucket_of(outcome.peak_bytes)].add_shared(1);
+  if (histograms != nullptr) histograms[outcome.label][bucket_of(outcome.peak_bytes)].add_shared(1);
   if (outcome.peak_bytes >= kLeastSpikeBytes) add_spike(outcome);
 }
 

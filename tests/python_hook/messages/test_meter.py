@@ -146,3 +146,22 @@ def test_a_forked_child_begins_its_own_count_of_every_label():
         Mode.PRELOADED,
     )
     assert found == [[1, about(8)]] * 250
+
+
+def test_figures_are_approximate_if_there_was_no_room_for_the_histogram():
+    found = observe(
+        """
+        import resource, epochalloc
+        from tests.support.child import report
+
+        with open("/proc/self/statm") as sizes:
+            mapped_bytes = int(sizes.read().split()[0]) * resource.getpagesize()
+        for limit in (mapped_bytes + (1 << 20), -1):
+            resource.setrlimit(resource.RLIMIT_AS, (limit, -1))
+            with epochalloc.epoch(str(limit == -1)):
+                pass
+        report([epochalloc.costs()[label].approximate for label in ("False", "True")])
+        """,
+        Mode.PRELOADED,
+    )
+    assert found == [True, False]
