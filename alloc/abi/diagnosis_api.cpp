@@ -1,6 +1,8 @@
 // The C interface to diagnosis. Unlike the recording, it runs outside malloc and may take locks.
 #include <cerrno>
+#include <csignal>
 
+#include "alloc/os/files.h"
 #include "alloc/process/library.h"
 #include "alloc/process/observer.h"
 #include "alloc/process/private_api.h"
@@ -43,4 +45,13 @@ epochalloc_private_settings epochalloc_private_read_settings() noexcept {
   return {settings().snapshot_directory, settings().message_limit_bytes, settings().recycle_bytes};
 }
 
-void epochalloc_private_forget_child(int pid) noexcept { remove_snapshot_of(settings(), pid); }
+epochalloc_private_path epochalloc_private_left_by_sigterm(int pid) noexcept {
+  epochalloc_private_path path{};
+  const epochalloc::FixedText<40> stat("/proc/", pid, "/stat");
+  for (const int field : epochalloc::kStatSignalMasks) {
+    if ((epochalloc::read_field(stat.c_str(), field) >> (SIGTERM - 1) & 1) != 0) return path;
+  }
+  static_assert(sizeof(Path) <= sizeof path.text);
+  std::ranges::copy(std::string_view(snapshot_path(settings(), pid).c_str()), path.text);
+  return path;
+}

@@ -19,6 +19,7 @@ uint64_t read_field(const char* path, int index);
 inline constexpr int kStatThreads = 17;
 inline constexpr int kStatStartTicks = 19;
 inline constexpr int kStatStack = 25;
+inline constexpr int kStatSignalMasks[] = {29, 30, 31};  // blocked, ignored and caught
 
 // The kernel's figure for the process's anonymous resident memory. 0 without /proc.
 size_t anonymous_resident_bytes();

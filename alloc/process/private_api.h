@@ -12,8 +12,12 @@ int epochalloc_private_has_sanitizer() noexcept;
 
 // In the core: the process is ending of its own accord. Async-signal-safe.
 EPOCHALLOC_API void epochalloc_private_exiting() noexcept;
-// In the core: the process has told this child to end, so the child's end is no death.
-EPOCHALLOC_API void epochalloc_private_forget_child(int pid) noexcept;
+// In the core: the snapshot that SIGTERM would make this child leave. It is "" if the child handles
+// that signal, and so may live on.
+struct epochalloc_private_path {
+  char text[512];
+};
+EPOCHALLOC_API epochalloc_private_path epochalloc_private_left_by_sigterm(int pid) noexcept;
 // In the core: registers the fork handlers, once.
 EPOCHALLOC_API void epochalloc_private_watch_forks() noexcept;
 // In the core: 0 stops the background thread and keeps it stopped, until the same thread passes 1.

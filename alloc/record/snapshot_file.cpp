@@ -94,8 +94,8 @@ Path snapshot_directory(const Settings& settings) {
                                               : Path("/tmp/epochalloc-", geteuid());
 }
 
-void remove_snapshot_of(const Settings& settings, pid_t child) {
-  remove_file(path_of(settings, child, start_ticks_of(child)));
+Path snapshot_path(const Settings& settings, pid_t pid) {
+  return path_of(settings, pid, start_ticks_of(pid));
 }
 
 void SnapshotFile::write(const Settings& settings, const Slot& slot) {

@@ -23,8 +23,8 @@ inline bool may_write_file(size_t bytes) {
 // programs expect to find theirs empty, and the reader may have another.
 Path snapshot_directory(const Settings& settings);
 
-// For a child that has been told to end, and has not been waited for yet.
-void remove_snapshot_of(const Settings& settings, pid_t child);
+// Where a running process with the same settings keeps its snapshot.
+Path snapshot_path(const Settings& settings, pid_t pid);
 
 // The file is open only while it is written, and is never mapped, so a full disk is an error and
 // not a SIGBUS. The caller serialises all but remove().

@@ -142,11 +142,10 @@ PyObject* exiting(PyObject* /*module*/, PyObject* /*unused*/) {
   return Py_BuildValue("");
 }
 
-PyObject* forget_child(PyObject* /*module*/, PyObject* arguments) {
+PyObject* left_by_sigterm(PyObject* /*module*/, PyObject* arguments) {
   int pid = 0;
   if (!PyArg_ParseTuple(arguments, "i", &pid)) return nullptr;
-  epochalloc_private_forget_child(pid);
-  return Py_BuildValue("");
+  return PyUnicode_DecodeFSDefault(epochalloc_private_left_by_sigterm(pid).text);
 }
 
 PyObject* is_told_to_disable(PyObject* /*module*/, PyObject* /*unused*/) {
@@ -182,7 +181,7 @@ PyMethodDef module_functions[] = {
     {"parse_size", parse_size, METH_O, nullptr},
     {"focus", focus, METH_O, nullptr},
     {"exiting", exiting, METH_NOARGS, nullptr},
-    {"forget_child", forget_child, METH_VARARGS, nullptr},
+    {"left_by_sigterm", left_by_sigterm, METH_VARARGS, nullptr},
     {"is_told_to_disable", is_told_to_disable, METH_NOARGS, nullptr},
     {"share", sharing::share, METH_VARARGS, nullptr},
     {"install_torch_hook", install_torch_hook, METH_NOARGS, nullptr},

@@ -125,10 +125,13 @@ def _forget_terminated_children(popen_fork: "ModuleType") -> None:
 
     def terminate(self: "Any") -> None:
         # One that has been killed already keeps its snapshot.
-        was_running = self.poll() is None
+        snapshot = self.poll() is None and _native and _native.left_by_sigterm(self.pid)
         terminate_only(self)
-        if was_running and _native is not None:
-            _native.forget_child(self.pid)
+        try:
+            if snapshot:
+                os.unlink(snapshot)
+        except OSError:
+            pass
 
     popen_fork.Popen.terminate = terminate
 

@@ -138,6 +138,25 @@ def test_a_pool_that_is_closed_leaves_nothing(tmp_path, mode):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_worker_that_outlives_terminate_keeps_its_snapshot(tmp_path, mode):
+    code = """
+        import multiprocessing, os, signal, time
+        def work():
+            signal.signal(signal.SIGTERM, lambda *_: None)
+            kept = bytearray(200 << 20)
+            time.sleep(100)
+        (worker := multiprocessing.get_context("fork").Process(target=work)).start()
+        while not any(name.startswith(f"epochalloc-{worker.pid}-") for name in os.listdir()):
+            time.sleep(0.05)
+        time.sleep(1)
+        worker.terminate()
+        worker.kill()
+        worker.join()
+    """
+    run_python(code, mode, env={"EPOCHALLOC_SNAPSHOT_DIR": tmp_path}, cwd=tmp_path)
+    assert len(deaths.files(tmp_path)) == 1
+
+
 def test_deaths_are_bounded_in_number(upload):
     DEFAULT_DIRECTORY.mkdir(0o700, exist_ok=True)
     planted = [
