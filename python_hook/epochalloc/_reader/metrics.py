@@ -140,7 +140,7 @@ def cost_families(names: Sequence[str], groups: Groups, counters: bool) -> Itera
             pairs = [pair for cost in costs for pair in cost.histogram]
             buckets = [
                 (
-                    floatToGoString(bound),
+                    floatToGoString(bound),  # type: ignore[no-untyped-call]
                     sum(count for peak, count in pairs if peak <= bound),
                 )
                 for bound in PEAK_BOUNDS
