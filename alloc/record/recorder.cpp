@@ -199,15 +199,18 @@ void Recorder::restart_scans_with_work(const Point& point) {
   mappings_.forget();
 }
 
-// Only growth is worth a scan, so a steady process makes none after its first.
+// Only growth is worth a scan, so a steady process makes none after its first. One that grows makes
+// one whenever its progress has doubled, or its warming up would later count as growth.
 void Recorder::scan(const Subject& subject, Occasion occasion) {
   Snapshot& snapshot = subject.sampler.snapshot();
   const Point& point = snapshot.history().back();
   const int64_t outside_bytes = point.low_outside_bytes;
   life_.scanned_outside_bytes = std::min(life_.scanned_outside_bytes, outside_bytes);
-  const bool has_grown = outside_bytes > life_.scanned_outside_bytes + kOutsideStepBytes &&
-                         (point.time_ns >= life_.next_scan_ns ||
-                          outside_bytes > life_.peak_outside_bytes * 5 / 4 + kOutsideStepBytes);
+  const uint64_t progress = point.epochs != 0 ? point.epochs : point.work_ns;
+  const bool has_grown =
+      outside_bytes > life_.scanned_outside_bytes + kOutsideStepBytes &&
+      (point.time_ns >= life_.next_scan_ns || progress > 2 * life_.scanned_progress ||
+       outside_bytes > life_.peak_outside_bytes * 5 / 4 + kOutsideStepBytes);
   const bool is_due = has_grown || life_.owes_scan;
   if (!is_due && snapshot.mapping_count != 0 && occasion != Occasion::kAsked) return;
   // The first is not worth starting a thread for.
@@ -216,12 +219,12 @@ void Recorder::scan(const Subject& subject, Occasion occasion) {
   if (put_off(subject, occasion)) return;
 
   const uint64_t start_ns = subject.os.now_ns();
-  mappings_.scan(snapshot, subject.heap.pages().map(),
-                 point.epochs != 0 ? point.epochs : point.work_ns,
+  mappings_.scan(snapshot, subject.heap.pages().map(), progress,
                  outside_bytes - life_.due_outside_bytes);
   life_.next_scan_ns =
       start_ns + std::min((subject.os.now_ns() - start_ns) * kWaitPerCost, kLongestScanWaitNs);
   life_.owes_scan = false;
+  life_.scanned_progress = progress;
   life_.scanned_outside_bytes = outside_bytes;
   life_.peak_outside_bytes = std::max(life_.peak_outside_bytes, outside_bytes);
   subject.measure_footprint();

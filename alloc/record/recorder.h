@@ -116,6 +116,7 @@ class Recorder {
     uint64_t next_publication_ns = 0;
     uint64_t next_scan_ns = 0;
     uint64_t next_count_ns = 0;
+    uint64_t scanned_progress = 0;
     int64_t scanned_outside_bytes = 0;  // lowered as the estimate falls
     int64_t peak_outside_bytes = 0;
     int64_t due_outside_bytes = 0;  // when the first scan fell due

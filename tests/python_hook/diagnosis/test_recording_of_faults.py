@@ -192,6 +192,27 @@ def test_nor_does_a_mapping_from_start_up_make_it_so(before):
     assert watch(code) == "steady"
 
 
+def test_nor_does_one_that_was_filled_just_after_a_slow_scan():
+    code = """
+        with epochalloc.epoch():
+            model = b"m" * (300 * MIB)  # so that most of the process is in the heap
+            many = [mmap.mmap(-1, 4 * KIB) for _ in range(10_000)]
+            table = mmap.mmap(-1, 216 * MIB, flags=mmap.MAP_PRIVATE)
+            for _ in range(200):
+                table.write(b"t" * MIB)
+        time.sleep(1)
+        epochalloc.diagnose()
+        for _ in range(16):
+            table.write(b"t" * MIB)
+        worker = serve(buffer_touched_slowly, 0)
+        for _ in range(100):
+            resume(worker, 1)
+            time.sleep(0.01)
+        report(epochalloc.diagnose().verdict)
+    """
+    assert watch(code) == "steady"
+
+
 def test_too_little_history_is_unknown_and_imports_are_no_history():
     verdicts = watch("""
         import torch
