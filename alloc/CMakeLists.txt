@@ -3,7 +3,7 @@
 # of its own, which knows only base, os and format.
 epochalloc_add_to(core epochalloc_heap
   base/lock.cpp base/report.cpp base/settings.cpp base/values.cpp
-  os/files.cpp os/gvisor.cpp os/huge_page_mode.cpp os/lines.cpp os/os.cpp
+  os/file_thread.cpp os/files.cpp os/gvisor.cpp os/huge_page_mode.cpp os/lines.cpp os/os.cpp
   pages/fill_watch.cpp pages/mappings.cpp pages/page_map.cpp pages/page_pool.cpp
   pages/page_regions.cpp pages/page_release.cpp pages/region.cpp
   heap/checking.cpp heap/heap.cpp heap/ledger.cpp heap/quarantine.cpp

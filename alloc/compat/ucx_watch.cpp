@@ -78,12 +78,14 @@ bool UcxWatch::look(uint64_t calls, uint64_t now_ns, bool may_scan) {
 }
 
 bool UcxWatch::queue_grows(uint64_t madvise_mark) {
-  Lines maps("/proc/self/maps", line_);
   bool nixl_has_bound = false;
-  while (const auto line = maps.next()) {
-    loaded_ = loaded_ || maps_ucx_hooks(*line);
-    nixl_has_bound = nixl_has_bound || maps_nixl_with_bound(*line);
-  }
+  with_files([&] {
+    Lines maps("/proc/self/maps", line_);
+    while (const auto line = maps.next()) {
+      loaded_ = loaded_ || maps_ucx_hooks(*line);
+      nixl_has_bound = nixl_has_bound || maps_nixl_with_bound(*line);
+    }
+  });
   if (!loaded_ || hooks_are_off()) return false;
   // A UCX thread enforces the bound, so a forked child that inherited the hooks has no bound.
   if (queue_has_bound(nixl_has_bound)) return madvise_mark == inherited_mark_;

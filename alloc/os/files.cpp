@@ -9,9 +9,11 @@
 namespace epochalloc {
 
 std::string_view read_file(const char* path, std::span<char> buffer) {
-  const Descriptor file(path, O_RDONLY);
   size_t length = 0;
-  while (const size_t got = file.read(buffer.subspan(length))) length += got;
+  with_files([&] {
+    const Descriptor file(path, O_RDONLY);
+    while (const size_t got = file.read(buffer.subspan(length))) length += got;
+  });
   return {buffer.data(), length};
 }
 

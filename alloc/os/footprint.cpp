@@ -101,7 +101,8 @@ Footprint measure_footprint(pid_t pid) {
   const uint64_t resident_bytes =
       read_field(proc_path(pid, "/statm").c_str(), 1) * PageTable::page_bytes();
   std::optional<Footprint> found;
-  if (resident_bytes > kLargestExactBytes) found = estimate(pid, resident_bytes);
+  if (resident_bytes > kLargestExactBytes)
+    found = with_files([&] { return estimate(pid, resident_bytes); });
   if (!found) found = ask_kernel(pid);
   // gVisor has neither pagemap nor smaps_rollup, so there all resident memory counts as private.
   return found->proportional_bytes != 0 ? *found : Footprint{resident_bytes, resident_bytes};

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "alloc/os/file_thread.h"
 #include "alloc/os/files.h"
 #include "alloc/os/gvisor.h"
 
@@ -21,10 +22,10 @@ void LimitWatch::look(Os& os, std::optional<uint64_t> own_limit, HeapUse heap,
   std::span<const MemoryUse> uses;
   if (!own_limit) {
     if (start_ns >= next_locate_ns_) {
-      cgroup_.locate(root);
+      with_files([&] { cgroup_.locate(root); });
       next_locate_ns_ = start_ns + kLocateEveryNs;
     }
-    uses = cgroup_.read();
+    uses = with_files([&] { return cgroup_.read(); });
     // gVisor's own cgroup files may be missing, and count cached files as use.
     if (const std::optional<MemoryUse> sandbox = read_gvisor_sandbox(root)) {
       own = *sandbox;

@@ -46,11 +46,13 @@ template <size_t Count>
 std::array<uint64_t, Count> sum_fields(const char* path, const std::string_view (&names)[Count]) {
   std::array<uint64_t, Count> bytes{};
   char buffer[256];
-  Lines lines(path, buffer);
-  while (auto line = lines.next()) {
-    const auto* name = std::ranges::find(names, take_field(*line, ':'));
-    if (name != std::end(names)) bytes[name - names] += parse_kib(*line);
-  }
+  with_files([&] {
+    Lines lines(path, buffer);
+    while (auto line = lines.next()) {
+      const auto* name = std::ranges::find(names, take_field(*line, ':'));
+      if (name != std::end(names)) bytes[name - names] += parse_kib(*line);
+    }
+  });
   return bytes;
 }
 

@@ -12,6 +12,7 @@
 #include "alloc/base/block_signals.h"
 #include "alloc/base/keep_errno.h"
 #include "alloc/base/wait.h"
+#include "alloc/os/file_thread.h"
 #include "alloc/process/holders.h"
 #include "alloc/process/host.h"
 #include "alloc/process/observer.h"
@@ -83,14 +84,14 @@ bool watch_heap() {
   }
 }
 
-// A process whose own threads have all ended must not be kept alive by this one. The first thread
+// A process whose own threads have all ended must not be kept alive by our two. The first thread
 // is counted even then, but takes the link to the program with it.
 bool is_last_thread() {
   constexpr nlink_t kLinksBesidesThreads = 2;
   struct stat tasks {};
   char program = 0;
   if (syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &tasks, 0) != 0) return true;
-  return tasks.st_nlink <= kLinksBesidesThreads + 2 &&
+  return tasks.st_nlink <= kLinksBesidesThreads + 3 &&
          syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", &program, 1) < 0;
 }
 
@@ -111,11 +112,20 @@ bool listen() {
   }
 }
 
+bool is_counted(pid_t id) { return syscall(SYS_tgkill, owner_pid.get(), id, 0) == 0; }
+
+void stop_file_thread() {
+  const pid_t id = file_thread::stop();
+  wait_until(os, kLongestExitWaitNs, [&] { return !is_counted(id); });
+}
+
 void* run(void* /*unused*/) {
+  file_thread::become_client();
   thread_id.store(static_cast<pid_t>(syscall(SYS_gettid)));
   prctl(PR_SET_NAME, "epochalloc-idle", 0, 0, 0);
   while (watch_heap() && holders::wants_listener() && listen()) {
   }
+  stop_file_thread();
   ticking.store(false);
   return nullptr;
 }
@@ -124,7 +134,7 @@ void* run(void* /*unused*/) {
 bool thread_exists() {
   const pid_t id = thread_id.load();
   if (id == kNoThread) return false;
-  if (id == kStarting || syscall(SYS_tgkill, owner_pid.get(), id, 0) == 0) return true;
+  if (id == kStarting || is_counted(id)) return true;
   thread_id.store(kNoThread);
   return false;
 }
@@ -143,7 +153,10 @@ void start_with_control() {
   requests.fetch_and(~kStop);
   ticking.store(true);
   thread_id.store(kStarting);
-  if (create_thread(run)) return next_attempt_ns.set(0);
+  if (create_thread(file_thread::serve)) {
+    if (create_thread(run)) return next_attempt_ns.set(0);
+    stop_file_thread();
+  }
   // With nobody to watch it, the heap goes on releasing as it frees: slower, but no larger.
   thread_id.store(kNoThread);
   ticking.store(false);
@@ -229,6 +242,7 @@ void allow(bool in_forked_child) {
     thread_id.store(kNoThread);
     ticking.store(false);
     listening.store(false);
+    file_thread::forget_in_child();
     holders::forget_in_child();
   }
   if (!in_forked_child) quiet_until_ns.set(os.now_ns() + kQuietAfterForkNs);

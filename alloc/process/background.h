@@ -1,6 +1,7 @@
 // The thread that is the timer of the release rule, and does the chores that are too
 // slow for malloc. Any thread has side effects: Python warns at fork, and unshare(2) fails. So it
-// exists only while the heap is awake, or someone could ask for holders.
+// exists only while the heap is awake, or someone could ask for holders. The file thread starts
+// and ends with it.
 #pragma once
 
 #pragma GCC visibility push(hidden)

@@ -219,8 +219,10 @@ void Recorder::scan(const Subject& subject, Occasion occasion) {
   if (put_off(subject, occasion)) return;
 
   const uint64_t start_ns = subject.os.now_ns();
-  mappings_.scan(snapshot, subject.heap.pages().map(), progress,
-                 outside_bytes - life_.due_outside_bytes);
+  with_files([&] {
+    mappings_.scan(snapshot, subject.heap.pages().map(), progress,
+                   outside_bytes - life_.due_outside_bytes);
+  });
   life_.next_scan_ns =
       start_ns + std::min((subject.os.now_ns() - start_ns) * kWaitPerCost, kLongestScanWaitNs);
   life_.owes_scan = false;
@@ -236,7 +238,7 @@ bool Recorder::scan_copies(const Subject& subject, const Point& point, Occasion 
       put_off(subject, occasion)) {
     return false;
   }
-  copies_.scan(subject.sampler, subject.os);
+  with_files([&] { copies_.scan(subject.sampler, subject.os); });
   subject.measure_footprint();
   return true;
 }

@@ -99,7 +99,7 @@ Path snapshot_path(const Settings& settings, pid_t pid) {
 }
 
 void SnapshotFile::write(const Settings& settings, const Slot& slot) {
-  const int error = try_write(settings, slot);
+  const int error = with_files([&] { return try_write(settings, slot); });
   if (error == 0 || *settings.snapshot_directory == '\0' || std::exchange(warned_, true)) return;
   warn({"cannot keep a snapshot in EPOCHALLOC_SNAPSHOT_DIR=", settings.snapshot_directory, ": ",
         reason_for(error)});

@@ -98,4 +98,4 @@ def test_fork_sees_no_thread_of_ours(mode):
         report([max(before), max(after), [str(warning.message) for warning in caught]])
     """
     env = {"EPOCHALLOC_RETAIN": "4G", "EPOCHALLOC_IDLE": "600s"}
-    assert observe(code, mode, env=env) == [2, 1, []]
+    assert observe(code, mode, env=env) == [3, 1, []]

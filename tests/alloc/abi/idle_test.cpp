@@ -115,7 +115,7 @@ TEST(IdleThread, IsGoneWhenForkReturns) {
   IN_NEW_PROCESS("EPOCHALLOC_IDLE=1h");
   for (int round = 0; round < 5; ++round) {
     warm_up();
-    ASSERT_EQ(thread_count(), 2U);
+    ASSERT_EQ(thread_count(), 3U);
     EXPECT_TRUE(passes_in_child([] { EXPECT_EQ(thread_count(), 1U); }));
     EXPECT_EQ(thread_count(), 1U);
   }

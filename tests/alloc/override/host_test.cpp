@@ -56,7 +56,7 @@ TEST(Unshare, SucceedsAsInAProcessWithOneThread) {
   const int alone = unshare(CLONE_THREAD);
   for (int round = 0; round < 3; ++round) {
     warm_up();
-    ASSERT_EQ(thread_count(), 2U);
+    ASSERT_EQ(thread_count(), 3U);
     EXPECT_EQ(unshare(CLONE_THREAD), alone);
     EXPECT_EQ(thread_count(), 1U);
   }
