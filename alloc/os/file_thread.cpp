@@ -1,11 +1,13 @@
 #include "alloc/os/file_thread.h"
 
+#include <gnu/libc-version.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 
 #include "alloc/base/layout.h"
 #include "alloc/base/lock.h"
@@ -14,7 +16,7 @@
 namespace epochalloc::file_thread {
 namespace {
 
-// close_range and CLOSE_RANGE_UNSHARE, from Linux 5.9. glibc names them only from 2.33.
+// close_range and CLOSE_RANGE_UNSHARE, from Linux 5.9. glibc names them only from 2.34.
 constexpr long kCloseRange = 436;
 constexpr unsigned kUnshareTable = 2;
 constexpr uint64_t kLongestFutexWaitNs = 3600 * kSecondNs;
@@ -29,6 +31,12 @@ constinit struct {
 constinit pid_t server_id = 0;
 constinit Relaxed<pthread_t> client;
 
+// A seccomp filter may kill the process at a call that it does not know, as systemd's does. A
+// system whose libc makes this call has filters that know it.
+bool may_call_close_range() {
+  return strverscmp(gnu_get_libc_version(), "2.34") >= 0 || prctl(PR_GET_SECCOMP, 0, 0, 0, 0) == 0;
+}
+
 void await_turn(Turn own) {
   for (uint32_t seen = 0; (seen = turn.load()) != own;) futex_wait(turn, seen, kLongestFutexWaitNs);
 }
@@ -42,8 +50,8 @@ void give_turn(Turn other) {
 
 void* serve(void* /*unused*/) {
   prctl(PR_SET_NAME, "epochalloc-file", 0, 0, 0);
-  // Where this is refused, the files are opened in the program's table.
-  syscall(kCloseRange, 0U, ~0U, kUnshareTable);
+  // Without this, the files are opened in the program's table.
+  if (may_call_close_range()) syscall(kCloseRange, 0U, ~0U, kUnshareTable);
   for (await_turn(kServers); job.work != nullptr; await_turn(kServers)) {
     job.work(job.argument);
     give_turn(kClients);

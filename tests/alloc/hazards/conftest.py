@@ -15,7 +15,7 @@ def c_program(tmp_path_factory):
     def build(name):
         source = Path(__file__).with_name(f"{name}.c")
         flags = ["-O1", "-fno-builtin", "-fPIE", "-pie", "-pthread", f"-I{ROOT}/alloc/include"]
-        run("cc", *flags, source, "-o", folder / name)
+        run("cc", *flags, "-rdynamic", source, "-o", folder / name)
         return ("env", f"LD_PRELOAD={library}", str(folder / name))
 
     return build

@@ -52,3 +52,8 @@ def test_a_c_worker_survives_and_is_diagnosed(c_program, tmp_path):
 
 def test_a_python_worker_survives_and_is_diagnosed(mode, tmp_path):
     check_survival(python_command(PYTHON_WORKER, mode), tmp_path)
+
+
+def test_a_filter_that_is_older_than_close_range_is_survived(c_program):
+    with started(*c_program("old_filter"), env={"EPOCHALLOC_IDLE": "1h"}) as program:
+        assert finish(program) == "3 threads\n"
