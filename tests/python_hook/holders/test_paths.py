@@ -77,7 +77,8 @@ def test_python_objects(version, tmp_path):
     found = json.loads(output)
     assert wrong_paths(found, PATHS) == {}
     assert "hunter2" not in output
-    assert found["one_buffer"]["live_bytes"] == pytest.approx(25 << 20, rel=0.01)
+    # If the small bytearray object is sampled too, it stands for a little over 256 KiB.
+    assert 0 <= found["one_buffer"]["live_bytes"] - (25 << 20) <= 257 << 10
     assert "lost_blocks" in [frame["function"] for frame in found["lost_blocks"]["stack"]]
 
 
