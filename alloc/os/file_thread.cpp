@@ -1,7 +1,6 @@
 #include "alloc/os/file_thread.h"
 
 #include <gnu/libc-version.h>
-#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -11,7 +10,6 @@
 
 #include "alloc/base/layout.h"
 #include "alloc/base/lock.h"
-#include "alloc/base/relaxed.h"
 
 namespace epochalloc::file_thread {
 namespace {
@@ -29,12 +27,21 @@ constinit struct {
   void* argument;
 } job{};
 constinit pid_t server_id = 0;
-constinit Relaxed<pthread_t> client;
+
+enum class Role : uint8_t { kPrograms, kClient, kApart };
+[[gnu::tls_model("initial-exec")]] constinit thread_local Role role = Role::kPrograms;
 
 // A seccomp filter may kill the process at a call that it does not know, as systemd's does. A
 // system whose libc makes this call has filters that know it.
 bool may_call_close_range() {
   return strverscmp(gnu_get_libc_version(), "2.34") >= 0 || prctl(PR_GET_SECCOMP, 0, 0, 0, 0) == 0;
+}
+
+// Gives this thread a private table, with copies of the descriptors below `first_closed`. Without
+// it, the thread goes on opening files in the program's table.
+bool unshare_table(unsigned first_closed) {
+  role = Role::kApart;
+  return may_call_close_range() && syscall(kCloseRange, first_closed, ~0U, kUnshareTable) == 0;
 }
 
 void await_turn(Turn own) {
@@ -50,8 +57,7 @@ void give_turn(Turn other) {
 
 void* serve(void* /*unused*/) {
   prctl(PR_SET_NAME, "epochalloc-file", 0, 0, 0);
-  // Without this, the files are opened in the program's table.
-  if (may_call_close_range()) syscall(kCloseRange, 0U, ~0U, kUnshareTable);
+  unshare_table(0);
   for (await_turn(kServers); job.work != nullptr; await_turn(kServers)) {
     job.work(job.argument);
     give_turn(kClients);
@@ -61,9 +67,16 @@ void* serve(void* /*unused*/) {
   return nullptr;
 }
 
-void become_client() { client.set(pthread_self()); }
+void leave_table() {
+  // A copy would keep a pipe open after the program has closed it.
+  if (unshare_table(STDERR_FILENO + 1)) syscall(kCloseRange, STDIN_FILENO, STDOUT_FILENO, 0U);
+}
 
-bool is_client() { return client.get() == pthread_self(); }
+void become_client() { role = Role::kClient; }
+
+bool is_client() { return role == Role::kClient; }
+
+bool is_programs_thread() { return role == Role::kPrograms; }
 
 void hand_over(void (*work)(void*), void* argument) {
   job = {work, argument};
@@ -72,14 +85,10 @@ void hand_over(void (*work)(void*), void* argument) {
 }
 
 pid_t stop() {
-  client.set({});
   hand_over(nullptr, nullptr);
   return server_id;
 }
 
-void forget_in_child() {
-  client.set({});
-  turn.store(kClients);
-}
+void forget_in_child() { turn.store(kClients); }
 
 }  // namespace epochalloc::file_thread

@@ -15,9 +15,14 @@ namespace epochalloc::file_thread {
 
 // The thread's body, which returns after stop().
 void* serve(void* /*unused*/);
-// Has with_files() hand over the calling thread's work, until stop().
+// For a short-lived thread of ours: it gets a private table too, with a copy of standard error. A
+// thread that it started would inherit that table.
+void leave_table();
+// Has with_files() hand over the calling thread's work, of which there must be none after stop().
 void become_client();
 bool is_client();
+// Only the program's own threads may add a descriptor to its table.
+bool is_programs_thread();
 // Returns the ID of the thread, which the kernel may count for a moment longer.
 pid_t stop();
 void forget_in_child();

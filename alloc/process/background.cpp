@@ -143,6 +143,7 @@ void start_with_control() {
   Scavenger& scavenger = heap.scavenger();
   if (!scavenger.is_asleep() || os.now_ns() < next_attempt_ns.get())
     return scavenger.decline_waking();
+  if (settings().idle_ns && settings().diagnosis) recorder.prepare_for_background(heap);
   if (listening.exchange(false)) {
     scavenger.wake();
     return request(kWake);
@@ -197,7 +198,7 @@ bool is_own_process() { return getpid() == owner_pid.get(); }
 void start(const void* caller) {
   const KeepErrno keep;
   // A vfork child shares our memory but not our threads.
-  if (is_in_loader(caller) || !is_own_process()) return;
+  if (is_in_loader(caller) || !file_thread::is_programs_thread() || !is_own_process()) return;
   const BlockSignals block;
   const std::unique_lock guard(control, std::try_to_lock);
   if (guard) start_with_control();

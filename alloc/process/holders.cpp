@@ -4,6 +4,7 @@
 
 #include "alloc/base/block_signals.h"
 #include "alloc/base/keep_errno.h"
+#include "alloc/os/file_thread.h"
 #include "alloc/process/background.h"
 #include "alloc/process/host.h"
 #include "alloc/process/library.h"
@@ -94,6 +95,7 @@ void start() {
   has_thread.store(true);
   const auto run = [](void* /*unused*/) -> void* {
     prctl(PR_SET_NAME, "epochalloc-walk", 0, 0, 0);
+    file_thread::leave_table();
     Job();
     has_thread.store(false);
     return nullptr;

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <csignal>
+#include <new>
 #include <utility>
 
 #include "alloc/os/files.h"
@@ -43,55 +45,66 @@ bool SharedSlots::still_open() const {
          status.st_dev == device_ && status.st_ino == inode_;
 }
 
-void SharedSlots::create() {
-  if (slots_ != nullptr) munmap(slots_, kSharedBytes);
-  *this = {};
-  if (!may_write_file(kSharedBytes)) return;
+bool SharedSlots::reserve() {
+  if (still_open() || !may_write_file(kSharedBytes)) return false;
   long number = -1;
   {
     // It may have taken the place of a closed standard descriptor, so it moves at once.
     const Descriptor first(
         syscall(SYS_memfd_create, "epochalloc-snapshot", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (!first.is_open()) return;
+    if (!first.is_open()) return false;
     number = syscall(SYS_fcntl, first.number(), F_DUPFD_CLOEXEC, kLowestDescriptor);
     if (number < 0) number = syscall(SYS_fcntl, first.number(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   }
-  if (number < 0) return;
-  // With its pages allocated and its size sealed, no access to the mapping can raise SIGBUS.
+  if (number < 0) return false;
   struct stat status {};
   void* mapping = MAP_FAILED;
-  if (syscall(SYS_fchmod, number, 0600) == 0 &&
-      syscall(SYS_fallocate, number, 0, off_t{0}, kSharedBytes) == 0 &&
+  if (syscall(SYS_fchmod, number, 0600) == 0 && syscall(SYS_ftruncate, number, kSharedBytes) == 0 &&
       syscall(SYS_fcntl, number, kAddSeals, kSealedSize) == 0 &&
       syscall(SYS_fstat, number, &status) == 0) {
-    mapping = mmap(nullptr, kSharedBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+    mapping = mmap(nullptr, kSharedBytes, PROT_READ | PROT_WRITE, MAP_SHARED,
                    static_cast<int>(number), 0);
   }
   if (mapping == MAP_FAILED) {
     syscall(SYS_close, number);
-    return;
+    return false;
   }
   madvise(mapping, kSharedBytes, MADV_DONTFORK);
+  if (slots_ != nullptr) munmap(slots_, kSharedBytes);
   descriptor_ = number;
   device_ = status.st_dev;
   inode_ = status.st_ino;
   slots_ = static_cast<Slot*>(mapping);
+  writes_ = 0;
+  return true;
+}
+
+// With its pages allocated and its size sealed, no access to the mapping can raise SIGBUS. So the
+// kernel makes the first write to each page, and reports a failure as EFAULT.
+bool SharedSlots::populate() {
+  for (size_t offset = 0; offset < kSharedBytes; offset += kPageBytes) {
+    auto* word = pointer_to<uint64_t>(address_of(slots_) + offset);
+    if (syscall(SYS_rt_sigprocmask, SIG_BLOCK, nullptr, word, sizeof *word) != 0) return false;
+    *word = 0;
+  }
+  return true;
 }
 
 Slot* SharedSlots::next() {
-  if (!still_open()) create();
-  return slots_ != nullptr ? &slots_[writes_++ % 2] : nullptr;
+  if (slots_ == nullptr || (writes_ == 0 && !populate())) return nullptr;
+  exists_.set(true);
+  return &slots_[writes_++ % 2];
 }
 
 bool SharedSlots::take_question() {
-  if (slots_ == nullptr) return false;
+  if (writes_ == 0) return false;
   auto* word = reinterpret_cast<uint64_t*>(slots_ + 2);
   return __atomic_exchange_n(word, 0, __ATOMIC_RELAXED) != 0;
 }
 
 void SharedSlots::forget_in_child() {
   if (still_open()) syscall(SYS_close, descriptor_);
-  *this = {};
+  new (this) SharedSlots;
 }
 
 }  // namespace epochalloc::records

@@ -20,9 +20,11 @@ constexpr uint64_t kPublicationPeriodNs = 250 * kMillisecondNs;
 constexpr uint64_t kLongestWaitNs = 2 * kSecondNs;
 constexpr uint64_t kLongestScanWaitNs = 60 * kSecondNs;
 
-// A program that marks no epoch reads no file below the first size, and gains no descriptor below
-// the second.
+// A program that marks no epoch reads no file below the first size, gains no descriptor below the
+// second, and publishes nothing below the third. The background thread may be the first to see that
+// size, and cannot make the descriptor itself.
 constexpr size_t kPagesToRecord = pages_for(2 * kMiB);
+constexpr int64_t kBytesToReserve = 8 * kMiB;
 constexpr int64_t kBytesToPublish = 16 * kMiB;
 // Nor does a short-lived one get a file, unless it grows fast enough to be killed for it.
 constexpr uint64_t kAgeForFileNs = kSecondNs;
@@ -113,6 +115,12 @@ void Recorder::record_into(const Subject& subject, Snapshot& copy) {
   subject.sampler.copy_to(copy);
 }
 
+void Recorder::prepare_for_background(Heap& heap) {
+  if (used_pages(heap) < pages_for(kBytesToReserve)) return;
+  const std::unique_lock guard(lock_, std::try_to_lock);
+  if (guard && shared_.reserve() && shared_.exists()) has_chores_.set(true);
+}
+
 bool Recorder::take_question() {
   const Guard guard(lock_);
   return shared_.take_question();
@@ -139,7 +147,10 @@ void Recorder::record(const Subject& subject, Occasion occasion) {
   restart_scans_with_work(point);
   if (publishes || occasion == Occasion::kAsked) scan(subject, occasion);
   const bool has_scanned = scan_copies(subject, point, occasion);
-  if (publishes && (does_chores || has_scanned || should_publish(point, occasion)))
+  const bool needs_memfd =
+      publishes || std::max(point.kernel_bytes, point.live_bytes) >= kBytesToReserve;
+  const bool is_blank = needs_memfd && file_thread::is_programs_thread() && shared_.reserve();
+  if (publishes && (is_blank || does_chores || has_scanned || should_publish(point, occasion)))
     publish(subject, point, occasion);
 }
 
@@ -331,9 +342,9 @@ void Recorder::restart_in_child(Sampler& sampler, uint64_t epochs_ended, pid_t p
   collector_bytes_.set(0);
   has_watched_collector_.set(false);
   copies_.start_in_child(sampler.snapshot(), parent_pid, now_ns);
+  shared_.forget_in_child();
   if (started_ns_.get() == 0) return;
   std::ranges::fill(sampler.snapshot().peak_sites, PeakSite{});
-  shared_.forget_in_child();
   file_.forget_in_child();
   mappings_.forget();
   Snapshot& snapshot = sampler.snapshot();

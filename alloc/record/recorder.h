@@ -60,6 +60,8 @@ class Recorder {
   // Takes a reading and copies the result.
   void record_into(const Subject& subject, Snapshot& copy);
   bool is_published() const { return shared_.exists(); }
+  // For the thread that starts the background thread, as a forked child may before any reading.
+  void prepare_for_background(Heap& heap);
   bool take_question();
 
   uint64_t age_ns(uint64_t now_ns) const {

@@ -129,15 +129,18 @@ class Worker:
             with contextlib.suppress(FileNotFoundError):
                 if os.readlink(link) != MEMFD_LINK:
                     continue
-                snapshot = self._read(link)
+                if not (snapshot := self._read(link)):
+                    continue
                 # One of a parent's may have been inherited. In a container the PID is the last.
                 if snapshot.pid == int(self._status().get("NSpid", [self.pid])[-1]):
                     yield link, snapshot
 
-    def _read(self, link: Path) -> Snapshot:
+    def _read(self, link: Path) -> Snapshot | None:
+        """None if the process has made its memfd, but has published nothing in it yet."""
         for _ in range(READ_ATTEMPTS):
             try:
-                return Snapshot(_contents(link), self.pid, self._root())
+                contents = _contents(link)
+                return Snapshot(contents, self.pid, self._root()) if any(contents) else None
             except ValueError as error:
                 fault = error
             time.sleep(0.01)
@@ -168,6 +171,7 @@ class Worker:
             f"process {self.pid} has epochalloc loaded, but has published nothing.\n"
             "A process publishes once it has ended an epoch or holds 16 MiB, unless"
             " EPOCHALLOC_DIAGNOSIS is off, EPOCHALLOC_DISABLE is on, or `ulimit -f` is too low."
+            " One that has closed all its descriptors publishes again when it next allocates."
         )
 
     def _earlier_snapshot(self, who: str) -> str:
