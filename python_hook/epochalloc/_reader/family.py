@@ -45,8 +45,7 @@ class Family(list[Member]):
 
     def find_holders(self, seconds: float) -> list[Snapshot]:
         """Has the members walk their objects, and returns the snapshots of those that answered."""
-        workers = [Worker(member.pid) for member in self if member.snapshot]
-        answers = ask_for_holders(workers, seconds)
+        answers = ask_for_holders([member.pid for member in self if member.snapshot], seconds)
         for index, member in enumerate(self):
             if answer := answers.get(member.pid):
                 answer.proportional_bytes = member.proportional_bytes

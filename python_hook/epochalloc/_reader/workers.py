@@ -99,21 +99,14 @@ class Worker:
         with self._explaining():
             if self._status()["State"][0] in "Tt":
                 return "it is stopped"
-        if self.has_thread("epochalloc-walk"):
+        if _has_thread(self.pid, "epochalloc-walk"):
             return "one of its threads has kept the GIL, or the walk needs a longer --wait"
-        if self.has_thread("epochalloc-idle"):
+        if _has_thread(self.pid, "epochalloc-idle"):
             return "it needs a longer --wait, or cannot start a thread"
         return (
             "it has no thread to hear the question. It starts one as it allocates, once it holds"
             " 8 MiB, and again after each fork"
         )
-
-    def has_thread(self, name: str) -> bool:
-        for file in self._directory.glob("task/*/comm"):
-            with contextlib.suppress(OSError):
-                if file.read_bytes().strip() == name.encode():
-                    return True
-        return False
 
     def kernel_bytes(self) -> int | None:
         """Its anonymous and shared resident memory now."""
@@ -212,16 +205,24 @@ def is_preloaded(pid: int) -> bool:
         return False
 
 
-def ask_for_holders(workers: list[Worker], seconds: float) -> dict[int, Snapshot]:
+def _has_thread(pid: int, name: str) -> bool:
+    with contextlib.suppress(OSError):
+        for folder in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                if (folder / "comm").read_bytes().strip() == name.encode():
+                    return True
+    return False
+
+
+def ask_for_holders(pids: list[int], seconds: float) -> dict[int, Snapshot]:
     """Has them walk their objects, and returns the answers by PID. It fails if there is none.
 
     At most half of them pause at a time, so that the service goes on.
     """
     # A parent that only waits for its children has no thread to hear the question.
-    workers = [each for each in workers if each.has_thread("epochalloc-idle")] or workers
-    at_once = max(len(workers) // 2, 1)
-    with ThreadPoolExecutor(at_once) as pool:
-        asked = [pool.submit(worker.ask_for_holders, seconds) for worker in workers]
+    pids = [pid for pid in pids if _has_thread(pid, "epochalloc-idle")] or pids
+    with ThreadPoolExecutor(max(len(pids) // 2, 1)) as pool:
+        asked = [pool.submit(lambda pid: Worker(pid).ask_for_holders(seconds), pid) for pid in pids]
     answers = [future.result() for future in asked if not future.exception()]
     return {answer.running_pid: answer for answer in answers or [asked[0].result()]}
 

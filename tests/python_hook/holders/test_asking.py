@@ -2,10 +2,12 @@
 
 import json
 import os
+import signal
 import time
 
 import pytest
 
+from epochalloc._reader.family import family_of
 from epochalloc._reader.snapshot import judge
 from epochalloc._reader.workers import Worker, read_snapshot_file
 from tests.python_hook.diagnosis.running import command, refusal, running
@@ -42,6 +44,27 @@ def test_busy_workers_answer_after_a_fork():
     """
     with running(FILL, then) as process:
         assert judge([Worker(process.pid).ask_for_holders(60)]).holders[0].path == PATH
+
+
+def test_a_family_answers_though_a_child_has_ended_since_it_was_listed():
+    then = """
+        if (child := os.fork()) == 0:
+            epochalloc.diagnose()
+            print(os.getpid(), flush=True)
+            time.sleep(600)
+        os.waitpid(child, 0)
+        print(flush=True)
+        while True:
+            bytearray(1 << 23)
+            time.sleep(0.01)
+    """
+    with running(FILL, then) as process:
+        child = int(process.stdout.readline())
+        family = family_of(process.pid)
+        os.kill(child, signal.SIGKILL)
+        process.stdout.readline()
+        assert len(family.snapshots) == 2
+        assert [answer.pid for answer in family.find_holders(60)] == [process.pid]
 
 
 def test_holders_reach_a_recording_and_its_page_as_text(tmp_path):
