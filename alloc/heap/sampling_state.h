@@ -23,6 +23,7 @@ struct SamplingState {
   uint64_t stride_epochs = 0;
   uint64_t look_at_epoch = 0;
   uint64_t read_at_epoch = 0;
+  uint64_t first_epoch = 0;  // those before it were ended by the parent of a fork
   uint64_t last_look_ns = 0;
   uint8_t looks_in_tick = 0;
   uint8_t refills = 0;

@@ -241,6 +241,7 @@ void take_snapshot(records::Snapshot& copy) {
 void restart_observer_in_child(bool interrupted) {
   const KeepErrno keep;
   recorder.restart_in_child(sampler, epochs_ended(), owner_pid.get(), os.now_ns());
+  if (ThreadHeap* thread = existing_heap()) records::restart_epochs_in_child(*thread);
   forget_footprint_in_child();
   meter::forget_in_child(interrupted);
   new (&publishing_messages) Lock;

@@ -73,9 +73,17 @@ inline bool adjust_strides(ThreadHeap& thread, uint64_t tick_ns) {
   }
   const uint64_t epochs = thread.epochs_ended.get();
   const bool due = epochs > state.read_at_epoch;
-  if (due) state.read_at_epoch = epochs + epochs / kEpochsDivisor;
+  if (due) state.read_at_epoch = epochs + (epochs - state.first_epoch) / kEpochsDivisor;
   state.look_at_epoch = std::min(epochs + state.stride_epochs, state.read_at_epoch + 1);
   return due;
+}
+
+// A forked child begins its own history, and so needs its first readings as close as its parent
+// did.
+inline void restart_epochs_in_child(ThreadHeap& thread) {
+  SamplingState& state = thread.sampling;
+  state.first_epoch = state.read_at_epoch = thread.epochs_ended.get();
+  state.look_at_epoch = std::min(state.look_at_epoch, state.first_epoch + 1);
 }
 
 }  // namespace epochalloc::records

@@ -236,6 +236,9 @@ def test_a_forked_child_has_a_history_of_its_own():
     assert watch("""
         import os
         leaking = serve(growing_log, 300)
+        for _ in range(20_000):
+            with epochalloc.epoch():
+                bytes(1000)
         if os.fork() == 0:
             first = epochalloc.diagnose().verdict
             sound = serve(bursts, 200)
