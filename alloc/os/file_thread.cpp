@@ -85,6 +85,8 @@ void hand_over(void (*work)(void*), void* argument) {
 }
 
 pid_t stop() {
+  // If it is the last thread to end, it runs the program's exit handlers.
+  role = Role::kPrograms;
   hand_over(nullptr, nullptr);
   return server_id;
 }

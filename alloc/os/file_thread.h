@@ -16,9 +16,10 @@ namespace epochalloc::file_thread {
 // The thread's body, which returns after stop().
 void* serve(void* /*unused*/);
 // For a short-lived thread of ours: it gets a private table too, with a copy of standard error. A
-// thread that it started would inherit that table.
+// thread that it started would inherit that table. It must not be the last thread to end, which
+// flushes the program's files.
 void leave_table();
-// Has with_files() hand over the calling thread's work, of which there must be none after stop().
+// Has with_files() hand over the calling thread's work, until stop().
 void become_client();
 bool is_client();
 // Only the program's own threads may add a descriptor to its table.

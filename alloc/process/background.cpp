@@ -177,15 +177,15 @@ bool is_in_loader(const void* code) {
   });
 }
 
-bool create_thread(void* (*work)(void*)) {
+bool create_thread(void* (*work)(void*), pthread_t* joinable) {
   int error = EINVAL;
   for (size_t index = 0; error == EINVAL && index < std::size(kStackBytes); ++index) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (joinable == nullptr) pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, kStackBytes[index]);
     pthread_t thread{};
-    error = pthread_create(&thread, &attributes, work, nullptr);
+    error = pthread_create(joinable != nullptr ? joinable : &thread, &attributes, work, nullptr);
     pthread_attr_destroy(&attributes);
   }
   return error == 0;

@@ -4,6 +4,8 @@
 // and ends with it.
 #pragma once
 
+#include <pthread.h>
+
 #pragma GCC visibility push(hidden)
 namespace epochalloc::process::background {
 
@@ -16,8 +18,9 @@ void request_chores(const void* caller);
 bool is_available();
 // Whether it should be started only to hear questions, as after a fork.
 bool lacks_listener();
-// A detached one, which inherits the caller's signal mask. False if that fails.
-bool create_thread(void* (*work)(void*));
+// It inherits the caller's signal mask, and is detached unless `joinable` is given. False if that
+// fails.
+bool create_thread(void* (*work)(void*), pthread_t* joinable = nullptr);
 
 // Ends the thread and puts the heap to rest, if it is awake. No thread starts until allow().
 // A caller that has `interrupted` the heap, from a signal handler, leaves the heap as it is.

@@ -89,18 +89,28 @@ bool is_leaking() {
   return is_leak(*snapshot.get());
 }
 
+template <void (*Job)()>
+void* run_apart(void* /*unused*/) {
+  prctl(PR_SET_NAME, "epochalloc-walk", 0, 0, 0);
+  file_thread::leave_table();
+  Job();
+  return nullptr;
+}
+
 // `Job` gets a thread of its own, because the GIL or the loader's lock may be long in coming.
+// Another stays in the program's descriptor table and outlives it, in case the program's threads
+// all end meanwhile.
 template <void (*Job)()>
 void start() {
   has_thread.store(true);
-  const auto run = [](void* /*unused*/) -> void* {
-    prctl(PR_SET_NAME, "epochalloc-walk", 0, 0, 0);
-    file_thread::leave_table();
-    Job();
+  const auto outlive = [](void* /*unused*/) -> void* {
+    prctl(PR_SET_NAME, "epochalloc-wait", 0, 0, 0);
+    pthread_t thread{};
+    if (background::create_thread(run_apart<Job>, &thread)) pthread_join(thread, nullptr);
     has_thread.store(false);
     return nullptr;
   };
-  if (!background::create_thread(run)) has_thread.store(false);
+  if (!background::create_thread(outlive)) has_thread.store(false);
 }
 
 void walk_if_leaking() {

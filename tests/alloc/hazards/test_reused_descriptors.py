@@ -62,7 +62,7 @@ def test_no_thread_of_ours_takes_a_descriptor_from_a_python_daemon(tmp_path):
     command = (*STRACE, "-o", trace, *python_command(DAEMON, Mode.PRELOADED))
     with started(*command, env={"EPOCHALLOC_HOLDERS": "auto"}) as daemon:
         finish(daemon)
-    threads = {"epochalloc-idle", "epochalloc-file", "epochalloc-walk"}
+    threads = {f"epochalloc-{name}" for name in ("idle", "file", "wait", "walk")}
     assert trace_our_threads(trace) == (threads, [])
 
 

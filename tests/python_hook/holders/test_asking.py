@@ -95,6 +95,28 @@ def test_the_listening_thread_does_not_keep_a_process_alive():
     assert run_python(code, Mode.PRELOADED, env=SOON_AT_REST, timeout=60).returncode == 0
 
 
+def test_output_is_flushed_if_a_search_outlasts_the_programs_threads():
+    # The fork stops the background thread while the search waits for the GIL.
+    then = """
+        import atexit, ctypes
+        atexit.register(ctypes.CDLL(None).pthread_exit, None)
+        holding_gil = ctypes.PyDLL(None)
+        holding_gil.read(0, ctypes.create_string_buffer(1), 1)
+        holding_gil.printf(b"buffered")
+        if holding_gil.fork() == 0:
+            holding_gil._exit(0)
+    """
+    code = f"sys.setswitchinterval(600)\nslow_to_walk = [[] for _ in range(10**6)]\n{FILL}"
+    with running(code, then, {"PYTHONUNBUFFERED": None}) as process:
+
+        def is_waiting_for_gil():
+            return "kept the GIL" in refusal("diagnose", process.pid, "--holders", "--wait", "1")
+
+        wait_until(is_waiting_for_gil)
+        output, _ = process.communicate("\n", timeout=60)
+    assert (process.returncode, output) == (0, "buffered")
+
+
 @pytest.mark.parametrize(
     ("code", "env"),
     [
