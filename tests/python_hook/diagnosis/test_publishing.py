@@ -115,7 +115,7 @@ def test_a_descriptor_that_the_program_takes_over_is_left_alone(tmp_path):
 def test_a_forked_child_publishes_its_own_and_not_its_parents():
     then = """
         if (child := os.fork()) == 0:
-            resume(worker, 100, "child")
+            resume(worker, 300, "child")  # enough to show in a publication that lags
             print(os.getpid(), flush=True)
         sys.stdin.read()
     """
