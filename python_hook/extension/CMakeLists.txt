@@ -1,7 +1,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 Python_add_library(epochalloc_extension MODULE WITH_SOABI epoch.cpp interrupt.cpp marks.cpp module.cpp
-  ../pacer/collector.cpp ../pacer/pacer.cpp)
+  ../pacer/collector.cpp ../pacer/free_lists.cpp ../pacer/pacer.cpp)
 target_sources(epochalloc_extension PRIVATE ../sharing/at_exit.cpp ../sharing/share.cpp)
 target_link_libraries(epochalloc_extension PRIVATE epochalloc::core pthread ${CMAKE_DL_LIBS})
 target_include_directories(epochalloc_extension PRIVATE

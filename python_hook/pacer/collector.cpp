@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "python_hook/pacer/free_lists.h"
 #include "python_hook/pacer/pacing_rule.h"
 
 namespace epochalloc::pacer::collector {
@@ -22,8 +23,6 @@ constexpr size_t kIntsBeforeGenerations = 4;
 constexpr int kForbiddingThresholds[kGenerations] = {100'000'000, 1000, 1000};
 // What hasten() adds to the youngest generation's count. No true count comes near half of it.
 constexpr int kHaste = 1 << 30;
-// Caps end_extra()'s correction: about the most objects that free lists serve in one message.
-constexpr size_t kMostFreeListed = 10'000;
 
 // A PyGC_Head. A generation is a circular list of them, whose head is a sentinel with no object.
 struct Link {
@@ -59,8 +58,6 @@ const int* is_enabled = nullptr;
 PyObject* middle_end = nullptr;
 PyObject* oldest_end = nullptr;
 int saved_counts[2] = {};
-// The youngest generation's count as the last extra collection left it.
-int count_left = 0;
 
 Generation& at(size_t generation) {
   return generations.load(std::memory_order_relaxed)[generation];
@@ -189,6 +186,7 @@ bool is_attached() {
 // Drops the references, since gc.callbacks keeps alive program objects that must be finalised.
 void forget() {
   generations.store(nullptr);
+  free_lists::discard();
   for (PyObject** kept : {&collect_function, &callbacks, &own_callback}) {
     Py_DecRef(std::exchange(*kept, nullptr));
   }
@@ -239,6 +237,7 @@ void collect_young() {
 
 void begin_extra(size_t generation) {
   for (const size_t index : {0, 1}) saved_counts[index] = at(index).count;
+  free_lists::mark(at(0).count);
   mark_end(1, middle_end);
   if (generation == kOldest) mark_end(kOldest, oldest_end);
   for (size_t index = 1; index <= generation; ++index) {
@@ -248,7 +247,7 @@ void begin_extra(size_t generation) {
 
 // CPython has appended all survivors to the middle generation, mostly in order, so the markers
 // divide them. Those that it moved to the end land in a younger generation, which is harmless.
-void end_extra(size_t generation, size_t garbage_objects) {
+void end_extra(size_t generation) {
   Link& middle = at(1).ring;
   move_tail(middle, take_marker(middle_end), &at(0).ring);
   if (generation == kOldest) {
@@ -260,13 +259,10 @@ void end_extra(size_t generation, size_t garbage_objects) {
     move_tail(set_aside, set_aside.next, &middle);
   }
   take_haste();
-  // CPython does not count objects allocated from its free lists, which this collection refilled.
-  // Add about that many to the count, so that CPython's own next collection is not postponed.
-  const size_t counted =
-      minus_or_zero(saved_counts[0], saved_counts[0] >= count_left ? count_left : 0);
-  const size_t uncounted = generation == 0 ? minus_or_zero(garbage_objects, counted) : 0;
-  count_left = at(0).count +=
-      saved_counts[0] + static_cast<int>(std::min<size_t>(uncounted, kMostFreeListed));
+  const int count = at(0).count + saved_counts[0];
+  // CPython's next young collection would not have freed an older generation's garbage.
+  free_lists::restore(at(0).count, /*withholds=*/generation == 0);
+  at(0).count = count;
   at(1).count = saved_counts[1];
 }
 

@@ -7,6 +7,7 @@
 #include "alloc/os/clocks.h"
 #include "alloc/process/private_api.h"
 #include "python_hook/pacer/collector.h"
+#include "python_hook/pacer/free_lists.h"
 #include "python_hook/pacer/pacing_rule.h"
 #include "python_hook/pacer/shared_pages.h"
 
@@ -102,14 +103,16 @@ void begin_collection(size_t generation) {
   collector::begin_extra(wanted.generation);
 }
 
-Collection end_collection(Collection done, size_t garbage_objects) {
+Collection end_collection(Collection done) {
   done.after = read();
   done.nanoseconds = minus_or_zero(cpu_ns(done), done.nanoseconds);
   rule.add(done);
   if (done.occasion) {
-    collector::end_extra(done.generation, garbage_objects);
+    collector::end_extra(done.generation);
     epochalloc_private_collection_end(done.after.now_ns - done.before.now_ns, done.freed_bytes());
   } else {
+    if (done.generation == kOldest) free_lists::discard();
+    free_lists::refill();
     with_parent.note_collection(done.generation);
     with_children.note_collection(done.generation);
   }
@@ -159,7 +162,7 @@ PyObject* on_collection(PyObject* /*self*/, PyObject* arguments) {
   const bool starts = PyUnicode_CompareWithASCIIString(phase, "start") == 0;
   if (running) {
     const size_t garbage_objects = figure_in(details, "collected");
-    const Collection done = end_collection(*std::exchange(running, std::nullopt), garbage_objects);
+    const Collection done = end_collection(*std::exchange(running, std::nullopt));
     if (!starts) correct_generation(details, done);
     if (!starts && !is_collecting_now) plan_next_collection(done, garbage_objects != 0);
   }

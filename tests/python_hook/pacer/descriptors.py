@@ -1,6 +1,8 @@
 """Draws a program whose cycles own descriptors, and prints how many it had open at once.
 
-usage: descriptors.py SEED plain|paced
+usage: descriptors.py SEED plain|paced HABITS
+
+HABITS is a JSON object that overrides what is drawn.
 """
 
 import collections
@@ -12,6 +14,7 @@ import random
 import resource
 import sys
 import threading
+import time
 
 # In both runs, because the number of old objects decides when a full collection is due.
 import epochalloc
@@ -34,7 +37,29 @@ class Session:
         Session.now_open -= 1
 
 
-def main(seed, paced):
+class SlowCycle:
+    """Makes a full collection so slow that the pacer's time budget allows no other."""
+
+    def __init__(self):
+        self.me = self
+
+    def __del__(self):
+        until = time.thread_time() + 0.2
+        while time.thread_time() < until:
+            pass
+
+
+def make_garbage(kind, count):
+    if kind == "tuples":
+        nodes = []
+        nodes += [(nodes, index) for index in range(count)]
+        return nodes
+    nodes = [[] for _ in range(count)]
+    nodes[0].append(nodes)
+    return nodes
+
+
+def main(seed, paced, overrides):
     rng = random.Random(seed)
     habits = {
         "window": rng.choice([1, 3, 10, 40]),
@@ -46,7 +71,9 @@ def main(seed, paced):
         "thresholds": rng.choice([(700, 10, 10), (2000, 10, 10), (700, 10, 10**9), (100, 3, 3)]),
         "epochs": rng.choice(["none", "each", "each", "one", "idle"]),
         "threads": rng.choice([0, 0, 1, 3]),
-    }
+        "garbage_kind": rng.choice(["lists", "tuples"]),
+        "slow_full_collection": rng.choice([False, True]),
+    } | overrides
     epoch = epochalloc.epoch if paced else contextlib.nullcontext
     each = epoch if habits["epochs"] == "each" else contextlib.nullcontext
     recent = collections.deque(maxlen=habits["window"])
@@ -62,8 +89,8 @@ def main(seed, paced):
                 with each():
                     recent.append(Session(habits["session_bytes"]))
                     bytes(habits["temporary_bytes"])
-                    nodes = [[] for _ in range(habits["garbage_objects"])]
-                    nodes[0] += nodes, bytes(habits["garbage_bytes"])
+                    nodes = make_garbage(habits["garbage_kind"], habits["garbage_objects"])
+                    nodes.append(bytes(habits["garbage_bytes"]))
                 turns[(index + 1) % len(turns)].release()
 
     def wait_in_epoch():
@@ -74,6 +101,8 @@ def main(seed, paced):
         threading.Thread(target=wait_in_epoch, daemon=True).start()
     old = [[] for _ in range(habits["old_objects"])]
     gc.set_threshold(*habits["thresholds"])
+    if habits["slow_full_collection"]:
+        SlowCycle()
     gc.collect()
     before = [stats["collections"] for stats in gc.get_stats()]
     threads = [threading.Thread(target=serve, args=(index,)) for index in range(habits["threads"])]
@@ -91,4 +120,4 @@ def main(seed, paced):
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    main(int(sys.argv[1]), sys.argv[2] == "paced")
+    main(int(sys.argv[1]), sys.argv[2] == "paced", json.loads(sys.argv[3]))

@@ -37,16 +37,46 @@ def test_scenario(interpreter, name):
     assert run(python, "-Wignore", "-m", scenarios.__name__, name, env=env, cwd=ROOT).stderr == ""
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_no_more_descriptors_are_open_at_once_than_without_it(interpreter, part):
+def compare_descriptors(interpreter, seed, most=1.2, **habits):
     python, env = interpreter
-    seed = int(run(python, "-c", "import sys; print(sys.version_info[1])").stdout) * 100 + part
-    unhooked = env | {"LD_PRELOAD": None}
-    plain = json.loads(run(python, descriptors.__file__, seed, "plain", env=unhooked).stdout)
-    paced = json.loads(run(python, descriptors.__file__, seed, "paced", env=env).stdout)
-    assert paced["most_open"] <= 1.2 * plain["most_open"] + plain["window"], (plain, paced)
+    plain, paced = (
+        json.loads(run(python, descriptors.__file__, seed, mode, json.dumps(habits), env=e).stdout)
+        for mode, e in (("plain", env | {"LD_PRELOAD": None}), ("paced", env))
+    )
+    assert paced["most_open"] <= most * plain["most_open"] + plain["window"], (plain, paced)
     for made, made_plainly in zip(paced["collections"], plain["collections"], strict=True):
         assert made >= 0.9 * made_plainly - 1, (plain, paced)
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_no_more_descriptors_are_open_at_once_than_without_it(interpreter, part):
+    python, _ = interpreter
+    seed = int(run(python, "-c", "import sys; print(sys.version_info[1])").stdout) * 100 + part
+    compare_descriptors(interpreter, seed)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("tuples", 1000), ("lists", 30)])
+def test_garbage_that_fills_free_lists_postpones_no_collection(interpreter, kind, count):
+    compare_descriptors(
+        interpreter,
+        0,
+        window=40,
+        session_bytes=200 << 10,
+        garbage_bytes=3000 << 10,
+        temporary_bytes=0,
+        garbage_objects=count,
+        old_objects=0,
+        thresholds=(700, 10, 10),
+        epochs="each",
+        threads=0,
+        garbage_kind=kind,
+        slow_full_collection=True,
+    )
+
+
+def test_a_tiny_threshold_at_most_doubles_the_open_descriptors(interpreter):
+    # The worst draw known: the threshold is 100, and CPython's own full collection comes later.
+    compare_descriptors(interpreter, 1400, most=2, garbage_kind="lists", slow_full_collection=True)
 
 
 def test_a_program_that_never_imports_the_package_is_paced_and_loads_none_of_it():
