@@ -23,6 +23,8 @@ constexpr size_t kIntsBeforeGenerations = 4;
 constexpr int kForbiddingThresholds[kGenerations] = {100'000'000, 1000, 1000};
 // What hasten() adds to the youngest generation's count. No true count comes near half of it.
 constexpr int kHaste = 1 << 30;
+// Caps end_extra()'s correction: about the most objects that free lists serve in one message.
+constexpr size_t kMostFreeListed = 10'000;
 
 // A PyGC_Head. A generation is a circular list of them, whose head is a sentinel with no object.
 struct Link {
@@ -58,6 +60,8 @@ const int* is_enabled = nullptr;
 PyObject* middle_end = nullptr;
 PyObject* oldest_end = nullptr;
 int saved_counts[2] = {};
+// The youngest generation's count as the last extra collection left it.
+int count_left = 0;
 
 Generation& at(size_t generation) {
   return generations.load(std::memory_order_relaxed)[generation];
@@ -247,7 +251,7 @@ void begin_extra(size_t generation) {
 
 // CPython has appended all survivors to the middle generation, mostly in order, so the markers
 // divide them. Those that it moved to the end land in a younger generation, which is harmless.
-void end_extra(size_t generation) {
+void end_extra(size_t generation, size_t garbage_objects) {
   Link& middle = at(1).ring;
   move_tail(middle, take_marker(middle_end), &at(0).ring);
   if (generation == kOldest) {
@@ -261,8 +265,13 @@ void end_extra(size_t generation) {
   take_haste();
   const int count = at(0).count + saved_counts[0];
   // CPython's next young collection would not have freed an older generation's garbage.
-  free_lists::restore(at(0).count, /*withholds=*/generation == 0);
-  at(0).count = count;
+  const size_t taken = free_lists::restore(at(0).count, /*withholds=*/generation == 0);
+  // Garbage that was neither counted nor taken back has refilled some other free list, such as that
+  // of contexts. Add it to the count, so that CPython's own next collection is not postponed.
+  const size_t counted =
+      minus_or_zero(saved_counts[0], saved_counts[0] >= count_left ? count_left : 0);
+  const size_t uncounted = generation == 0 ? minus_or_zero(garbage_objects, counted + taken) : 0;
+  count_left = at(0).count = count + static_cast<int>(std::min(uncounted, kMostFreeListed));
   at(1).count = saved_counts[1];
 }
 

@@ -36,6 +36,6 @@ void collect_young();
 // Called as a youngest-generation collection starts, to widen it to those up to `generation`.
 void begin_extra(size_t generation);
 // Called as it stops, to put the survivors back in their generations and restore the counts.
-void end_extra(size_t generation);
+void end_extra(size_t generation, size_t garbage_objects);
 
 }  // namespace epochalloc::pacer::collector

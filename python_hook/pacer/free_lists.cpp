@@ -58,7 +58,8 @@ void mark(const int& allocations) {
 }
 
 // If a finaliser kept the marked top, this empties the list, which can only hasten a collection.
-void restore(const int& allocations, bool withholds) {
+size_t restore(const int& allocations, bool withholds) {
+  size_t total = 0;
   for (size_t kind = 0; kind < kKinds; ++kind) {
     size_t& count = kinds[kind].withheld_count;
     for (size_t taken = 0; taken < kCapacity; ++taken) {
@@ -67,6 +68,7 @@ void restore(const int& allocations, bool withholds) {
         Py_DecRef(object);
         break;
       }
+      ++total;
       if (withholds && count < kCapacity) {
         withheld[count++][kind] = object;
       } else {
@@ -74,6 +76,7 @@ void restore(const int& allocations, bool withholds) {
       }
     }
   }
+  return total;
 }
 
 void refill() { release_all(Py_DecRef); }

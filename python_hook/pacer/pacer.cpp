@@ -103,12 +103,12 @@ void begin_collection(size_t generation) {
   collector::begin_extra(wanted.generation);
 }
 
-Collection end_collection(Collection done) {
+Collection end_collection(Collection done, size_t garbage_objects) {
   done.after = read();
   done.nanoseconds = minus_or_zero(cpu_ns(done), done.nanoseconds);
   rule.add(done);
   if (done.occasion) {
-    collector::end_extra(done.generation);
+    collector::end_extra(done.generation, garbage_objects);
     epochalloc_private_collection_end(done.after.now_ns - done.before.now_ns, done.freed_bytes());
   } else {
     if (done.generation == kOldest) free_lists::discard();
@@ -162,7 +162,7 @@ PyObject* on_collection(PyObject* /*self*/, PyObject* arguments) {
   const bool starts = PyUnicode_CompareWithASCIIString(phase, "start") == 0;
   if (running) {
     const size_t garbage_objects = figure_in(details, "collected");
-    const Collection done = end_collection(*std::exchange(running, std::nullopt));
+    const Collection done = end_collection(*std::exchange(running, std::nullopt), garbage_objects);
     if (!starts) correct_generation(details, done);
     if (!starts && !is_collecting_now) plan_next_collection(done, garbage_objects != 0);
   }

@@ -7,6 +7,7 @@ HABITS is a JSON object that overrides what is drawn.
 
 import collections
 import contextlib
+import contextvars
 import gc
 import json
 import os
@@ -53,6 +54,10 @@ def make_garbage(kind, count):
     if kind == "tuples":
         nodes = []
         nodes += [(nodes, index) for index in range(count)]
+        return nodes
+    if kind == "contexts":
+        nodes = [contextvars.copy_context() for _ in range(count)]
+        nodes.append(nodes)
         return nodes
     nodes = [[] for _ in range(count)]
     nodes[0].append(nodes)

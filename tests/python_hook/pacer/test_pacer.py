@@ -55,7 +55,7 @@ def test_no_more_descriptors_are_open_at_once_than_without_it(interpreter, part)
     compare_descriptors(interpreter, seed)
 
 
-@pytest.mark.parametrize(("kind", "count"), [("tuples", 1000), ("lists", 30)])
+@pytest.mark.parametrize(("kind", "count"), [("tuples", 1000), ("contexts", 80)])
 def test_garbage_that_fills_free_lists_postpones_no_collection(interpreter, kind, count):
     compare_descriptors(
         interpreter,
