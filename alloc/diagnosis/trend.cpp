@@ -57,6 +57,18 @@ int64_t Window::floor(Figure figure, double fraction) const {
   return std::ranges::min(rest, {}, figure).*figure;
 }
 
+double Window::interpolated_floor(Figure figure, double fraction) const {
+  const Point& next = at(fraction);
+  const int64_t high = floor(figure, fraction);
+  if (&next == history_.data()) return static_cast<double>(high);
+  const Point& previous = *(&next - 1);
+  const int64_t low = std::min(previous.*figure, high);
+  const double place = fraction * static_cast<double>(history_.back().*axis_ - start_);
+  const double ahead = static_cast<double>(next.*axis_ - start_) - place;
+  const double share = ahead / std::max(static_cast<double>(next.*axis_ - previous.*axis_), 1.0);
+  return static_cast<double>(high) - share * static_cast<double>(high - low);
+}
+
 double Window::rate(Figure figure, double from, double to) const {
   const auto length = static_cast<double>(at(to).*axis_ - at(from).*axis_);
   return static_cast<double>(floor(figure, to) - floor(figure, from)) / std::max(length, 1.0);
@@ -83,8 +95,10 @@ Trend trend_of(const Window& window, Figure figure) {
   const Point& settled = window.at(kSettled);
   Trend trend{window.floor(figure, kSettled) - window.floor(figure, 0),
               settled.epochs - first.epochs, settled.time_ns - first.time_ns};
-  const auto rises = [&](double from, double to, int64_t share) {
-    return (window.floor(figure, to) - window.floor(figure, from)) * share > trend.growth_bytes;
+  const auto rises = [&](double from, double to, double share) {
+    const double rise =
+        window.interpolated_floor(figure, to) - window.interpolated_floor(figure, from);
+    return rise * share > static_cast<double>(trend.growth_bytes);
   };
   // Require recent growth: a cache that has filled stops, but a stepwise buffer may only pause.
   const bool goes_on =

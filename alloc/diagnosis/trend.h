@@ -23,6 +23,9 @@ class Window {
   // The first point that is at least `fraction` of the way through.
   const Point& at(double fraction) const;
   int64_t floor(Figure figure, double fraction) const;
+  // The same, but between two readings it lies on the line that joins them. Readings are skipped
+  // while the recorder is busy, and such a gap must not look like a pause in growth.
+  double interpolated_floor(Figure figure, double fraction) const;
   // The rise of the floor, for each epoch or nanosecond.
   double rate(Figure figure, double from, double to) const;
   // The median over the points from the window's start up to `fraction`.

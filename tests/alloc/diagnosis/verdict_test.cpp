@@ -72,6 +72,24 @@ TEST(Verdict, ASlowLeakShowsThroughBurstsAtItsTrueRate) {
   EXPECT_NEAR(finding.bytes_per_message() * 100, finding.bytes_per_minute, 1);
 }
 
+TEST(Verdict, AGapInTheReadingsNeitherHidesALeakNorMakesOneOfAJump) {
+  constexpr int kReadings = 60;
+  constexpr int kGap = 14;
+  for (int first = 1; first + kGap < kReadings; ++first) {
+    const auto verdict_with_gap = [&](const std::function<int(int)>& live_mib) {
+      const auto snapshot = live_for(kReadings, live_mib);
+      Point* const points = snapshot->points;
+      std::copy(points + first + kGap, points + kReadings, points + first);
+      snapshot->point_count -= kGap;
+      return code_of(*snapshot, 0);
+    };
+    EXPECT_EQ(verdict_with_gap([](int minute) { return 100 + 8 * minute; }), Code::kLeak) << first;
+    EXPECT_EQ(verdict_with_gap([&](int minute) { return minute < first ? 100 : 500; }),
+              Code::kSteady)
+        << first;
+  }
+}
+
 TEST(Verdict, ALeakThatBeganLateInALongLifeIsFound) {
   const auto live_mib = [](int minute) { return 500 + 2 * std::max(minute - 9 * kDay, 0); };
   EXPECT_EQ(verdict_of(9 * kDay + 8 * kHour, live_mib), Code::kLeak);
