@@ -21,7 +21,9 @@ void look(ThreadHeap& thread, int64_t change_bytes, const void* caller);
 // After a call on a slow path has changed the thread's live bytes by `change_bytes`.
 inline void count(ThreadHeap& thread, int64_t change_bytes, const void* caller) {
   const int64_t pending_bytes = thread.total_live_bytes() - thread.metering.metered_bytes;
-  if (pending_bytes >= kStepBytes || pending_bytes <= -kStepBytes || thread.metering.is_overdue) {
+  // Only an allocation follows the peak and checks the limit, so a free leaves growth to the next.
+  const bool has_grown = pending_bytes >= kStepBytes && change_bytes > 0;
+  if (has_grown || pending_bytes <= -kStepBytes || thread.metering.is_overdue) {
     look(thread, change_bytes, caller);
   }
 }

@@ -59,6 +59,21 @@ def every_domain():
     report_costs()
 
 
+def growth_between_frees(length=159):
+    # Frees that are scattered over many full slabs take the heap's slow path.
+    old = [float(number) for number in range(1_000_000)]
+    random.Random(1).shuffle(old)
+    for number in range(20):
+        with epochalloc.epoch(f"job {number}"):
+            kept = None
+            for _ in range(4 * MIB // (256 - 32)):
+                kept = (kept, b"x" * length)  # 64 and 192 bytes
+                old.pop()  # 32 bytes
+            while kept:
+                kept = kept[0]
+    report_costs()
+
+
 def quantiles():
     sizes = list(range(1, 201))
     random.Random(1).shuffle(sizes)

@@ -32,6 +32,11 @@ def test_one_message_at_a_time_is_exact():
     assert {(cost["count"], cost["approximate"]) for cost in found.values()} == {(3, False)}
 
 
+def test_growth_is_seen_between_frees_of_older_objects():
+    peaks = [cost["max_peak_bytes"] for cost in costs("growth_between_frees").values()]
+    assert peaks == [pytest.approx(4 * MIB, abs=MIB / 4)] * 20
+
+
 def test_quantiles(mode):
     cost = costs("quantiles", mode)["sized"]
     peaks = [cost[f"{name}_peak_bytes"] for name in ("median", "p99", "max")]
