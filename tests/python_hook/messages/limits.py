@@ -3,6 +3,7 @@
 import asyncio
 import json
 import queue
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,6 +44,23 @@ def small_objects():
         grow_in_small_objects(200)
     assert epochalloc.costs()["greedy"].max_peak_bytes < 52 * MIB
     grow_in_small_objects(100)
+
+
+def small_objects_between_frees(length=159):
+    # Frees that are scattered over many full slabs take the heap's slow path.
+    old = [float(number) for number in range(1_000_000)]
+    random.Random(1).shuffle(old)
+
+    def grow():
+        kept = None
+        for _ in range(4 * MIB // (256 - 32)):
+            kept = (kept, b"x" * length)  # 64 and 192 bytes
+            old.pop()  # 32 bytes
+
+    for _ in range(20):
+        with pytest.raises(MemoryError), epochalloc.epoch("greedy", limit="2M"):
+            grow()
+    assert epochalloc.costs()["greedy"].max_peak_bytes < 3 * MIB
 
 
 def small_objects_in_a_thread():

@@ -30,6 +30,10 @@ def test_only_the_greedy_message_fails(scenario, mode):
     assert "MiB, which is more than its limit of" in line
 
 
+def test_growth_between_frees_of_older_objects_is_stopped():
+    assert "failing message" in log_of("small_objects_between_frees", Mode.PRELOADED)
+
+
 @pytest.mark.parametrize("scenario", ["array", "rust_would_abort"])
 def test_native_libraries_fail_without_a_crash(scenario):
     assert "failing message" in log_of(scenario, Mode.PRELOADED)
