@@ -164,15 +164,16 @@ void* Heap::reallocate(ThreadHeap& thread, void* block, size_t size) {
   const BlockInfo info = describe_live(block);
   if (size > kMaxBlockBytes) return nullptr;
   if (info.is_small() && fits_snugly(size, info.usable_bytes)) return block;
-  void* moved = nullptr;
   if (!info.is_small() && size > kLargestSlabBlock) {
     if (void* resized = resize_pages(thread, block, info, size)) return resized;
-    const size_t roomy_size = size_to_grow_into(info.usable_bytes, size);
-    if (size > info.usable_bytes && !pages_.mappings().suit(roomy_size)) {
-      moved = allocate(thread, {info.domain, roomy_size});
-    }
   }
-  if (moved == nullptr) moved = allocate(thread, {info.domain, size});
+  const bool outgrows_pages = !info.is_small() && size > info.usable_bytes;
+  if (outgrows_pages && info.kind == Tag::Kind::kRun && info.usable_bytes > kChunkBytes &&
+      !checking()) {
+    return move_long_run(thread, block, info, size);
+  }
+  void* moved =
+      outgrows_pages ? allocate_roomily(thread, info, size) : allocate(thread, {info.domain, size});
   if (moved == nullptr) return size <= info.usable_bytes ? block : nullptr;
   copy_sparsely(moved, block, std::min(size, info.usable_bytes));
   deallocate(&thread, block);

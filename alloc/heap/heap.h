@@ -170,6 +170,8 @@ class Heap {
   void free_pages(ThreadHeap* thread, Extent run, Tag::Kind kind);
   void* resize_pages(ThreadHeap& thread, void* block, BlockInfo info, size_t size);
   void* resize_in_place(ThreadHeap* thread, void* block, BlockInfo info, size_t bytes);
+  void* allocate_roomily(ThreadHeap& thread, BlockInfo outgrown, size_t size);
+  void* move_long_run(ThreadHeap& thread, void* block, BlockInfo info, size_t size);
 
   PageHeap pages_;
   SlabPool& slabs_;

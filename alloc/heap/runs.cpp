@@ -166,4 +166,33 @@ void* Heap::resize_in_place(ThreadHeap* thread, void* block, BlockInfo info, siz
   return pointer_to(start);
 }
 
+void* Heap::allocate_roomily(ThreadHeap& thread, BlockInfo outgrown, size_t size) {
+  const size_t roomy_size = size_to_grow_into(outgrown.usable_bytes, size);
+  void* block = nullptr;
+  if (!pages_.mappings().suit(roomy_size)) block = allocate(thread, {outgrown.domain, roomy_size});
+  return block != nullptr ? block : allocate(thread, {outgrown.domain, size});
+}
+
+// Frees each chunk of the run as soon as it is copied, so that the block is never resident twice.
+void* Heap::move_long_run(ThreadHeap& thread, void* block, BlockInfo info, size_t size) {
+  const Extent old{address_of(block), info.usable_bytes};
+  scavenger_.begin_move(old.bytes / kPageBytes);
+  auto* moved = static_cast<char*>(allocate_roomily(thread, info, size));
+  if (moved == nullptr) {
+    scavenger_.end_move(old.bytes / kPageBytes);
+    return nullptr;
+  }
+  pages_.map().set_tag(old.start, {});
+  count(&thread, info.domain, old.bytes, 0);
+  for (Extent piece{old.start, 0}; piece.end() < old.end();) {
+    const Address start = piece.end();
+    piece = {start, std::min(round_up(start + 1, kChunkBytes), old.end()) - start};
+    copy_sparsely(moved + (start - old.start), pointer_to(start), piece.bytes);
+    pages_.give(piece);
+    scavenger_.end_move(piece.bytes / kPageBytes);
+  }
+  scavenger_.after_free();
+  return moved;
+}
+
 }  // namespace epochalloc

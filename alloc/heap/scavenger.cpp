@@ -69,11 +69,7 @@ size_t Scavenger::used_once_excess() const {
 }
 
 size_t Scavenger::budget_pages(size_t pool) const {
-  Needs all;
-  for (const Needs& needs : needs_[pool]) {
-    for (const size_t pages : {needs.largest.get(), needs.second.get()}) all.add(pages);
-  }
-  const size_t pages = all.second.get();
+  const size_t pages = needs_[pool].second_largest_pages();
   return std::max({pages + pages / 8, std::min(4 * pages, kRoomyBudgetPages), kLeastBudgetPages});
 }
 
@@ -108,8 +104,7 @@ void Scavenger::release_excess(size_t used_once_pages, size_t keep_pages) {
 void Scavenger::age(size_t ticks) {
   for (ticks = std::min(ticks, kTicksToExpire); ticks > 0; --ticks) {
     for (const size_t index : {kLargePool, kSmallPool}) {
-      Needs& oldest = needs_[index][pages_.pool(index).advance_tick() % kTicksToExpire];
-      for (Relaxed<size_t>* pages : {&oldest.largest, &oldest.second}) pages->set(0);
+      needs_[index].begin_tick(pages_.pool(index).advance_tick());
     }
   }
 }
@@ -146,6 +141,11 @@ void Scavenger::after_growth(ThreadHeap* own, size_t pages) {
   keep_peak();
 }
 
+void Scavenger::end_move(size_t pages) {
+  moving_pages_.add_shared(0 - pages);
+  keep_peak();
+}
+
 // Many threads can hoard many pages between two ticks, so a growing heap takes those pages back.
 void Scavenger::sweep(ThreadHeap* own) {
   const uint64_t taken_pages = pages_.total(&PoolCounters::taken_pages);
@@ -159,7 +159,7 @@ void Scavenger::sweep(ThreadHeap* own) {
 
 // Releases cached pages as the heap grows, so that they add little to its high-water mark.
 void Scavenger::keep_peak() {
-  const size_t used_pages = pages_.used_pages();
+  const size_t used_pages = minus_or_zero(pages_.used_pages(), moving_pages_.get());
   peak_used_pages_.raise_to(used_pages);
   const size_t peak_pages = peak_used_pages_.get();
   const size_t room_pages =
@@ -200,7 +200,7 @@ void Scavenger::end_epoch(ThreadHeap* own) {
   if (expires_inline()) release_expired();
   for (const size_t index : {kLargePool, kSmallPool}) {
     PagePool& pool = pages_.pool(index);
-    needs_[index][pool.tick() % kTicksToExpire].add(pool.take_fall_from_peak());
+    needs_[index].end_message(pool);
     if (is_fixed() || pool.spare_pages() <= kRoomyBudgetPages) continue;
     const size_t keep_pages = std::max(budget_pages(index), kRoomyBudgetPages);
     const size_t excess_pages = std::min(minus_or_zero(pool.spare_pages(), keep_pages),

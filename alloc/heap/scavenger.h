@@ -9,6 +9,7 @@
 #pragma once
 
 #include "alloc/base/settings.h"
+#include "alloc/heap/recent_needs.h"
 #include "alloc/heap/thread_registry.h"
 
 namespace epochalloc {
@@ -34,6 +35,10 @@ class Scavenger {
   void after_free();
   // Called after the heap has handed out `pages` pages, of which some or all were clean.
   void after_growth(ThreadHeap* own, size_t pages);
+  // Between these two calls, `pages` used pages are being copied elsewhere and then freed. They do
+  // not count towards the high-water mark.
+  void begin_move(size_t pages) { moving_pages_.add_shared(pages); }
+  void end_move(size_t pages);
   bool has_grown() const { return grown_.get(); }
   void forget_growth() { grown_.set(false); }
   // Makes no system call, and takes no lock, if the message kept to the pages that its thread owns.
@@ -76,15 +81,6 @@ class Scavenger {
   static constexpr size_t kUnbounded = SIZE_MAX / 4;
   static constexpr size_t kIdleRunCachePages = pages_for(256 * kKiB);
 
-  // The pages that the two largest messages of one tick needed.
-  struct Needs {
-    Relaxed<size_t> largest, second;
-    void add(size_t pages) {
-      second.raise_to(std::min(pages, largest.get()));
-      largest.raise_to(pages);
-    }
-  };
-
   bool is_fixed() const { return fixed_pages_.get() != kUnbounded; }
   bool expires_inline() const { return !has_timer_.get() && !is_fixed() && !is_asleep(); }
   size_t spare_pages() const { return pages_.total(&PagePool::spare_pages); }
@@ -119,13 +115,14 @@ class Scavenger {
   Relaxed<bool> wants_waking_;
   Relaxed<bool> grown_;
   Relaxed<size_t> grown_pages_;  // since the heap last woke or fell asleep
-  Needs needs_[kPoolCount][kTicksToExpire];
+  RecentNeeds needs_[kPoolCount];
   Relaxed<uint64_t> taken_pages_at_sweep_;
   Relaxed<uint64_t> next_sweep_ns_;
   Relaxed<uint64_t> next_flush_ns_;
   Relaxed<uint64_t> tick_due_ns_;
   Relaxed<size_t> peak_dirty_pages_;
   Relaxed<size_t> peak_used_pages_;
+  Relaxed<size_t> moving_pages_;
   Relaxed<uint64_t> longest_pause_ns_;
 
   // Set by wake(), and then used by the one thread that ticks.

@@ -57,11 +57,11 @@ class alignas(kCacheLineBytes) PagePool {
   // Lets release() try again the pages that the kernel refused, and returns how many.
   size_t retry_refused() { return refused_pages_.exchange(0); }
 
-  // How far used pages are below their high-water mark. Each call resets that mark.
-  size_t take_fall_from_peak() {
+  // The high-water mark of used pages. Each call resets that mark.
+  size_t take_peak_pages() {
     const size_t peak_pages = peak_used_pages_.get();
     if (peak_pages > used_pages()) peak_used_pages_.set(used_pages());
-    return minus_or_zero(peak_pages, used_pages());
+    return peak_pages;
   }
 
   size_t dirty_pages() const { return tally_.dirty.get(); }

@@ -38,6 +38,23 @@ PROGRAMS = {
             streams = [(zlib.compressobj(), bz2.BZ2Compressor()) for _ in range(50)]
             del files, streams
     """,
+    "grows_a_buffer_in_each_thread": """
+        import threading
+        together = threading.Barrier(4)
+
+        def work():
+            for _ in range(4):
+                buffer = bytearray()
+                for _ in range(28):
+                    buffer += b"x" * MIB
+                    together.wait()
+
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    """,
     "has_many_threads": """
         import json, threading
         text = json.dumps([{"id": n, "body": "x" * (n * 41 % 3000)} for n in range(60)])

@@ -184,6 +184,34 @@ TEST(Realloc, MovesPastANeighbourWithoutHarmingIt) {
   EXPECT_TRUE(all_intact(blocks));
 }
 
+TEST(Realloc, ALongRunThatMovesIsNeverResidentTwice) {
+  for (const size_t size : {30 * kMiB, 40 * kMiB}) {
+    TestHeap heap;
+    Block block = heap.make(28 * kMiB + 5000);
+    const Block neighbour = heap.make(kMiB);
+    const size_t before_bytes = anonymous_resident_bytes();
+    size_t most_bytes = 0;
+    heap.os.after_release = [&](Extent released) {
+      most_bytes = std::max(most_bytes, anonymous_resident_bytes() + released.bytes);
+    };
+    const void* old = std::exchange(block.data, heap.reallocate(block.data, size));
+    ASSERT_NE(block.data, old);
+    heap.os.after_release = nullptr;
+    EXPECT_TRUE(block.intact() && neighbour.intact());
+    EXPECT_LE(std::max(most_bytes, anonymous_resident_bytes()), before_bytes + 12 * kMiB);
+    EXPECT_EQ(heap.ledger().live_bytes, heap.usable_size(block.data) + kMiB);
+  }
+}
+
+TEST(Realloc, LeavesALongRunAsItWasIfThereIsNowhereToMoveIt) {
+  TestHeap heap;
+  const Block block = heap.make(20 * kMiB);
+  heap.os.fails = [](Call call) { return call != Call::kRelease && call != Call::kBarrier; };
+  EXPECT_EQ(heap.reallocate(block.data, 100 * kMiB), nullptr);
+  EXPECT_TRUE(block.intact());
+  EXPECT_EQ(heap.ledger().live_bytes, 20 * kMiB);
+}
+
 TEST(Realloc, KeepsContentsAndDomainThroughEveryKindOfPage) {
   TestHeap heap;
   for (const Domain domain : kDomains) {

@@ -109,6 +109,64 @@ TEST_P(Budget, ABurstThatSpansManyRegionsIsKeptFromItsSecondTime) {
   EXPECT_GE(heap.ledger().cached_bytes, 140 * kMiB);
 }
 
+// Eight messages, each in its own thread, all hold their blocks before the first of them ends.
+class SideBySide {
+ public:
+  SideBySide(TestHeap& heap, size_t size) : heap_(heap), size_(size) {
+    for (ThreadHeap*& thread : threads_) thread = heap.new_thread();
+  }
+
+  void serve(size_t each_bytes, uint64_t between_ends_ns = 0) {
+    std::vector<std::pair<epochalloc_epoch, Blocks>> messages;
+    for (ThreadHeap* thread : threads_) {
+      const auto epoch = heap_.begin_epoch(thread);
+      messages.emplace_back(epoch, heap_.make_many(each_bytes, size_, Domain::kMalloc, thread));
+    }
+    for (size_t index = 0; index < threads_.size(); ++index) {
+      heap_.free_all(messages[index].second, threads_[index]);
+      heap_.end_epoch(messages[index].first, threads_[index]);
+      heap_.wait(between_ends_ns);
+    }
+  }
+
+ private:
+  TestHeap& heap_;
+  size_t size_;
+  std::array<ThreadHeap*, 8> threads_{};
+};
+
+TEST_P(Budget, MessagesThatRunSideBySideKeepWhatTheyNeedTogether) {
+  TestHeap heap;
+  heap.os.release_page_ns = 0;
+  SideBySide messages(heap, GetParam());
+  for (int round = 0; round < 3; ++round) messages.serve(12 * kMiB, 10 * kMillisecondNs);
+  const Costs before = heap.costs();
+  for (int round = 0; round < 3; ++round) messages.serve(12 * kMiB, 10 * kMillisecondNs);
+  EXPECT_LE((heap.costs() - before).refaulted_bytes, 12 * kMiB);
+  heap.wait(kDefaultIdleNs);
+  EXPECT_LE(heap.os.resident_bytes(), kLittle);
+}
+
+TEST_P(Budget, MessagesThatRanSideBySideOnceAreALoneSpike) {
+  TestHeap heap;
+  SideBySide(heap, GetParam()).serve(24 * kMiB, 10 * kMillisecondNs);
+  EXPECT_LE(heap.ledger().cached_bytes, 25 * kMiB);
+}
+
+// To the heap this looks like messages that ran side by side, but they will not come back.
+TEST_P(Budget, ABacklogThatDrainsOverManyMessagesIsNotKept) {
+  TestHeap heap;
+  std::vector<Blocks> backlog(32);
+  for (Blocks& entry : backlog) entry = heap.make_many(4 * kMiB, GetParam());
+  heap.serve(kMiB, GetParam());
+  for (const Blocks& entry : backlog) {
+    const auto epoch = heap.begin_epoch();
+    heap.free_all(entry);
+    heap.end_epoch(epoch);
+    ASSERT_LE(heap.ledger().cached_bytes, 25 * kMiB);
+  }
+}
+
 TEST_P(Budget, WhatManyMessagesBuiltUpGoesWhenOneDropsIt) {
   TestHeap heap;
   for (int round = 0; round < 2; ++round) {
