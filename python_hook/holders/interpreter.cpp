@@ -8,6 +8,7 @@
 
 #include "alloc/diagnosis/text.h"
 #include "python_hook/holders/types.h"
+#include "python_hook/hooks/careful_reader.h"
 #include "python_hook/hooks/utf8.h"
 
 namespace epochalloc::holders {
@@ -126,10 +127,20 @@ bool is_application_file(Address string) {
   return !file.empty() && interpreter.is_application(file);
 }
 
+// A thread that ends by pthread_exit leaves its state behind, and its chain of frames passes
+// through a stack that has since been unmapped or overwritten.
+Frame Frame::if_readable(Address frame) {
+  python::CarefulReader memory(*interpreter.map);
+  if (!memory.can_read(frame, interpreter.objects->frame_locals)) return Frame(0);
+  const Address code = field(frame, interpreter.frames->frame_code) & ~kReferenceTags;
+  return Frame(code == 0 || memory.can_read(code + kObjectType, sizeof(Address)) ? frame : 0);
+}
+
 Frame Frame::innermost_of(Address thread) {
   const Address frame = field(thread, interpreter.frames->thread_frame);
   const int inner = interpreter.frames->cframe_frame;
-  return Frame(frame == 0 || inner == python::FrameLayout::kNone ? frame : field(frame, inner));
+  if (inner == python::FrameLayout::kNone) return if_readable(frame);
+  return if_readable(python::CarefulReader(*interpreter.map).read(frame, inner));
 }
 
 Frame Frame::of_frame_object(Address object) {

@@ -84,13 +84,15 @@ class Frame {
   static Frame of_generator(Address generator);
 
   explicit operator bool() const { return frame_ != 0; }
-  Frame caller() const { return Frame(field(frame_, interpreter.frames->frame_previous)); }
+  Frame caller() const { return if_readable(field(frame_, interpreter.frames->frame_previous)); }
   // 0 for a frame that is internal to the interpreter and has no code object.
   Address code() const;
   // 0 if it is unbound.
   Address local(size_t index) const;
 
  private:
+  static Frame if_readable(Address frame);
+
   Address frame_;
 };
 

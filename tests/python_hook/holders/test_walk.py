@@ -124,6 +124,28 @@ def test_it_survives_blocks_that_cannot_be_read(harm):
     assert observe(code, Mode.PRELOADED, flags=["-u"]).startswith("__main__.kept")
 
 
+# glibc unmaps a large stack when its thread ends, and gives a small one to the next thread.
+@pytest.mark.parametrize("stack_mib", [1, 64])
+def test_it_survives_threads_that_ended_by_pthread_exit(stack_mib):
+    code = f"""
+        import ctypes, os, threading, time
+        threading.stack_size({stack_mib} * MIB)
+
+        def leave(depth):
+            list(map(leave, [depth - 1])) if depth else ctypes.CDLL(None).pthread_exit(None)
+
+        for depth in range(20):
+            thread = threading.Thread(target=leave, args=[depth * 7 % 20], daemon=True)
+            thread.start()
+            while os.path.exists(f"/proc/self/task/{{thread.native_id}}"):
+                time.sleep(0.001)
+        kept = [bytes(MIB) for _ in range(50)]
+        report(epochalloc.diagnose(holders=True).holders[0].path)
+        os._exit(0)
+    """
+    assert observe(code, Mode.PRELOADED, flags=["-u"]).startswith("__main__.kept")
+
+
 def test_stale_pointers_do_not_lead_into_the_walks_own_lists():
     code = """
         import ctypes
