@@ -1,9 +1,4 @@
-// How many of one pool's pages the messages of the last few ticks needed.
-//
-// What a message needed is how far the used pages have fallen from their peak when it ends.
-// Messages that ran side by side needed their pages at once, and they end one after another. So a
-// message that mostly frees pages which were in use when the previous one ended adds to that one's
-// need.
+// How many of one pool's pages the messages of the last few ticks have needed more than once.
 #pragma once
 
 #include <algorithm>
@@ -18,34 +13,36 @@ class RecentNeeds {
   void end_message(PagePool& pool) {
     const size_t peak_pages = pool.take_peak_pages();
     const size_t used_pages = pool.used_pages();
-    const size_t before_pages = used_pages_.get();
-    const size_t older_pages = minus_or_zero(before_pages, used_pages);
-    const size_t own_pages = minus_or_zero(peak_pages, used_pages);
-    if (2 * older_pages > own_pages) {
-      latest_pages_.set(std::max(latest_pages_.get() + older_pages, own_pages));
-    } else {
-      ticks_[latest_slot_.get()].add(latest_pages_.get());
-      latest_pages_.set(own_pages);
+    // Messages that run side by side each free only a part of what they need together. That shows
+    // when use climbs back towards an earlier peak.
+    for (Tick& tick : ticks_) {
+      const size_t level_pages = std::min(tick.peak_pages.get(), peak_pages);
+      tick.rebound_pages.raise_to(minus_or_zero(level_pages, last_used_pages_.get()));
     }
-    latest_slot_.set(pool.tick() % kTicksToExpire);
-    used_pages_.set(used_pages);
+    Tick& tick = ticks_[pool.tick() % kTicksToExpire];
+    tick.needs.add(minus_or_zero(peak_pages, used_pages));
+    tick.peak_pages.raise_to(peak_pages);
+    last_used_pages_.set(used_pages);
   }
 
-  // Forgets the oldest tick, whose slot `tick` takes over.
-  void begin_tick(size_t tick) {
-    const size_t slot = tick % kTicksToExpire;
-    ticks_[slot].largest.set(0);
-    ticks_[slot].second.set(0);
-    if (latest_slot_.get() == slot) latest_pages_.set(0);
+  // Forgets the oldest tick, whose place the new one takes.
+  void begin_tick(size_t number) {
+    Tick& tick = ticks_[number % kTicksToExpire];
+    for (Relaxed<size_t>* pages :
+         {&tick.needs.largest, &tick.needs.second, &tick.peak_pages, &tick.rebound_pages}) {
+      pages->set(0);
+    }
   }
 
-  size_t second_largest_pages() const {
+  // The second-largest message's need, or the largest rebound if that is more.
+  size_t pages() const {
     TwoLargest all;
-    all.add(latest_pages_.get());
-    for (const TwoLargest& tick : ticks_) {
-      for (const size_t pages : {tick.largest.get(), tick.second.get()}) all.add(pages);
+    size_t rebound_pages = 0;
+    for (const Tick& tick : ticks_) {
+      for (const size_t need : {tick.needs.largest.get(), tick.needs.second.get()}) all.add(need);
+      rebound_pages = std::max(rebound_pages, tick.rebound_pages.get());
     }
-    return all.second.get();
+    return std::max(all.second.get(), rebound_pages);
   }
 
  private:
@@ -56,12 +53,15 @@ class RecentNeeds {
       largest.raise_to(pages);
     }
   };
+  // About the messages that ended in one tick.
+  struct Tick {
+    TwoLargest needs;               // how far use had fallen from its peak when each ended
+    Relaxed<size_t> peak_pages;     // the highest of those peaks
+    Relaxed<size_t> rebound_pages;  // the longest climb back towards it, between two later ends
+  };
 
-  TwoLargest ticks_[kTicksToExpire];
-  // The latest need stays out of ticks_ while further messages may add to it.
-  Relaxed<size_t> latest_pages_;
-  Relaxed<size_t> latest_slot_;
-  Relaxed<size_t> used_pages_;  // when the latest message ended
+  Tick ticks_[kTicksToExpire];
+  Relaxed<size_t> last_used_pages_;  // when the latest message ended
 };
 
 }  // namespace epochalloc

@@ -173,7 +173,8 @@ void* Heap::allocate_roomily(ThreadHeap& thread, BlockInfo outgrown, size_t size
   return block != nullptr ? block : allocate(thread, {outgrown.domain, size});
 }
 
-// Frees each chunk of the run as soon as it is copied, so that the block is never resident twice.
+// Frees each chunk of the run as soon as it is copied, so that the whole block need not be resident
+// twice.
 void* Heap::move_long_run(ThreadHeap& thread, void* block, BlockInfo info, size_t size) {
   const Extent old{address_of(block), info.usable_bytes};
   scavenger_.begin_move(old.bytes / kPageBytes);

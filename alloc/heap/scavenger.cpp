@@ -31,6 +31,10 @@ constexpr uint64_t kFlushEveryNs = 10 * kMillisecondNs;
 // Cached pages may exceed the high-water mark of used pages by this much plus a 16th of that mark.
 constexpr size_t kPeakMarginPages = pages_for(4 * kMiB);
 constexpr size_t kPeakMarginDivisor = 16;
+// This much of what realloc is moving counts towards that mark, which leaves the cache room for
+// both copies of a modest buffer. A loop that grows such buffers would otherwise fault on every
+// round.
+constexpr size_t kCountedMovingPages = pages_for(8 * kMiB);
 
 // The threads that hold pages share 4 MiB for their run caches.
 constexpr size_t run_cache_share(size_t threads) {
@@ -69,7 +73,7 @@ size_t Scavenger::used_once_excess() const {
 }
 
 size_t Scavenger::budget_pages(size_t pool) const {
-  const size_t pages = needs_[pool].second_largest_pages();
+  const size_t pages = needs_[pool].pages();
   return std::max({pages + pages / 8, std::min(4 * pages, kRoomyBudgetPages), kLeastBudgetPages});
 }
 
@@ -159,7 +163,8 @@ void Scavenger::sweep(ThreadHeap* own) {
 
 // Releases cached pages as the heap grows, so that they add little to its high-water mark.
 void Scavenger::keep_peak() {
-  const size_t used_pages = minus_or_zero(pages_.used_pages(), moving_pages_.get());
+  const size_t uncounted_pages = minus_or_zero(moving_pages_.get(), kCountedMovingPages);
+  const size_t used_pages = minus_or_zero(pages_.used_pages(), uncounted_pages);
   peak_used_pages_.raise_to(used_pages);
   const size_t peak_pages = peak_used_pages_.get();
   const size_t room_pages =

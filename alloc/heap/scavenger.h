@@ -35,8 +35,8 @@ class Scavenger {
   void after_free();
   // Called after the heap has handed out `pages` pages, of which some or all were clean.
   void after_growth(ThreadHeap* own, size_t pages);
-  // Between these two calls, `pages` used pages are being copied elsewhere and then freed. They do
-  // not count towards the high-water mark.
+  // Between these two calls, `pages` used pages are being copied elsewhere and then freed. Only
+  // the first few MiB of them count towards the high-water mark.
   void begin_move(size_t pages) { moving_pages_.add_shared(pages); }
   void end_move(size_t pages);
   bool has_grown() const { return grown_.get(); }

@@ -184,7 +184,7 @@ TEST(Realloc, MovesPastANeighbourWithoutHarmingIt) {
   EXPECT_TRUE(all_intact(blocks));
 }
 
-TEST(Realloc, ALongRunThatMovesIsNeverResidentTwice) {
+TEST(Realloc, ALongRunThatMovesIsNotAllResidentTwice) {
   for (const size_t size : {30 * kMiB, 40 * kMiB}) {
     TestHeap heap;
     Block block = heap.make(28 * kMiB + 5000);
@@ -198,9 +198,23 @@ TEST(Realloc, ALongRunThatMovesIsNeverResidentTwice) {
     ASSERT_NE(block.data, old);
     heap.os.after_release = nullptr;
     EXPECT_TRUE(block.intact() && neighbour.intact());
-    EXPECT_LE(std::max(most_bytes, anonymous_resident_bytes()), before_bytes + 12 * kMiB);
+    EXPECT_LE(std::max(most_bytes, anonymous_resident_bytes()), before_bytes + 19 * kMiB);
     EXPECT_EQ(heap.ledger().live_bytes, heap.usable_size(block.data) + kMiB);
   }
+}
+
+TEST(Realloc, ALoopThatMovesAModestBufferStopsFaulting) {
+  TestHeap heap;
+  heap.os.release_page_ns = 0;
+  heap.make(24 * kMiB);  // so that the loop sets the high-water mark
+  Costs warm{};
+  for (int round = 0; round < 12; ++round) {
+    if (round == 6) warm = heap.costs();
+    Blocks neighbours{heap.make(12 * kMiB), heap.make(kMiB)};
+    neighbours[0] = filled(heap.reallocate(neighbours[0].data, 14 * kMiB), 14 * kMiB);
+    heap.free_all(neighbours);
+  }
+  EXPECT_EQ((heap.costs() - warm).refaulted_bytes, 0U);
 }
 
 TEST(Realloc, LeavesALongRunAsItWasIfThereIsNowhereToMoveIt) {

@@ -147,13 +147,13 @@ TEST_P(Budget, MessagesThatRunSideBySideKeepWhatTheyNeedTogether) {
   EXPECT_LE(heap.os.resident_bytes(), kLittle);
 }
 
-TEST_P(Budget, MessagesThatRanSideBySideOnceAreALoneSpike) {
+TEST_P(Budget, MessagesThatRanSideBySideOnceKeepWhatOneOfThemNeeded) {
   TestHeap heap;
   SideBySide(heap, GetParam()).serve(24 * kMiB, 10 * kMillisecondNs);
-  EXPECT_LE(heap.ledger().cached_bytes, 25 * kMiB);
+  EXPECT_NEAR(heap.ledger().cached_bytes, 27 * kMiB, 2 * kMiB);
 }
 
-// To the heap this looks like messages that ran side by side, but they will not come back.
+// Use falls as it does after messages that ran side by side, but it never climbs back.
 TEST_P(Budget, ABacklogThatDrainsOverManyMessagesIsNotKept) {
   TestHeap heap;
   std::vector<Blocks> backlog(32);
@@ -163,6 +163,7 @@ TEST_P(Budget, ABacklogThatDrainsOverManyMessagesIsNotKept) {
     const auto epoch = heap.begin_epoch();
     heap.free_all(entry);
     heap.end_epoch(epoch);
+    if (&entry == &backlog[16]) heap.serve(2 * kMiB, GetParam());
     ASSERT_LE(heap.ledger().cached_bytes, 25 * kMiB);
   }
 }
