@@ -108,6 +108,12 @@ def test_threads_that_allocate_little_cost_little_and_exit_without_polling(c_pro
     assert sleeps <= glibc_sleeps + 10 * 2000
 
 
+def test_a_loop_that_doubles_two_buffers_stops_faulting(c_program):
+    # The idle time is long, so that no page expires on a slow machine.
+    faults = run(*c_program("doubles_two_buffers"), env={"EPOCHALLOC_IDLE": "60s"}).stdout
+    assert int(faults) < 4000
+
+
 @pytest.mark.parametrize("size", [400, 30_000, 10 * MIB])
 @pytest.mark.parametrize("then", ["mmap.mmap(-1, 400 << 20)", "bytearray(400 << 20)"])
 def test_what_was_freed_is_there_again_under_a_limit_on_address_space(size, then):

@@ -203,20 +203,6 @@ TEST(Realloc, ALongRunThatMovesIsNotAllResidentTwice) {
   }
 }
 
-TEST(Realloc, ALoopThatMovesAModestBufferStopsFaulting) {
-  TestHeap heap;
-  heap.os.release_page_ns = 0;
-  heap.make(24 * kMiB);  // so that the loop sets the high-water mark
-  Costs warm{};
-  for (int round = 0; round < 12; ++round) {
-    if (round == 6) warm = heap.costs();
-    Blocks neighbours{heap.make(12 * kMiB), heap.make(kMiB)};
-    neighbours[0] = filled(heap.reallocate(neighbours[0].data, 14 * kMiB), 14 * kMiB);
-    heap.free_all(neighbours);
-  }
-  EXPECT_EQ((heap.costs() - warm).refaulted_bytes, 0U);
-}
-
 TEST(Realloc, LeavesALongRunAsItWasIfThereIsNowhereToMoveIt) {
   TestHeap heap;
   const Block block = heap.make(20 * kMiB);
