@@ -24,9 +24,10 @@ target_link_libraries(test_heap PUBLIC GTest::gtest)
 add_compile_options(-O0)
 
 add_executable(heap_test
-  heap/bounds_test.cpp heap/cost_test.cpp heap/huge_pages_test.cpp heap/ledger_test.cpp
-  heap/mappings_test.cpp heap/model_test.cpp heap/os_failure_test.cpp heap/placement_test.cpp
-  heap/release_test.cpp heap/settings_test.cpp heap/spread_test.cpp heap/threads_test.cpp)
+  heap/bounds_test.cpp heap/budget_test.cpp heap/cost_test.cpp heap/expiry_test.cpp
+  heap/huge_pages_test.cpp heap/ledger_test.cpp heap/mappings_test.cpp heap/model_test.cpp
+  heap/os_failure_test.cpp heap/placement_test.cpp heap/release_test.cpp
+  heap/settings_test.cpp heap/spread_test.cpp heap/threads_test.cpp)
 target_link_libraries(heap_test PRIVATE test_heap GTest::gmock GTest::gtest_main)
 add_test(NAME heap COMMAND heap_test --gtest_brief=1)
 

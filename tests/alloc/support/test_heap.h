@@ -82,6 +82,13 @@ class TestHeap {
   std::set<Address> samples_;
 };
 
+// What a heap may hold beyond its blocks and still count as having released its cache.
+inline constexpr size_t kLittle = 2 * kMiB;
+
+inline void settle(TestHeap& heap, size_t total_bytes, size_t size) {
+  for (int message = 0; message < 40; ++message) heap.serve(total_bytes, size);
+}
+
 // The OS page sizes of x86-64 and aarch64.
 inline auto os_page_sizes() { return testing::Values(4 * kKiB, 16 * kKiB, 64 * kKiB); }
 
