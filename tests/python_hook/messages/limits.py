@@ -3,13 +3,13 @@
 import asyncio
 import json
 import queue
-import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import epochalloc
+from tests.python_hook.messages.scattered import grow_while_freeing, old_objects
 from tests.support.child import MIB
 
 
@@ -46,20 +46,11 @@ def small_objects():
     grow_in_small_objects(100)
 
 
-def small_objects_between_frees(length=159):
-    # Frees that are scattered over many full slabs take the heap's slow path.
-    old = [float(number) for number in range(1_000_000)]
-    random.Random(1).shuffle(old)
-
-    def grow():
-        kept = None
-        for _ in range(4 * MIB // (256 - 32)):
-            kept = (kept, b"x" * length)  # 64 and 192 bytes
-            old.pop()  # 32 bytes
-
+def small_objects_between_frees():
+    old = old_objects()
     for _ in range(20):
         with pytest.raises(MemoryError), epochalloc.epoch("greedy", limit="2M"):
-            grow()
+            grow_while_freeing(old)
     assert epochalloc.costs()["greedy"].max_peak_bytes < 3 * MIB
 
 

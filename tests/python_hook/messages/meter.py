@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import epochalloc
+from tests.python_hook.messages.scattered import grow_while_freeing, old_objects
 from tests.support.child import MIB, report
 
 libc = ctypes.CDLL(None)
@@ -59,18 +60,11 @@ def every_domain():
     report_costs()
 
 
-def growth_between_frees(length=159):
-    # Frees that are scattered over many full slabs take the heap's slow path.
-    old = [float(number) for number in range(1_000_000)]
-    random.Random(1).shuffle(old)
+def growth_between_frees():
+    old = old_objects()
     for number in range(20):
         with epochalloc.epoch(f"job {number}"):
-            kept = None
-            for _ in range(4 * MIB // (256 - 32)):
-                kept = (kept, b"x" * length)  # 64 and 192 bytes
-                old.pop()  # 32 bytes
-            while kept:
-                kept = kept[0]
+            grow_while_freeing(old)
     report_costs()
 
 
